@@ -1,0 +1,67 @@
+"""The catalog's tables for runs. The runtime writes them; retention and SQL read them.
+
+A node instance is addressed by `(plan, key, node, scope)`. `scope` is empty at the top of a plan
+and names the map items and loop rounds around the node. Times are seconds since the epoch.
+Columns called `value`, `input` or `answer` hold an artifact's hash.
+"""
+
+RUN_TABLES = (
+    # status: open, paused, failed, rejected or done. partition is '' for an unpartitioned key.
+    """CREATE TABLE passes (
+        plan TEXT NOT NULL, key TEXT NOT NULL, pass BIGINT NOT NULL,
+        partition TEXT NOT NULL, status TEXT NOT NULL, reason TEXT,
+        input TEXT, wanted TEXT, calendar TEXT, launch TEXT, run_id TEXT,
+        launched_at DOUBLE PRECISION NOT NULL, opened_at DOUBLE PRECISION NOT NULL,
+        ended_at DOUBLE PRECISION,
+        PRIMARY KEY (plan, key, pass))""",
+    "CREATE INDEX passes_unpartitioned ON passes (plan, launched_at) WHERE partition = ''",
+    # state: done, stopped, paused, blocked (by a check) or failed. inputs maps a label to a hash.
+    # memo is set on pure steps alone, so other commits do not pay for its index.
+    """CREATE TABLE checkpoints (
+        plan TEXT NOT NULL, key TEXT NOT NULL, pass BIGINT NOT NULL,
+        node TEXT NOT NULL, scope TEXT NOT NULL, owner TEXT NOT NULL,
+        state TEXT NOT NULL, value TEXT, code TEXT NOT NULL, inputs TEXT NOT NULL,
+        files TEXT, checks TEXT, memo TEXT, note TEXT, token TEXT NOT NULL, run_id TEXT,
+        finished_at DOUBLE PRECISION NOT NULL, seconds DOUBLE PRECISION NOT NULL,
+        PRIMARY KEY (plan, key, pass, node, scope))""",
+    "CREATE INDEX checkpoints_memo ON checkpoints (memo) WHERE memo IS NOT NULL",
+    # What each key's latest pass waits for. wakes counts the resumes that a sensor asked for.
+    """CREATE TABLE pauses (
+        plan TEXT NOT NULL, key TEXT NOT NULL, node TEXT NOT NULL, scope TEXT NOT NULL,
+        id TEXT NOT NULL, owner TEXT NOT NULL, kind TEXT NOT NULL, reason TEXT NOT NULL,
+        condition TEXT NOT NULL, since DOUBLE PRECISION NOT NULL, deadline DOUBLE PRECISION,
+        polls BIGINT NOT NULL, wakes BIGINT NOT NULL, woken_at DOUBLE PRECISION,
+        PRIMARY KEY (plan, key, node, scope))""",
+    # state: pending, approved, rejected, expired or void. covers maps a label to a hash.
+    """CREATE TABLE approvals (
+        id TEXT PRIMARY KEY, plan TEXT NOT NULL, key TEXT NOT NULL,
+        node TEXT NOT NULL, scope TEXT NOT NULL, digest TEXT NOT NULL, covers TEXT NOT NULL,
+        state TEXT NOT NULL, quorum BIGINT NOT NULL, form TEXT, answer TEXT,
+        asked_at DOUBLE PRECISION NOT NULL, expires_at DOUBLE PRECISION)""",
+    "CREATE INDEX approvals_by_gate ON approvals (plan, key, node, scope)",
+    # One row per attempt, never deleted. See runtime/effects.py for the states.
+    """CREATE TABLE effects (
+        id TEXT PRIMARY KEY, plan TEXT NOT NULL, key TEXT NOT NULL,
+        effect TEXT NOT NULL, scope TEXT NOT NULL, attempt BIGINT NOT NULL,
+        node TEXT NOT NULL, anchor TEXT NOT NULL, guarantee TEXT NOT NULL, state TEXT NOT NULL,
+        idempotency_key TEXT NOT NULL, inputs TEXT NOT NULL, files TEXT, value TEXT, answer TEXT,
+        disputed TEXT, released BIGINT NOT NULL, note TEXT, run_id TEXT,
+        claimed_at DOUBLE PRECISION NOT NULL, ended_at DOUBLE PRECISION,
+        UNIQUE (plan, key, effect, scope, attempt))""",
+    # What people decided about an approval or an effect (the subject). Never changed or deleted.
+    """CREATE TABLE decisions (
+        id TEXT PRIMARY KEY, subject TEXT NOT NULL, plan TEXT NOT NULL, key TEXT NOT NULL,
+        node TEXT NOT NULL, verdict TEXT NOT NULL, decided_by TEXT NOT NULL, comment TEXT,
+        digest TEXT NOT NULL, decided_at DOUBLE PRECISION NOT NULL)""",
+    "CREATE INDEX decisions_by_subject ON decisions (subject)",
+    # One row per paid call. usd is NULL where the price is unknown.
+    """CREATE TABLE costs (
+        id TEXT PRIMARY KEY, plan TEXT NOT NULL, key TEXT NOT NULL, pass BIGINT NOT NULL,
+        node TEXT NOT NULL, scope TEXT NOT NULL, owner TEXT NOT NULL,
+        batch TEXT, run_id TEXT, model TEXT,
+        input_tokens BIGINT NOT NULL, output_tokens BIGINT NOT NULL,
+        cache_read_tokens BIGINT NOT NULL, cache_write_tokens BIGINT NOT NULL,
+        usd DOUBLE PRECISION, spent_at DOUBLE PRECISION NOT NULL)""",
+    "CREATE INDEX costs_by_key ON costs (plan, key)",
+    "CREATE INDEX costs_by_batch ON costs (batch)",
+)

@@ -10,6 +10,7 @@ from lazy_dagster.codecs.base import (
     Stored,
     content_hash,
 )
+from lazy_dagster.codecs.custom import register_codec
 from lazy_dagster.codecs.summary import Summary
 from lazy_dagster.codecs.values import (
     decode,
@@ -37,5 +38,6 @@ __all__ = [
     "is_table_type",
     "part_hash",
     "plain_json",
+    "register_codec",
     "unsupported",
 ]

@@ -5,7 +5,21 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from lazy_dagster.codecs.base import Encoded, PartKind, Source, Stored
+from lazy_dagster.codecs.base import CodecError, Encoded, PartKind, Source, Stored, open_source
+from lazy_dagster.codecs.declared import shape_of
+from lazy_dagster.codecs.dynamic import OPEN
+from lazy_dagster.codecs.manifest import Node, Writer, parse, tag_of, to_text
+from lazy_dagster.codecs.preview import plain, preview
+from lazy_dagster.codecs.raw import copy_and_hash
+from lazy_dagster.codecs.shape import Shape, stored_name
+from lazy_dagster.codecs.summary import Summary
+from lazy_dagster.codecs.tables import Table, read_as, stored_kind
+
+_OWN_CODEC = {"bytes", "file", "numpy"}
+
+
+def _shape(as_: Any) -> Shape:
+    return OPEN if as_ is Any or as_ is object else shape_of(as_)
 
 
 def encode(value: Any, as_: Any = Any) -> Encoded:
@@ -15,7 +29,27 @@ def encode(value: Any, as_: Any = Any) -> Encoded:
     exactly this value. With no declared type, models and enums are taken, and the reader names
     their class. Under an `Any` *inside* a declared type (`dict[str, Any]`) they are refused.
     """
-    raise NotImplementedError
+    writer = Writer()
+    node = _shape(as_).pack(value, writer)
+    cls, tag = type(value), tag_of(node)
+    is_table = tag is not None and stored_kind(node) is not None
+    codec = tag.partition(".")[0] if tag and (is_table or tag in _OWN_CODEC) else "json"
+    return Encoded(
+        node["class"] if tag == "custom" else codec,
+        is_table,
+        writer.parts,
+        writer.refs,
+        lambda: writer.render(node),
+        lambda: _summarise(cls, node, writer),
+    )
+
+
+def _summarise(cls: type, node: Node, writer: Writer) -> Summary:
+    if stored_kind(node):
+        from lazy_dagster.codecs.tables.summarise import summarise
+
+        return summarise(cls, node, writer.parts[node["part"]])
+    return Summary("None" if node is None else cls.__name__, preview=preview(node))
 
 
 def decode(
@@ -28,7 +62,33 @@ def decode(
     Raises `CodecError` if the value does not fit `as_`. Errors from a damaged part (`OSError`,
     `pyarrow.ArrowInvalid`) or from its `Source` pass through.
     """
-    raise NotImplementedError
+    node, reader = parse(stored)
+    shape = OPEN if as_ is None else _shape(as_)
+    if columns is None and where is None:
+        return shape.read(node, reader)
+    from lazy_dagster.codecs.tables.scan import Scan
+
+    kind = stored_kind(_table_node(node))
+    if shape is not OPEN:
+        kind = _table_shape(shape).kind
+    assert kind is not None
+    return read_as(kind, Scan(node, reader, columns, where))
+
+
+def _table_node(node: Node) -> Node:
+    if stored_kind(node) is None:
+        raise CodecError(
+            f"the stored {stored_name(node)} is not a table: it has no rows or columns"
+        )
+    return node
+
+
+def _table_shape(shape: Shape) -> Table:
+    """The table in a declared type, which may be optional."""
+    for candidate in [shape, *(child for step, child in shape.children() if not step)]:
+        if isinstance(candidate, Table):
+            return candidate
+    raise CodecError(f"{shape.name} is not a kind of table: it has no rows or columns")
 
 
 def decode_many(
@@ -40,24 +100,40 @@ def decode_many(
     label: str = "partition",
 ) -> Any:
     """Zero or more tables as one of kind `as_`, united by name, with their keys in `label`."""
-    raise NotImplementedError
+    from lazy_dagster.codecs.tables.scan import Scan
+    from lazy_dagster.codecs.tables.unite import Union
+
+    scans = {}
+    for key, stored in tables.items():
+        node, reader = parse(stored)
+        try:
+            scans[key] = Scan(_table_node(node), reader, None, where)
+        except CodecError as error:
+            raise error.inside(f"{label} {key!r}") from None
+    return read_as(_table_shape(shape_of(as_)).kind, Union(scans, columns, label))
 
 
 def plain_json(manifest: bytes) -> str:
     """A value as ordinary JSON for SQL and display: models are objects, dates are text."""
-    raise NotImplementedError
+    return to_text(plain(parse(Stored(manifest))[0]))
 
 
 def part_hash(kind: PartKind, source: Source) -> str:
     """Compute `Part.hash` again from the written file, in bounded memory."""
-    raise NotImplementedError
+    if kind == "raw":
+        with open_source(source) as file:
+            return copy_and_hash(file)
+    from lazy_dagster.codecs.tables.parquet import hash_file
+
+    return hash_file(source)
 
 
 def unsupported(annotation: Any) -> str | None:
     """Why a declared type has no codec, naming the field; None if it has one."""
-    raise NotImplementedError
+    problem = shape_of(annotation).first_problem()
+    return str(problem) if problem else None
 
 
 def is_table_type(annotation: Any) -> bool:
     """Whether a declared type is one of the kinds of table."""
-    raise NotImplementedError
+    return isinstance(shape_of(annotation), Table)

@@ -1,0 +1,80 @@
+"""`Any`: the value's own class says how it is stored."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from lazy_dagster.codecs import custom
+from lazy_dagster.codecs.base import CodecError
+from lazy_dagster.codecs.containers import MAPPINGS, SEQUENCES, Items, Pairs
+from lazy_dagster.codecs.leaves import BY_CLASS, leaf_for_class, leaf_for_tag
+from lazy_dagster.codecs.manifest import Node, Reader, Writer, tag_of
+from lazy_dagster.codecs.shape import Shape
+
+JSON_SCALARS = frozenset({str, float, bool, type(None)})
+NAMED_BY_READER = frozenset({"object", "enum", "instance"})
+
+
+class Anything(Shape):
+    """Any value. Instances of users' classes are taken only where a reader can name the class."""
+
+    def __init__(self, takes_classes: bool) -> None:
+        super().__init__(Any)
+        self.takes_classes = takes_classes
+        items, pairs = Items(Any, Collection, self), Pairs(Any, Mapping, self, self)
+        self._items = items
+        self._by_tag: dict[str | None, Shape] = {
+            **dict.fromkeys(SEQUENCES, items),
+            **dict.fromkeys([None, *MAPPINGS], pairs),
+        }
+        self._by_class: dict[type, Shape] = {
+            **{cls: Items(cls, cls, self) for cls in SEQUENCES.values()},
+            **{cls: Pairs(cls, cls, self, self) for cls in MAPPINGS.values()},
+        }
+
+    def pack(self, value: Any, writer: Writer) -> Node:
+        cls = type(value)
+        if cls in JSON_SCALARS:
+            return value
+        if leaf := BY_CLASS.get(cls):
+            return leaf.pack(value, writer)
+        if container := self._by_class.get(cls):
+            return container.pack(value, writer)
+        if leaf := leaf_for_class(cls):
+            return leaf.pack(value, writer)
+        from lazy_dagster.codecs.declared import shape_of
+
+        shape = shape_of(cls)
+        if not (self.takes_classes or shape.problem or isinstance(shape, custom.Custom)):
+            raise CodecError(
+                f"a {cls.__name__} would come back as plain data, because no declared type "
+                f"names its class here; declare {cls.__name__} in place of Any, or convert it"
+            )
+        return shape.pack(value, writer)
+
+    def unpack(self, node: Node, reader: Reader) -> Any:
+        if type(node) is not dict:
+            return self._items.unpack(node, reader) if type(node) is list else node
+        tag = tag_of(node)
+        if container := self._by_tag.get(tag):
+            return container.unpack(node, reader)
+        if tag == "custom":
+            codec = custom.named(node["class"])
+            if codec is not None:
+                return codec.unpack(node, reader)
+            if not self.takes_classes:
+                raise CodecError(f"stored by the codec {node['class']!r}; register it first")
+        elif tag not in NAMED_BY_READER:
+            return leaf_for_tag(node["$"]).unpack(node, reader)
+        if reader.exact:
+            raise self.not_stored_as_this(node)
+        if tag == "object":
+            return self._by_tag[None].unpack(node, reader)
+        return self.unpack(node["v"], reader)
+
+
+OPEN = Anything(takes_classes=True)
+"""For a value with no declared type."""
+CLOSED = Anything(takes_classes=False)
+"""For an `Any` inside a declared type, which is all that its reader will know."""

@@ -1,0 +1,71 @@
+"""The standard library's scalars, and handles on other artifacts."""
+
+from __future__ import annotations
+
+import datetime as dt
+from decimal import Decimal
+from fractions import Fraction
+from pathlib import PurePosixPath, PureWindowsPath
+from uuid import UUID
+
+from lazy_dagster.codecs.base import ArtifactRef, CodecError
+from lazy_dagster.codecs.manifest import Leaf, Node, Reader, Writer, text_leaf
+from lazy_dagster.codecs.zones import pack_zone, unpack_zone
+
+
+def _pack_int(value: int, _: Writer) -> Node:
+    # Python refuses to print an integer of over 640 to 4,300 digits in decimal.
+    return value if value.bit_length() < 2000 else {"$": "int", "v": hex(value)}
+
+
+def _pack_clock(value: dt.datetime | dt.time, _: Writer) -> Node:
+    node: Node = {"$": type(value).__name__, "v": value.isoformat()}
+    if value.fold:
+        node["fold"] = 1
+    if value.tzinfo is not None:
+        node["zone"] = pack_zone(value.tzinfo)
+        if node["zone"][0] == "pytz" and _unpack_clock(node, Reader()).isoformat() != node["v"]:
+            raise CodecError("its pytz offset is not its zone's; use localize() or ZoneInfo")
+    return node
+
+
+def _unpack_clock(node: Node, _: Reader) -> dt.datetime | dt.time:
+    value = (dt.datetime if node["$"] == "datetime" else dt.time).fromisoformat(node["v"])
+    if "zone" in node:
+        zone = unpack_zone(node["zone"])
+        if node["zone"][0] == "pytz" and isinstance(value, dt.datetime):
+            value = value.astimezone(zone)  # pytz keeps the offset in the zone object
+        else:
+            value = value.replace(tzinfo=zone)
+    return value.replace(fold=1) if "fold" in node else value
+
+
+def _pack_ref(ref: ArtifactRef[object], writer: Writer) -> Node:
+    writer.refs.append(ref.hash)
+    return {"$": "ref", "v": ref.hash, "hint": writer.add_hint([ref.codec, ref.size, ref.is_table])}
+
+
+LEAVES = (
+    Leaf("int", (int,), _pack_int, lambda node, _: int(node["v"], 16)),
+    Leaf("datetime", (dt.datetime,), _pack_clock, _unpack_clock),
+    Leaf("time", (dt.time,), _pack_clock, _unpack_clock),
+    Leaf("ref", (ArtifactRef,), _pack_ref, lambda n, r: ArtifactRef(n["v"], *r.hints[n["hint"]])),
+    text_leaf("date", dt.date, dt.date.fromisoformat),
+    text_leaf(
+        "timedelta",
+        dt.timedelta,
+        lambda fields: dt.timedelta(**fields),
+        lambda span: {
+            "days": span.days,
+            "seconds": span.seconds,
+            "microseconds": span.microseconds,
+        },
+    ),
+    text_leaf("decimal", Decimal, Decimal),
+    text_leaf("fraction", Fraction, Fraction),
+    text_leaf("complex", complex, lambda pair: complex(*pair), lambda z: [z.real, z.imag]),
+    text_leaf("range", range, lambda ends: range(*ends), lambda r: [r.start, r.stop, r.step]),
+    text_leaf("uuid", UUID, UUID),
+    text_leaf("posix_path", PurePosixPath, PurePosixPath),
+    text_leaf("windows_path", PureWindowsPath, PureWindowsPath),
+)

@@ -1,0 +1,39 @@
+"""Immutable values by content hash, named heads that point at them, and SQL over both."""
+
+from lazy_dagster.registry.artifacts import Staged
+from lazy_dagster.registry.catalog import Catalog, Reader, Transaction
+from lazy_dagster.registry.cipher import generate_key
+from lazy_dagster.registry.errors import (
+    CommitUnknown,
+    CorruptArtifact,
+    EncryptionError,
+    FormatError,
+    HeadConflict,
+    MissingArtifact,
+    MissingHead,
+    RegistryError,
+)
+from lazy_dagster.registry.location import default_location
+from lazy_dagster.registry.registry import Registry
+from lazy_dagster.registry.revisions import Head, Provenance, Revision
+
+__all__ = [
+    "Catalog",
+    "CommitUnknown",
+    "CorruptArtifact",
+    "EncryptionError",
+    "FormatError",
+    "Head",
+    "HeadConflict",
+    "MissingArtifact",
+    "MissingHead",
+    "Provenance",
+    "Reader",
+    "Registry",
+    "RegistryError",
+    "Revision",
+    "Staged",
+    "Transaction",
+    "default_location",
+    "generate_key",
+]

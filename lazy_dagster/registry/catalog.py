@@ -1,0 +1,72 @@
+"""The seam between the registry's logic and the database that holds its catalog.
+
+All SQL above this seam is in the subset that SQLite 3.40 and PostgreSQL share, with `?`
+placeholders. Text must compare by code point (`COLLATE "C"` in PostgreSQL).
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+
+Row = tuple[Any, ...]
+_PARAMETERS_PER_QUERY = 10_000
+
+
+class Reader(Protocol):
+    """Anything that answers queries: the catalog itself or an open transaction."""
+
+    def rows(self, sql: str, params: Sequence[Any] = ()) -> list[Row]:
+        """Run a query and return all of its rows."""
+
+
+class Transaction(Reader, Protocol):
+    """An open write transaction. It sees its own changes."""
+
+    def execute(self, sql: str, params: Sequence[Any] = ()) -> int:
+        """Run a statement and return how many rows it changed."""
+
+    def executemany(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
+        """Run a statement once for each row of parameters."""
+
+
+class Catalog(Reader, Protocol):
+    """A database connection that threads share and that survives a fork."""
+
+    clustered: str
+    """What to add to `CREATE TABLE` to keep rows in their primary key's index, if anything."""
+
+    def write(self, durable: bool = True) -> AbstractContextManager[Transaction]:
+        """Open the one write transaction that all processes take turns at.
+
+        It rolls back on an error. With `durable=False` a power cut may lose it, whole.
+        Leaving it raises `CommitUnknown` if the commit's outcome could not be learnt.
+        """
+
+    def read(self) -> AbstractContextManager[Reader]:
+        """Open a view in which every query sees the same commits. It blocks no writer."""
+
+    def lock(
+        self, name: str, on_wait: Callable[[], object] | None = None
+    ) -> AbstractContextManager[None]:
+        """Hold `name` against other threads and processes, calling `on_wait` once if it is taken.
+
+        A dead holder frees it at once. One that has been silent for the lease is passed over, so
+        the caller must still fence its commits.
+        """
+
+    def is_locked(self, name: str) -> bool:
+        """Whether any thread or process holds `name` now."""
+
+    def tables(self) -> list[str]:
+        """The names of the tables that exist."""
+
+    def close(self) -> None:
+        """Let go of the connections. Using the catalog again reopens them."""
+
+
+def rows_in(db: Reader, sql: str, values: Iterable[Any], *params: Any) -> Iterator[Row]:
+    """Run a query whose `IN ({})` takes any number of `values`, after its other `params`."""
+    wanted = list(dict.fromkeys(values))
+    for start in range(0, len(wanted), _PARAMETERS_PER_QUERY):
+        batch = wanted[start : start + _PARAMETERS_PER_QUERY]
+        yield from db.rows(sql.format(", ".join("?" * len(batch))), (*params, *batch))

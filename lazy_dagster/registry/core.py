@@ -1,0 +1,236 @@
+"""The part of a registry that runs need: storing, publishing and reading values."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, Self
+
+from lazy_dagster import codecs
+from lazy_dagster.codecs import ArtifactRef, Stored, Summary
+from lazy_dagster.registry.artifacts import Artifacts, Handle, Staged, hash_in
+from lazy_dagster.registry.catalog import Transaction
+from lazy_dagster.registry.cipher import Keys, unlock
+from lazy_dagster.registry.errors import CommitUnknown, MissingHead
+from lazy_dagster.registry.gather import gather
+from lazy_dagster.registry.heads import Heads, Listing, listing, names
+from lazy_dagster.registry.location import Location, default_location, open_backend
+from lazy_dagster.registry.parts import Parts
+from lazy_dagster.registry.revisions import Head, Provenance, Revision, check_address
+
+_MISSING_KEYS_SHOWN = 20
+
+
+class Core:
+    """Values and heads. `Registry` adds SQL and upkeep, and is the class to use."""
+
+    def __init__(
+        self, location: Location | None = None, *, key: Keys = None, lease: float = 60.0
+    ) -> None:
+        if not lease > 0:
+            raise ValueError(f"lease is a positive number of seconds, not {lease}.")
+        backend = open_backend(default_location() if location is None else location, lease)
+        self._arguments: dict[str, Any] = {"location": backend.location, "key": key, "lease": lease}
+        self.location, self.catalog, self.blobs = backend.shown, backend.catalog, backend.blobs
+        self.cipher = unlock(self.catalog, key, self.location)
+        self.encrypted = self.cipher.encrypts
+        self.artifacts = Artifacts(self.catalog, Parts(self.blobs, self.cipher))
+        self.revisions = Heads(self.artifacts)
+
+    def put(self, value: Any, as_: Any = Any) -> ArtifactRef[Any]:
+        """Store a value under its hash. With no head or pin, it lasts for gc's grace period."""
+        staged = self.stage(value, as_)
+        with self.catalog.write() as tx:
+            self.artifacts.record(tx, staged)
+        return staged.ref
+
+    def get(
+        self, ref: Handle, as_: Any = None, columns: Sequence[Any] | None = None, where: Any = None
+    ) -> Any:
+        """A fresh, writable copy of a value, as the type `as_`.
+
+        `columns` and `where` (`[("rate", ">", 1)]`, or a pyarrow expression) are pushed down to a
+        table's file. Raises `MissingArtifact` or `CorruptArtifact`.
+        """
+        if isinstance(ref, ArtifactRef) and ref.inline is not None:
+            return codecs.decode(Stored(ref.inline), as_, columns=columns, where=where)
+        with self.artifacts.reading({"": ref}, columns is None and where is None) as stored:
+            return codecs.decode(stored[""], as_, columns=columns, where=where)
+
+    def ref(self, hash: str) -> ArtifactRef[Any]:
+        """The handle on a stored value. Raises `MissingArtifact`."""
+        return self.artifacts.ref(self.catalog, hash)
+
+    def summary(self, ref: Handle) -> Summary:
+        """A bounded description of a value, without reading it."""
+        return self.artifacts.summary(hash_in(ref))
+
+    def publish(
+        self,
+        name: str,
+        value: Any,
+        *,
+        partition: str | None = None,
+        expected: int | None = None,
+        as_: Any = Any,
+        provenance: Provenance | None = None,
+        token: str | None = None,
+    ) -> Head:
+        """Make `value`, or the value behind an `ArtifactRef`, the head of a name.
+
+        Raises `HeadConflict` unless the head is at revision `expected`: 0 means that there must be
+        none, and None accepts any. Publishing the current value again makes no revision. A call
+        that repeats an earlier one's `token` returns the revision that it made and changes nothing.
+        """
+        check_address(name, partition)
+        staged = value if isinstance(value, ArtifactRef) else self.stage(value, as_)
+        attempt = token or os.urandom(8).hex()
+
+        def try_once(repeated: bool) -> Head:
+            with self.catalog.write() as tx:
+                if repeated and (made := self.revisions.made_with(tx, name, partition, attempt)):
+                    return made
+                ref = self._record(tx, staged)
+                head = self.revisions.move(tx, name, partition, ref, provenance, expected, attempt)
+                return head or self.revisions.require(tx, name, partition, None)
+
+        with suppress(CommitUnknown):
+            return try_once(repeated=token is not None)
+        return try_once(repeated=True)
+
+    def head(self, name: str, partition: str | None = None) -> Head | None:
+        """The current head of a name and partition, or None."""
+        return self.revisions.one(self.catalog, name, partition)
+
+    def heads(self, name: str, partitions: Iterable[str] | None = None) -> dict[str, Head]:
+        """The heads of all of a name's partitions, or of those asked for that have one.
+
+        An unpartitioned head has the key `""`.
+        """
+        return self.revisions.many(self.catalog, name, partitions)
+
+    def load(
+        self,
+        name: str,
+        partition: str | None = None,
+        *,
+        as_: Any = None,
+        columns: Sequence[Any] | None = None,
+        where: Any = None,
+        revision: int | None = None,
+    ) -> Any:
+        """`get` the value of a head, or of an earlier `revision`. Raises `MissingHead`."""
+        head = self.revisions.require(self.catalog, name, partition, revision)
+        return self.get(head.ref, as_, columns, where)
+
+    def gather(
+        self,
+        refs: Mapping[str, Handle],
+        as_: Any,
+        columns: Sequence[Any] | None = None,
+        where: Any = None,
+    ) -> Any:
+        """Read values by partition key in one shape, whether there are none, one or many.
+
+        `as_` is `dict[str, T]`, `list[T]`, or a table type, for which the tables are joined end to
+        end with a `partition` column. `T` may be `ArtifactRef[X]`, which loads nothing.
+        """
+        return gather(self.artifacts, refs, as_, columns, where)
+
+    def load_many(
+        self,
+        name: str,
+        partitions: Sequence[str] | None = None,
+        *,
+        as_: Any = dict,
+        columns: Sequence[Any] | None = None,
+        where: Any = None,
+        allow_missing: bool = False,
+    ) -> Any:
+        """`gather` a name's partitions, by default all. `MissingHead` names any that are absent."""
+        heads = self.heads(name, partitions)
+        absent = [key for key in partitions or () if key not in heads]
+        if absent and not allow_missing:
+            more = len(absent) - _MISSING_KEYS_SHOWN
+            raise MissingHead(
+                f"{name} has no value for {', '.join(map(repr, absent[:_MISSING_KEYS_SHOWN]))}"
+                f"{f' and {more} more' if more > 0 else ''}. "
+                "Publish them, or pass allow_missing=True."
+            )
+        return self.gather({key: head.ref for key, head in heads.items()}, as_, columns, where)
+
+    def history(self, name: str, partition: str | None = None) -> list[Revision]:
+        """Every revision of a head, oldest first, including removals and collected values."""
+        return self.revisions.history(self.catalog, name, partition)
+
+    def names(self, prefix: str = "") -> list[str]:
+        """The names that have a head and start with `prefix`, in order."""
+        return names(self.catalog, prefix)
+
+    def ls(self, prefix: str = "") -> list[Listing]:
+        """`names`, each with its number of partitions, its last key and when it last changed."""
+        return listing(self.catalog, prefix)
+
+    def stage(self, value: Any, as_: Any = Any) -> Staged:
+        """Encode a value and write its files, ready for `commit`. The catalog is not changed."""
+        return self.artifacts.stage(value, as_)
+
+    def commit(
+        self,
+        tx: Transaction,
+        value: Staged | ArtifactRef[Any],
+        name: str | None = None,
+        partition: str | None = None,
+        provenance: Provenance | None = None,
+        expected: int | None = None,
+    ) -> Head | None:
+        """Inside `catalog.write()`: record a value and, given a name, publish it.
+
+        Returns the head as it then is. The same value makes no revision but takes the new
+        provenance, and a head with a greater `provenance.order` is left alone.
+        """
+        ref = self._record(tx, value)
+        if name is None:
+            return None
+        return self.revisions.move(tx, name, partition, ref, provenance, expected)
+
+    def retract(self, tx: Transaction, name: str, partition: str | None, key: str) -> bool:
+        """Inside `catalog.write()`: remove a head if the run `key` wrote it. History stays."""
+        head = self.revisions.one(tx, name, partition)
+        if head is None or head.provenance.key != key:
+            return False
+        self.revisions.remove(tx, name, partition, head.provenance)
+        return True
+
+    def seal(self, text: str) -> str:
+        """Free text as the catalog should hold it: encrypted, if the registry is."""
+        return self.cipher.seal(text)
+
+    def unseal(self, text: str) -> str:
+        """Undo `seal`."""
+        return self.cipher.unseal(text)
+
+    def close(self) -> None:
+        """Let go of the catalog's connections. Using the registry again reopens them."""
+        self.catalog.close()
+
+    def _record(self, tx: Transaction, value: Staged | ArtifactRef[Any]) -> ArtifactRef[Any]:
+        if isinstance(value, Staged):
+            self.artifacts.record(tx, value)
+            return value.ref
+        self.artifacts.touch(tx, value.hash)
+        return value if value.codec else self.artifacts.ref(tx, value.hash)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self._arguments
+
+    def __setstate__(self, arguments: dict[str, Any]) -> None:
+        Core.__init__(self, **arguments)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.location!r})"

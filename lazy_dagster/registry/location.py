@@ -1,0 +1,49 @@
+"""From a location to the catalog and the blob store that it names."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from lazy_dagster.registry.blobs import BlobStore
+from lazy_dagster.registry.catalog import Catalog
+from lazy_dagster.registry.errors import RegistryError
+from lazy_dagster.registry.local_blobs import LocalBlobs
+from lazy_dagster.registry.sqlite import SqliteCatalog
+
+Location = str | os.PathLike[str]
+_FOLDER = ".lazy_dagster"
+
+
+class Backend(NamedTuple):
+    """An opened location."""
+
+    catalog: Catalog
+    blobs: BlobStore
+    location: str
+    """Opens the same registry from any working directory. It may hold credentials."""
+    shown: str
+    """The location without secrets."""
+
+
+def default_location() -> str:
+    """`$LAZY_DAGSTER_HOME`, else `.lazy_dagster` in the project around the working directory."""
+    if home := os.environ.get("LAZY_DAGSTER_HOME"):
+        return home
+    here = Path.cwd()
+    for folder in (here, *here.parents):
+        if (folder / _FOLDER).is_dir() or (folder / "pyproject.toml").is_file():
+            return str(folder / _FOLDER)
+    return str(here / _FOLDER)
+
+
+def open_backend(location: Location, lease: float) -> Backend:
+    """Open a location, creating its folder if need be."""
+    scheme, is_url, _ = os.fspath(location).partition("://")
+    if is_url:
+        raise RegistryError(f"A registry cannot be kept at a {scheme}:// URL. Give a folder.")
+    folder = Path(location).expanduser().resolve()
+    try:
+        blobs = LocalBlobs(folder)
+    except OSError as error:
+        raise RegistryError(f"Could not keep a registry in {folder}: {error}.") from error
+    return Backend(SqliteCatalog(folder, lease), blobs, str(folder), str(folder))

@@ -1,0 +1,91 @@
+"""The catalog's tables, and the migrations that bring an older catalog up to them."""
+
+from collections.abc import Mapping
+
+from lazy_dagster.registry.catalog import Catalog, Reader
+from lazy_dagster.registry.errors import FormatError
+from lazy_dagster.registry.faults import crash_point
+from lazy_dagster.registry.run_tables import RUN_TABLES
+
+_SETTINGS = "CREATE TABLE IF NOT EXISTS settings (name TEXT PRIMARY KEY, value TEXT NOT NULL)"
+
+_VALUE_TABLES = (
+    # manifest is NULL when it is too large for a row; it is then the last part.
+    """CREATE TABLE artifacts (
+        hash TEXT PRIMARY KEY, codec TEXT NOT NULL, size BIGINT NOT NULL,
+        is_table BIGINT NOT NULL, part_count BIGINT NOT NULL, put_at DOUBLE PRECISION NOT NULL,
+        manifest BYTEA, summary BYTEA NOT NULL)""",
+    # Parquet files with one shape have the same columns and types.
+    """CREATE TABLE parts (
+        artifact TEXT NOT NULL, ordinal BIGINT NOT NULL, hash TEXT NOT NULL,
+        file TEXT NOT NULL, size BIGINT NOT NULL, shape TEXT,
+        PRIMARY KEY (artifact, ordinal))""",
+    "CREATE INDEX parts_by_hash ON parts (hash)",
+    # The references nested in a value.
+    """CREATE TABLE links (
+        artifact TEXT NOT NULL, target TEXT NOT NULL, PRIMARY KEY (artifact, target))""",
+    # Never deleted. hash is NULL where the head was removed. partition is '' for none.
+    """CREATE TABLE revisions (
+        name TEXT NOT NULL, partition TEXT NOT NULL, revision BIGINT NOT NULL,
+        hash TEXT, created_at DOUBLE PRECISION NOT NULL, token TEXT,
+        plan TEXT, step TEXT, key TEXT, pass BIGINT, run_id TEXT, code TEXT, inputs TEXT,
+        key_order DOUBLE PRECISION,
+        PRIMARY KEY (name, partition, revision))""",
+    # Narrow, so that listing a million of them is quick.
+    """CREATE TABLE heads (
+        name TEXT NOT NULL, partition TEXT NOT NULL, revision BIGINT NOT NULL,
+        created_at DOUBLE PRECISION NOT NULL,
+        PRIMARY KEY (name, partition))""",
+    """CREATE TABLE pins (
+        hash TEXT NOT NULL, label TEXT NOT NULL, pinned_at DOUBLE PRECISION NOT NULL,
+        PRIMARY KEY (hash, label))""",
+)
+
+# Entry n takes format n to n + 1. A released entry is never edited.
+MIGRATIONS: list[tuple[str, ...]] = [(*_VALUE_TABLES, *RUN_TABLES)]
+
+# Every step's commit writes to these, and a separate index would cost each another page.
+_CLUSTERED = ("parts", "links", "revisions", "heads", "checkpoints", "passes")
+
+
+def migrate(catalog: Catalog, initial: Mapping[str, str]) -> dict[str, str]:
+    """Bring the catalog to this version's format, all or nothing, and return its settings.
+
+    `initial` settings are stored only if the catalog is new. A current catalog is only read.
+    """
+    if "settings" in catalog.tables():
+        found = settings(catalog)
+        if _format(found) == len(MIGRATIONS):
+            return found
+    with catalog.write() as tx:
+        tx.execute(_SETTINGS)
+        start = _format(settings(tx))  # Another process may have got here first.
+        for migration in MIGRATIONS[start:]:
+            for statement in migration:
+                _, kind, name, *_ = statement.split()
+                clustered = (
+                    kind == "TABLE" and name in _CLUSTERED and statement.startswith("CREATE")
+                )
+                tx.execute(f"{statement} {catalog.clustered}" if clustered else statement)
+            crash_point("schema.migrated")
+        tx.executemany(
+            "INSERT INTO settings VALUES (?, ?) "
+            "ON CONFLICT (name) DO UPDATE SET value = excluded.value",
+            {**({} if start else initial), "format": str(len(MIGRATIONS))}.items(),
+        )
+        return settings(tx)
+
+
+def settings(db: Reader) -> dict[str, str]:
+    """The format version and, in an encrypted registry, the wrapped keys."""
+    return dict(db.rows("SELECT name, value FROM settings"))
+
+
+def _format(found: Mapping[str, str]) -> int:
+    version = int(found.get("format", 0))
+    if version > len(MIGRATIONS):
+        raise FormatError(
+            f"This registry has format {version}, and this version of lazy_dagster knows formats "
+            f"up to {len(MIGRATIONS)}. Nothing was changed. Upgrade lazy_dagster to open it."
+        )
+    return version

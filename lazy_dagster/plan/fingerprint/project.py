@@ -1,0 +1,123 @@
+"""Where the project's own code ends and its libraries begin."""
+
+import importlib.metadata
+import importlib.util
+import inspect
+import os
+import re
+import sys
+import sysconfig
+from functools import cache, partial
+from pathlib import Path, PurePath
+from types import FunctionType, MethodType
+from typing import Any
+
+_US = __name__.partition(".")[0]
+_SITE_FOLDERS = frozenset({"site-packages", "dist-packages"})
+_REQUIRES_US = re.compile(rb"^Requires-Dist: lazy[-_.]dagster(?![\w.-])", re.I | re.M)
+
+
+class Project:
+    """The code that belongs with one step.
+
+    That is all code that is not installed, such as a checkout, an editable install or a notebook.
+    A deployed project is installed, so the step's own package belongs too, and so does any package
+    that depends on lazy-dagster.
+    """
+
+    def __init__(self, target: Any) -> None:
+        self._home = _home(target)
+        self._package = str(self._home.get("__name__")).partition(".")[0]
+        self.key = id(self._home)
+
+    def owns(self, namespace: dict[str, Any]) -> bool:
+        """Whether the module with these globals is the project's."""
+        return self._owns(str(namespace.get("__name__")), namespace.get("__file__"))
+
+    def owns_function(self, fn: FunctionType) -> bool:
+        """Whether the project wrote this code, whatever name a decorator has given it."""
+        return self.owns(fn.__globals__)
+
+    def owns_class(self, cls: type) -> bool:
+        """Whether the project defined this class."""
+        name = str(cls.__module__)
+        module = sys.modules.get(name) or sys.modules.get(name.partition(".")[0])
+        return self._owns(name, getattr(module, "__file__", None))
+
+    def owns_package(self, name: str) -> bool:
+        """Whether a top-level package is the project's, found without importing it."""
+        if name in sys.modules:
+            return self.owns(vars(sys.modules[name]))
+        spec = importlib.util.find_spec(name)
+        return spec is not None and self._owns(name, spec.origin)
+
+    def relative(self, path: PurePath) -> tuple[bool, str]:
+        """Whether a path is inside the project's folder, and how to get there from that folder."""
+        if file := self._home.get("__file__"):
+            package = self._home.get("__package__")
+            folders = Path(os.path.abspath(file)).parents
+            root = folders[min(package.count(".") + 1 if package else 0, len(folders) - 1)]
+            if path.is_relative_to(root):
+                return True, str(path.relative_to(root))
+        return False, str(path)
+
+    def _owns(self, module: str, file: str | None) -> bool:
+        package, origin = _origin(module, file)
+        return origin == "project" or (origin == "installed" and package == self._package)
+
+
+def _home(target: Any) -> dict[str, Any]:
+    """The globals of the module that defines a step, or the first of a tuple."""
+    for _ in range(100):  # Wrappers can form a cycle.
+        if type(target) is FunctionType:
+            if "__wrapped__" not in vars(target):
+                return target.__globals__
+            target = vars(target)["__wrapped__"]
+        elif type(target) is tuple and target:
+            target = target[0]
+        elif isinstance(target, MethodType | partial):
+            target = target.func if isinstance(target, partial) else target.__func__
+        elif inner := inspect.getattr_static(target, "__wrapped__", None):
+            target = inner
+        else:
+            break
+    cls = target if isinstance(target, type) else type(target)
+    return getattr(sys.modules.get(cls.__module__), "__dict__", {})
+
+
+@cache
+def _origin(module: str, file: str | None) -> tuple[str, str]:
+    package = module.partition(".")[0]
+    if package == _US:
+        return package, "ours"
+    if file in (None, "built-in", "frozen"):
+        if package in sys.stdlib_module_names:
+            return package, "python"
+        file = _namespace_folder(package)
+    path = Path(file or "")
+    site = next((folder for folder in path.parents if folder.name in _SITE_FOLDERS), None)
+    if site:
+        return package, "project" if package in _dependants(site) else "installed"
+    in_python = package in sys.stdlib_module_names and path.is_relative_to(
+        sysconfig.get_path("stdlib")
+    )
+    return package, "python" if in_python else "project"
+
+
+def _namespace_folder(package: str) -> str | None:
+    if package in sys.modules or not package.isidentifier():
+        folders = getattr(sys.modules.get(package), "__path__", None)
+    else:
+        folders = getattr(importlib.util.find_spec(package), "submodule_search_locations", None)
+    return next(iter(folders or ()), None)
+
+
+@cache
+def _dependants(site: Path) -> frozenset[str]:
+    # Parsing every distribution's metadata would add a fifth of a second to each process.
+    return frozenset(
+        file.parts[0].removesuffix(".py")
+        for metadata in site.glob("*.dist-info/METADATA")
+        if _REQUIRES_US.search(metadata.read_bytes().partition(b"\n\n")[0])
+        for file in importlib.metadata.Distribution.at(metadata.parent).files or ()
+    )

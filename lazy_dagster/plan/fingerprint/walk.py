@@ -1,0 +1,165 @@
+"""The walk from a step to everything it reaches."""
+
+import marshal
+from collections import deque
+from collections.abc import Iterable
+from types import FunctionType, ModuleType
+from typing import Annotated, Any, ClassVar, Literal
+
+from blake3 import blake3
+
+from lazy_dagster.plan.fingerprint import definitions, values
+from lazy_dagster.plan.fingerprint.node import ATOMS, Node, Part, fixed
+from lazy_dagster.plan.fingerprint.project import Project
+from lazy_dagster.plan.fingerprint.state import State
+from lazy_dagster.plan.fingerprint.writes import ANY
+
+Memo = dict[Any, Any]
+
+MAX_OBJECTS = 5_000_000
+# Whether two equal values of these types are one object is up to the compiler or a cache.
+_SHARED_BY_CHANCE = frozenset(
+    {tuple, frozenset, *map(type, (list[int], int | str, Literal[0], Annotated[int, 0]))}
+    | {*map(type, (Literal[0] | None, ClassVar[int]))}
+)
+
+
+def fingerprint(target: Any, version: object = None, memo: Memo | None = None) -> str:
+    """A hash that changes when an edit could change what `target` returns.
+
+    It covers the loaded code of `target` and of the project's functions and classes that it
+    reaches, the constants and captured values that those read, and `version`. An object with a
+    `__fingerprint__()` method counts as what that returns. It is the same in every process of one
+    Python minor version.
+
+    It leaves out comments, docstrings, layout and location. Libraries count by name and live
+    objects, such as connections, by type. What the reached code itself changes, such as a cache or
+    a counter, is state and does not count.
+
+    Pass one empty dict as `memo` for a sweep over many steps, so that what they share is read
+    once. Drop it afterwards: it does not notice changes.
+    """
+    memo = {} if memo is None else memo
+    project = Project(target)
+    state = State(project.owns_function)
+    while True:
+        walk = _Walk(project, state, memo)
+        digest = walk.run(target, version)
+        # State found late may already have been counted as a constant.
+        if walk.counted.isdisjoint(state.places):
+            return digest.hex()
+
+
+class _Walk:
+    """Numbers objects as it meets them, so that neither cycles nor depth need recursion."""
+
+    def __init__(self, project: Project, state: State, memo: Memo) -> None:
+        self.project = project
+        self.state = state
+        self.memo = memo
+        self.counted: set[tuple[int, Any]] = set()
+        self.tokens: list[Any] = []
+        self.numbers: dict[int, int] = {}
+        self.met = 0
+        self.queue: deque[Any] = deque()
+        self.called: set[str] = set()
+        self.uncalled: dict[str, list[Part]] = {}
+        self.running = True
+
+    def run(self, *roots: Any) -> bytes:
+        self.add(fixed(*roots))
+        self.drain()
+        # A method that nothing calls is covered, but what it would change stays a constant.
+        self.running = False
+        while self.uncalled:
+            self.call(next(iter(self.uncalled)))
+            self.drain()
+        # Later versions of the format record which equal strings are one object.
+        return blake3(marshal.dumps(self.tokens, 2)).digest(16)
+
+    def drain(self) -> None:
+        while self.queue:
+            value = self.queue.popleft()
+            if (id(value), ANY) in self.state.places:
+                self.tokens.append(["state"])
+                continue
+            self.counted.add((id(value), ANY))
+            if self.running and callable(value) and not isinstance(value, type):
+                self.state.enter(value)
+            label, parts, methods = self.node(value)
+            self.tokens.append([label])
+            self.add(parts)
+            for _, name, method in methods:
+                self.uncalled.setdefault(name, []).append((0, (label, name), method))
+                if name in self.called or name.startswith("__"):
+                    self.call(name)
+            if type(value) is FunctionType and self.project.owns_function(value):
+                for name in definitions.reading(value.__code__).attributes:
+                    self.call(name)
+
+    def call(self, name: str) -> None:
+        self.called.add(name)
+        if name in self.uncalled:
+            self.add(self.uncalled.pop(name))
+
+    def add(self, parts: Iterable[Part]) -> None:
+        for holder, key, value in parts:
+            if holder:
+                if (holder, key) in self.state.places:
+                    continue
+                self.counted.add((holder, key))
+            self.tokens.append((key, value) if type(value) in ATOMS else (key, *self.refer(value)))
+
+    def refer(self, value: Any) -> tuple[str, Any]:
+        if type(value) is tuple and ATOMS.issuperset(map(type, value)):
+            return "tuple", value
+        if id(value) in self.numbers:
+            return "again", self.numbers[id(value)]
+        if type(value) not in _SHARED_BY_CHANCE:
+            self.numbers[id(value)] = self.met
+        self.met += 1
+        if self.met > MAX_OBJECTS:
+            raise ValueError(
+                f"the step reaches more than {MAX_OBJECTS:,} objects. Load that data inside a "
+                "step, or give the object that holds it a __fingerprint__() method."
+            )
+        self.queue.append(value)
+        return "new", None
+
+    def node(self, value: Any) -> Node:
+        key = id(value), self.project.key
+        if key not in self.memo:
+            # The value is kept so that its id is not used again.
+            self.memo[key] = self.describe(value), value
+        node: Node = self.memo[key][0]
+        return node
+
+    def describe(self, value: Any) -> Node:
+        kind = type(value)
+        if kind is FunctionType:
+            if custom := vars(value).get("__fingerprint__"):
+                return Node("custom", fixed(custom()))
+            return definitions.function(value, self.project)
+        if issubclass(kind, type):
+            return definitions.class_(value, self.project)
+        if issubclass(kind, ModuleType):
+            return definitions.module(value, self.project)
+        if kind in (set, frozenset):
+            return Node(kind.__name__, fixed(*sorted(value, key=self.rank)))
+        if kind is list and ATOMS.issuperset(map(type, value)):
+            return Node(("atoms", blake3(marshal.dumps(value, 2)).digest()))
+        return values.describe(value, self.project)
+
+    def rank(self, member: Any, depth: int = 6) -> bytes:
+        """An order for the members of a set that owes nothing to the hash seed."""
+        if type(member) in ATOMS:
+            return marshal.dumps(member, 2)
+        if isinstance(member, type):
+            return member.__qualname__.encode()
+        if not depth:
+            return b""
+        if type(member) in (set, frozenset):
+            return b"".join(sorted(self.rank(each, depth - 1) for each in member))
+        label, parts, _ = self.node(member)
+        ranks = [self.rank(part[2], depth - 1) for part in parts]
+        return blake3(marshal.dumps((label, ranks), 2)).digest()

@@ -1,0 +1,1 @@
+"""Patterns in which the application, not the model, enforces an invariant."""

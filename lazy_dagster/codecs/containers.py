@@ -4,11 +4,20 @@ from __future__ import annotations
 
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import repeat
 from typing import Any
 
-from lazy_dagster.codecs.base import CodecError, content_hash
-from lazy_dagster.codecs.manifest import Mismatch, Node, Reader, Writer, mismatch, tag_of
+from lazy_dagster.codecs.base import CodecError
+from lazy_dagster.codecs.manifest import (
+    Mismatch,
+    Node,
+    Reader,
+    Writer,
+    content_of,
+    mismatch,
+    tag_of,
+)
 from lazy_dagster.codecs.shape import Shape
 from lazy_dagster.codecs.summary import clip
 
@@ -53,7 +62,7 @@ class Items(Shape):
         writer.descend()
         nodes: list[Node] = []
         try:
-            items = self._in_order(value, writer) if cls in (set, frozenset) else value
+            items = self._in_order(value) if cls in (set, frozenset) else value
             for shape, item in zip(self._shapes(len(value)), items, strict=True):
                 nodes.append(shape.pack(item, writer))
         except CodecError as error:
@@ -63,16 +72,9 @@ class Items(Shape):
             return nodes
         return {"$": cls.__name__, "v": nodes, **({"max": value.maxlen} if cls is deque else {})}
 
-    def _in_order(self, members: Iterable[Any], writer: Writer) -> list[Any]:
+    def _in_order(self, members: Iterable[Any]) -> list[Any]:
         """A set's own order changes from one process to the next."""
-
-        def content(member: Any) -> tuple[bytes, str]:
-            scratch = Writer()
-            scratch.depth = writer.depth
-            text = scratch.render(next(self.children())[1].pack(member, scratch))
-            return text, content_hash(b"", (part.hash or "" for part in scratch.parts))
-
-        return sorted(members, key=content)
+        return sorted(members, key=partial(content_of, self.items))
 
     def unpack(self, node: Node, reader: Reader) -> Any:
         cls = list if type(node) is list else SEQUENCES.get(tag_of(node) or "")

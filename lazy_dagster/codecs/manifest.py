@@ -90,6 +90,13 @@ def parse(stored: Stored) -> tuple[Node, Reader]:
     return node, Reader(stored.parts, _loads(text, end + 1)[0] if end < len(text) else ())
 
 
+def content_of(shape: Any, value: Any) -> tuple[bytes, list[str]]:
+    """Something that is equal for values that are stored alike, be they frames or NaN."""
+    writer = Writer()
+    tree = writer.render(shape.pack(value, writer)).partition(b"\n")[0]
+    return tree, [part.hash or "" for part in writer.parts]
+
+
 def to_text(node: Node) -> str:
     """A node as JSON text that is valid UTF-8."""
     return _dumps(node).encode(errors="backslashreplace").decode()

@@ -16,7 +16,15 @@ from typing import Any
 from lazy_dagster.codecs.base import CodecError
 from lazy_dagster.codecs.containers import Pairs
 from lazy_dagster.codecs.dynamic import CLOSED, OPEN
-from lazy_dagster.codecs.manifest import Mismatch, Node, Reader, Writer, mismatch, tag_of
+from lazy_dagster.codecs.manifest import (
+    Mismatch,
+    Node,
+    Reader,
+    Writer,
+    content_of,
+    mismatch,
+    tag_of,
+)
 from lazy_dagster.codecs.shape import Shape, stored_name, validation
 
 
@@ -145,11 +153,9 @@ class Record(Shape):
 
 
 def _content(value: Any) -> Any:
-    """Something that compares equal for equal values, be they frames or NaN."""
-    writer = Writer()
-    if isinstance(value, int | float) and value == value:  # Pydantic may widen an int to a float
-        return value
-    return writer.render(OPEN.pack(value, writer)), [part.hash for part in writer.parts]
+    # Pydantic may widen an int to a float, which changes nothing.
+    is_number = isinstance(value, int | float) and value == value
+    return value if is_number else content_of(OPEN, value)
 
 
 def _subclasses(cls: type) -> set[type]:

@@ -11,7 +11,7 @@ from lazy_dagster.codecs.manifest import Mismatch, Node, Reader, Writer, mismatc
 from lazy_dagster.codecs.shape import Shape, stored_name
 
 if TYPE_CHECKING:
-    from lazy_dagster.codecs.tables.scan import Scan
+    from lazy_dagster.codecs.tables.scan import Rows
 
 # Library and class, then the tag that it is stored under, and the module and function that read it.
 _KINDS = {
@@ -40,10 +40,10 @@ def stored_kind(node: Node) -> Kind | None:
     return _DEFAULTS.get(tag_of(node) or "")
 
 
-def read_as(kind: Kind, scan: Scan) -> Any:
-    """The rows and columns of a scan, as one kind of table."""
+def read_as(kind: Kind, rows: Rows) -> Any:
+    """Stored rows as one kind of table."""
     module = importlib.import_module(f"lazy_dagster.codecs.{kind[1]}")
-    return getattr(module, kind[2])(scan)
+    return getattr(module, kind[2])(rows)
 
 
 class Table(Shape):

@@ -1,0 +1,143 @@
+"""Any stored table, or many, as a pandas frame or series."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from lazy_dagster.codecs.base import CodecError
+from lazy_dagster.codecs.dynamic import CLOSED
+from lazy_dagster.codecs.frames import scalars
+from lazy_dagster.codecs.frames.labels import pack_index, unpack_index
+from lazy_dagster.codecs.frames.read import Layout
+from lazy_dagster.codecs.frames.write import pack_frame, pack_series
+from lazy_dagster.codecs.manifest import Leaf, Node
+from lazy_dagster.codecs.tables.scan import Rows, Scan
+from lazy_dagster.codecs.tables.unite import Union
+
+
+def _is_frame(scan: Scan) -> bool:
+    return "notes" in scan.node
+
+
+def read_frame(rows: Rows) -> pd.DataFrame:
+    """A writable frame: the very one that was written, if a frame was."""
+    if isinstance(rows, Scan) and _is_frame(rows):
+        layout = Layout(rows, rows.columns)
+        return layout.frame(*layout.read(rows))
+    if isinstance(rows, Union) and rows.scans and all(map(_is_frame, rows.scans.values())):
+        return _read_many(rows)
+    return _from_arrow(rows.table())
+
+
+def read_series(rows: Rows) -> Any:
+    """The one column of a table."""
+    frame = read_frame(rows)
+    if frame.shape[1] != 1:
+        raise CodecError(f"a Series has one column and this table has {frame.shape[1]}; choose one")
+    series = frame.iloc[:, 0].copy()
+    if isinstance(rows, Scan) and "name" in rows.node:
+        series.name = CLOSED.read(rows.node["name"], rows.reader)
+    return series
+
+
+def _nullable(dtype: Any) -> Any:
+    """The dtype that holds a NumPy integer's or boolean's values, and nulls."""
+    return pd.array(np.empty(0, dtype)).dtype
+
+
+def _from_arrow(table: pa.Table) -> pd.DataFrame:
+    frame: pd.DataFrame = table.to_pandas(ignore_metadata=True).copy()  # zero-copy is read-only
+    for at, column in enumerate(table.columns):
+        kind = column.type
+        # Left to Arrow, integers next to a null become floats, and large ones change.
+        if column.null_count and (pa.types.is_integer(kind) or pa.types.is_boolean(kind)):
+            frame.isetitem(at, _nullable(kind.to_pandas_dtype()).__from_arrow__(column))
+        elif kind.num_fields and not isinstance(kind, pa.BaseExtensionType):
+            cells = np.fromiter(column.to_pylist(), object, len(column))
+            frame.isetitem(at, pd.Series(cells, dtype=object))  # type: ignore[arg-type]
+    return frame
+
+
+def _outline(scan: Scan) -> Node:
+    """All that decides how a table's physical columns become a frame."""
+    index = {name: value for name, value in scan.node["index"].items() if name != "range"}
+    return {**scan.node, "rows": 0, "index": index}, scan.reader.hints
+
+
+def _read_many(union: Union) -> pd.DataFrame:
+    first, *others = scans = list(union.scans.values())
+    outline = _outline(first)
+    by_row = any(isinstance(notes, dict) and "by_row" in notes for notes in first.node["notes"])
+    alike = (
+        not by_row and len(first.reader.parts) == 1 and all(_outline(s) == outline for s in others)
+    )
+    if alike:
+        layout = Layout(first, union.columns)
+        tables = [layout.read(scan)[0] for scan in scans]
+        alike = all(table.schema == tables[0].schema for table in tables)
+    if alike:
+        lengths = [table.num_rows for table in tables]
+        frame = layout.frame(pa.concat_tables(tables), None, whole=False)
+    else:
+        frames = _narrowed_frames(union)
+        lengths = [len(frame) for frame in frames]
+        frame = _concat(frames, renumber=not any(scan.node["levels"] for scan in scans))
+    keys = pd.Series(list(union.scans)).array.take(np.repeat(np.arange(len(scans)), lengths))
+    frame[union.label] = keys
+    return frame
+
+
+def _narrowed_frames(union: Union) -> list[pd.DataFrame]:
+    frames, found = [], []
+    for scan in union.scans.values():
+        layout = Layout(scan, None)
+        if union.columns is not None:
+            names = scan.node["columns"]
+            have = [c for c in union.columns if c in layout.labels or c in names]
+            layout = Layout(scan, have)
+            found += have
+        frames.append(layout.frame(*layout.read(scan)))
+    union.check_columns(found)
+    return frames
+
+
+def _concat(frames: list[pd.DataFrame], renumber: bool) -> pd.DataFrame:
+    """Unite frames by label without letting an integer become a float."""
+    if len({tuple(frame.index.names) for frame in frames}) > 1:
+        frames = [
+            f if f.index.names == [None] and type(f.index) is pd.RangeIndex else f.reset_index()
+            for f in frames
+        ]
+        renumber = True
+    if not all(frame.columns.is_unique for frame in frames):
+        raise CodecError("frames with repeated column labels cannot be united by label")
+    dtypes = [frame.dtypes.to_dict() for frame in frames]
+    for label in dict.fromkeys(label for found in dtypes for label in found):
+        kinds = {found[label].kind if label in found else None for found in dtypes}
+        for frame, found in zip(frames, dtypes, strict=True):
+            if len(kinds) == 1 or label not in found or found[label].kind not in "iub":
+                continue
+            if len(kinds - {None}) > 1 and (frame[label].astype(float).abs() >= 2**53).any():
+                frame[label] = frame[label].astype(object)
+            elif None in kinds and isinstance(found[label], np.dtype):
+                frame[label] = frame[label].astype(_nullable(found[label]))
+    for frame in frames:
+        frame.flags.allows_duplicate_labels = True
+    return pd.concat(frames, ignore_index=renumber, sort=False)
+
+
+_INDEXES = (
+    *(pd.Index, pd.RangeIndex, pd.MultiIndex, pd.CategoricalIndex, pd.IntervalIndex),
+    *(pd.DatetimeIndex, pd.TimedeltaIndex, pd.PeriodIndex),
+)
+
+LEAVES = (
+    *scalars.LEAVES,
+    Leaf("pandas", (pd.DataFrame,), pack_frame, lambda n, r: read_frame(Scan(n, r))),
+    Leaf("pandas.series", (pd.Series,), pack_series, lambda n, r: read_series(Scan(n, r))),
+    Leaf("pandas.index", _INDEXES, pack_index, unpack_index),
+)

@@ -1,0 +1,80 @@
+"""The hash of a table's content: the same however its rows are chunked, sliced or encoded."""
+
+from __future__ import annotations
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from blake3 import blake3
+from pyarrow import types as is_
+
+from lazy_dagster.codecs.tables.physical import as_list
+
+
+class _ColumnHasher:
+    """Null positions, lengths and values each run on across chunks, in a hash of their own."""
+
+    def __init__(self, kind: pa.DataType) -> None:
+        self.rows = 0
+        self.label = str(kind)
+        if kind.num_fields:  # without the names that writers give to a list's items
+            self.label = repr(kind.names) if is_.is_struct(kind) else f"map={is_.is_map(kind)}"
+        self.nulls, self.lengths, self.values = blake3(), blake3(), blake3()
+        self.children = [_ColumnHasher(kind.field(at).type) for at in range(kind.num_fields)]
+
+    def update(self, array: pa.Array) -> None:
+        start, self.rows = self.rows, self.rows + len(array)
+        if array.null_count:
+            positions = pc.indices_nonzero(array.is_null()).to_numpy() + np.uint64(start)
+            self.nulls.update(positions.view("u1"))
+            array = array.drop_null()
+        if not len(array):
+            return
+        kind = array.type
+        if is_.is_struct(kind):
+            for child, values in zip(self.children, array.flatten(), strict=True):
+                child.update(values)
+        elif self.children:
+            lists = as_list(array)
+            self.lengths.update(lists.value_lengths().to_numpy().astype("u4").view("u1"))
+            self.children[0].update(lists.flatten())
+        elif is_.is_boolean(kind):
+            self.values.update(array.to_numpy(zero_copy_only=False).view("u1"))
+        elif is_.is_large_string(kind) or is_.is_large_binary(kind):
+            _, offsets, data = array.buffers()
+            ends = np.frombuffer(offsets, "i8", len(array) + 1, array.offset * 8)
+            self.lengths.update(np.diff(ends).astype("u4").view("u1"))
+            self._add_values(data, int(ends[0]), int(ends[-1]))
+        else:
+            width, first = kind.byte_width, array.offset
+            self._add_values(array.buffers()[1], first * width, (first + len(array)) * width)
+
+    def _add_values(self, data: pa.Buffer, start: int, end: int) -> None:
+        if end > start:
+            self.values.update(memoryview(data).cast("B")[start:end])
+
+    def digest(self) -> bytes:
+        pieces = [self.nulls, self.lengths, self.values, *self.children]
+        header = f"{self.rows} {len(self.children)} {self.label}".encode()
+        return blake3(header + b"".join(piece.digest() for piece in pieces)).digest()
+
+
+class TableHasher:
+    """Hashes tables of one physical schema as if they were one."""
+
+    def __init__(self, schema: pa.Schema) -> None:
+        self._names = schema.names
+        self._columns = [_ColumnHasher(kind) for kind in schema.types]
+
+    def update(self, table: pa.Table) -> None:
+        """Add the next rows."""
+        for hasher, column in zip(self._columns, table.columns, strict=True):
+            for chunk in column.chunks:
+                hasher.update(chunk)
+
+    def hexdigest(self) -> str:
+        """The hash so far. It is keyed apart from raw bytes, so that no file can share it."""
+        hasher = blake3(derive_key_context="lazy_dagster table 1")
+        for name, column in zip(self._names, self._columns, strict=True):
+            hasher.update(blake3(name.encode()).digest() + column.digest())
+        return hasher.hexdigest()

@@ -1,0 +1,106 @@
+"""Many stored tables read as one, with a column that says which each row came from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+
+from lazy_dagster.codecs.base import CodecError
+from lazy_dagster.codecs.tables.physical import convert, physical_type
+from lazy_dagster.codecs.tables.scan import Scan, no_such_column
+
+
+class Union:
+    """Tables united by column name. A column that a table lacks is null in its rows."""
+
+    def __init__(
+        self, scans: Mapping[str, Scan], columns: Sequence[Any] | None, label: str
+    ) -> None:
+        self.scans, self.label = scans, label
+        self.columns = columns and [name for name in columns if name != label]
+        for key, scan in scans.items():
+            if label in scan.node["columns"] and label in (columns or [label]):
+                raise CodecError(
+                    f"{label} {key!r} has a column named {label!r} of its own; "
+                    "rename it, or read the tables as a dict"
+                )
+
+    def check_columns(self, found: Sequence[Any]) -> None:
+        """Raise if a column that was asked for is in none of the tables."""
+        for name in self.columns or ():
+            if self.scans and name not in found:
+                raise no_such_column(name, next(iter(self.scans.values())).names)
+
+    @cached_property
+    def _narrowed(self) -> dict[str, Scan]:
+        if self.columns is None:
+            return dict(self.scans)
+        return {
+            key: Scan(s.node, s.reader, [c for c in self.columns if c in s.names], s.where)
+            for key, s in self.scans.items()
+        }
+
+    def _unite(self, schemas: Sequence[pa.Schema]) -> pa.Schema:
+        fields: dict[str, list[pa.DataType]] = {}
+        for schema in [s for at, s in enumerate(schemas) if not at or s != schemas[at - 1]]:
+            if len(set(schema.names)) < len(schema):
+                raise CodecError("tables with repeated column names cannot be united by name")
+            for field in schema:
+                fields.setdefault(field.name, []).append(field.type)
+        self.check_columns(list(fields))
+        names = fields if self.columns is None else self.columns
+        united = [(name, _common(name, fields.get(name, [pa.null()]))) for name in names]
+        return pa.schema([*united, (self.label, pa.large_string())])
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        return self._unite([scan.schema for scan in self._narrowed.values()])
+
+    def _widen(self, key: str, table: pa.Table, schema: pa.Schema) -> pa.Table:
+        have = dict(zip(table.column_names, table.columns, strict=True))
+        have[self.label] = pa.chunked_array(
+            [pa.repeat(pa.scalar(key, pa.large_string()), table.num_rows)]
+        )
+        columns = []
+        for field in schema:
+            column = have.get(field.name)
+            try:
+                if column is None or pa.types.is_null(column.type):
+                    column = pa.nulls(table.num_rows, field.type)
+                elif column.type != field.type:
+                    nested = field.type.num_fields
+                    column = column.cast(field.type) if nested else convert(column, field.type)
+            except pa.ArrowException as error:
+                raise CodecError(
+                    str(error), f"{self.label} {key!r} column {field.name!r}"
+                ) from None
+            columns.append(column)
+        return pa.Table.from_arrays(columns, schema=schema)
+
+    def table(self) -> pa.Table:
+        tables = {key: scan.table() for key, scan in self._narrowed.items()}
+        schema = self._unite([table.schema for table in tables.values()])
+        wide = [self._widen(key, table, schema) for key, table in tables.items()]
+        return pa.concat_tables(wide) if wide else schema.empty_table()
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        for key, scan in self._narrowed.items():
+            for batch in scan.batches():
+                yield from self._widen(key, pa.table(batch), self.schema).to_batches()
+
+    def whole_file(self) -> None:
+        return None
+
+
+def _common(name: str, kinds: Sequence[pa.DataType]) -> pa.DataType:
+    if all(kind == kinds[0] for kind in kinds):
+        return kinds[0]
+    decoded = [physical_type(k) if pa.types.is_dictionary(k) else k for k in kinds]
+    try:
+        schemas = [pa.schema([(name, kind)]) for kind in decoded]
+        return pa.unify_schemas(schemas, promote_options="permissive").types[0]
+    except pa.ArrowException as error:
+        raise CodecError(f"the tables disagree on its type: {error}", f"column {name!r}") from None

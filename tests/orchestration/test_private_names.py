@@ -1,0 +1,54 @@
+"""What we assume of Dagster's private names. A failure here means that Dagster has moved one."""
+
+import inspect
+import re
+from pathlib import Path
+
+import dagster as dg
+import pytest
+
+import lazy_dagster
+from lazy_dagster.orchestration import _dagster
+
+Event = dg.DagsterEventType
+
+PINS = {
+    "ASSET_CHECK_EVENTS": lambda kinds: Event.ASSET_CHECK_EVALUATION in kinds,
+    "ASSET_EVENTS": lambda kinds: {Event.ASSET_MATERIALIZATION, Event.ASSET_OBSERVATION} <= kinds,
+    "EVENT_TYPE_TO_PIPELINE_RUN_STATUS": lambda statuses: (
+        statuses[Event.RUN_SUCCESS] is dg.DagsterRunStatus.SUCCESS
+    ),
+    "SQLITE_BUSY_TIMEOUT_SECONDS": lambda seconds: seconds > 0,
+    "AssetKeyTable": lambda table: table.c.asset_key.unique,
+    "SqlEventLogStorageTable": lambda table: table.primary_key.columns.keys() == ["id"],
+    "SqliteEventLogStorage": lambda cls: "base_dir" in cls.config_type(),
+}
+
+
+@pytest.mark.parametrize("name", _dagster.__all__)
+def test_each_private_name_is_what_we_take_it_for(name):
+    assert PINS[name](getattr(_dagster, name))
+
+
+@pytest.mark.parametrize(
+    ("method", "parameters"),
+    {
+        "_connect": "shard",
+        "_event_to_row": "event",
+        "_get_asset_entry_values": "event event_id has_asset_key_index_cols",
+        "_has_asset_key_col_on_connection": "conn column_name",
+        "_has_asset_key_index_cols_on_connection": "conn",
+        "_initdb": "engine for_index_shard",
+        "_store_asset_event": "conn event event_id",
+        "_store_asset_event_tags": "conn events event_ids",
+    }.items(),
+)
+def test_the_event_log_has_the_private_methods_that_we_use(method, parameters):
+    signature = inspect.signature(getattr(_dagster.SqliteEventLogStorage, method))
+    assert list(signature.parameters)[1:] == parameters.split()
+
+
+def test_one_module_imports_private_names():
+    private = re.compile(r"^\s*(from|import) dagster\w*(\.\w+)*(\.| import )_", re.M)
+    files = Path(lazy_dagster.__file__).parent.rglob("*.py")
+    assert [file.name for file in files if private.search(file.read_text())] == ["_dagster.py"]

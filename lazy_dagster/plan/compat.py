@@ -92,7 +92,7 @@ def _accepts_class(wanted: Any, given: Any, assumed: _Assumed) -> bool:
     if issubclass(cls, tuple) and (base is tuple or base.__module__ == abc.__name__):
         items = tuple(item for item in given_args if item is not Ellipsis)
         return all(_accepts(wanted_args[0], item, assumed) for item in items)
-    return base is abc.Callable or _pairwise(wanted_args, given_args, assumed)
+    return base.__name__ == "Callable" or _pairwise(wanted_args, given_args, assumed)
 
 
 def _pairwise(wanted: tuple[Any, ...], given: tuple[Any, ...], assumed: _Assumed) -> bool:
@@ -141,7 +141,7 @@ def _arguments(given: Any, base: type) -> tuple[Any, ...]:
     """The type arguments that `given` passes to its ancestor `base`; none when it does not say."""
     cls, args = _split(given)
     if is_typeddict(cls):
-        return str, Union[(*_fields(given).values(), typing.Never)]  # noqa: UP007
+        return str, Union[tuple(_fields(given).values()) or Any]  # noqa: UP007
     if cls is base:
         return args
     if issubclass(cls, tuple) and hasattr(cls, "_fields"):

@@ -98,12 +98,17 @@ def _library_function(fn: FunctionType, project: Project) -> Node:
     return Node((fn.__globals__.get("__name__"), fn.__code__.co_qualname), parts)
 
 
+def _is_module(value: Any) -> bool:
+    # `isinstance` would ask a lazy proxy for its class, and so wake it.
+    return issubclass(type(value), ModuleType)
+
+
 def _members(namespace: dict[str, Any]) -> list[Part]:
     # Which submodules a package shows depends on what else the process has imported.
     return [
         (id(namespace), name, value)
         for name, value in sorted(namespace.items())
-        if not name.startswith("__") and not isinstance(value, ModuleType)
+        if not name.startswith("__") and not _is_module(value)
     ]
 
 
@@ -120,7 +125,7 @@ def _through(part: Part, attributes: tuple[str, ...], project: Project) -> Part:
     """Follow `module.name` to the one member that is used."""
     for name in attributes:
         value = part[2]
-        if not (issubclass(type(value), ModuleType) and project.owns(vars(value))):
+        if not (_is_module(value) and project.owns(vars(value))):
             break
         part = id(vars(value)), name, None if name in _LOCATION else getattr(value, name, None)
     return part

@@ -159,7 +159,8 @@ def _data(value: Any) -> tuple[Any, ...] | None:
         times = getattr(value, "asi8", None)
         content = times if times is not None else value.to_numpy(None if plain else object)
         return str(value.dtype), content
-    if codecs.is_table_type(type(value)):
+    kind = type(value)
+    if kind.__module__.startswith(("pyarrow", "polars")) and codecs.is_table_type(kind):
         with suppress(codecs.CodecError):
             return (codecs.encode(value).hash,)
     return None

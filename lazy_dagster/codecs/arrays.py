@@ -54,8 +54,15 @@ def _unpack_scalar(node: Node, reader: Reader) -> Any:
 
 
 _SCALARS = tuple({np.dtype(code).type for code in "?bBhHiIlLqQefdFDSUMm"})
+_DTYPES = tuple({type(np.dtype(code)) for code in "?bBhHiIlLqQefdFDSUMmO"})
 
 LEAVES = (
+    Leaf(
+        "numpy.dtype",
+        _DTYPES,
+        lambda dtype, _: {"$": "numpy.dtype", "v": str(dtype)},
+        lambda node, _: np.dtype(node["v"]),
+    ),
     Leaf("numpy", (np.ndarray, np.memmap), _pack_array, _unpack_array),
     Leaf("numpy.scalar", _SCALARS, _pack_scalar, _unpack_scalar),
 )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import datetime as dt
 import enum
 import functools
 import sys
@@ -127,6 +128,8 @@ def _users(annotation: Any, cls: type, args: tuple[Any, ...]) -> Shape:
         return Model(annotation, cls, lambda: _model_fields(cls))
     fields = functools.partial(_class_fields, cls, args)
     if dataclasses.is_dataclass(cls):
+        if any(base.__module__ == "builtins" for base in cls.__mro__[:-1]):
+            return Refused(annotation, NO_CODEC)  # it holds more than its attributes
         return Dataclass(annotation, cls, fields)
     if issubclass(cls, tuple) and hasattr(cls, "_fields"):
         return Row(annotation, cls, fields)
@@ -145,6 +148,11 @@ def _validated(annotation: Any) -> Shape | None:
         shape.adapter = TypeAdapter(annotation)
     except PydanticUserError:
         return None
+    # AwareDatetime and its like mark a plain value, whose zone JSON would reduce to an offset.
+    schema = shape.adapter.core_schema
+    if schema["type"] in ("date", "datetime"):
+        plain = shape_of(getattr(dt, schema["type"]))
+        return Wrapped(annotation, lambda: plain, checked="now_op" not in schema)
     return shape
 
 

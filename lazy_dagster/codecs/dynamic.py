@@ -45,6 +45,8 @@ class Anything(Shape):
             return leaf.pack(value, writer)
         from lazy_dagster.codecs.declared import shape_of
 
+        if cls is object:
+            raise CodecError("a bare object has no codec")
         shape = shape_of(cls)
         if not (self.takes_classes or shape.problem or isinstance(shape, custom.Custom)):
             raise CodecError(

@@ -6,6 +6,7 @@ for the outside world: they ran when the instance was made, and do not run a sec
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
@@ -179,8 +180,16 @@ class Model(Record):
     def state(self, value: Any) -> dict[str, Any]:
         own = value.__dict__
         state = {name: own[name] for name in self._declared if name in own}
-        if value.__pydantic_extra__ or value.__pydantic_private__:
-            state |= (value.__pydantic_extra__ or {}) | (value.__pydantic_private__ or {})
+        if len(own) > len(state):
+            for name in own.keys() - state.keys():
+                if not isinstance(getattr(self.cls, name, None), cached_property):
+                    raise CodecError("is not a field; declare it, or a PrivateAttr", f".{name}")
+        if extra := value.__pydantic_extra__:
+            for name in extra.keys() & self.fields.keys():
+                raise CodecError("is both a field and an extra; drop the extra", f".{name}")
+            state |= extra
+        if private := value.__pydantic_private__:
+            state |= private
         return state
 
     def pack(self, value: Any, writer: Writer) -> Node:
@@ -201,8 +210,10 @@ class Model(Record):
         value = self.cls.__new__(self.cls)
         hidden = {name: state.pop(name) for name in private if name in state}
         for name in private.keys() - hidden.keys():
-            if (default := private[name].get_default()) is not _undefined():
-                hidden[name] = default
+            if factory := private[name].default_factory:
+                hidden[name] = factory()
+            elif private[name].default is not _undefined():
+                hidden[name] = copy.deepcopy(private[name].default)
         extra = state if self.cls.model_config.get("extra") == "allow" else None
         value.__setstate__(
             {

@@ -11,12 +11,20 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from lazy_dagster.codecs.base import CodecError
-from lazy_dagster.codecs.dynamic import CLOSED, JSON_SCALARS, OPEN
-from lazy_dagster.codecs.leaves import leaf_for_class
+from lazy_dagster.codecs.containers import MAPPINGS, SEQUENCES
+from lazy_dagster.codecs.dynamic import CLOSED, JSON_SCALARS, NAMED_BY_READER, OPEN
+from lazy_dagster.codecs.leaves import leaf_for_class, leaf_for_tag
 from lazy_dagster.codecs.manifest import Mismatch, Node, Reader, Writer, mismatch, tag_of
 from lazy_dagster.codecs.shape import Refused, Shape, validation
 
 _ALSO_TAKES: dict[type, tuple[type, ...]] = {float: (int,), complex: (int, float)}
+_NOT_LEAVES = {*SEQUENCES, *MAPPINGS, *NAMED_BY_READER, "custom"}
+
+
+def _from_numpy(value: Any) -> Any:
+    """`frame.x.sum()` under `-> int` is that int, whichever library did the sum."""
+    is_scalar = type(value).__module__ == "numpy" and getattr(value, "shape", None) == ()
+    return value.item() if is_scalar and value.dtype.kind in "biufcU" else value
 
 
 class Scalar(Shape):
@@ -35,10 +43,8 @@ class Scalar(Shape):
     def pack(self, value: Any, writer: Writer) -> Node:
         if self.is_json and type(value) is self.annotation:
             return value
-        # `frame.x.sum()` under `-> int` is that int, whichever library did the sum.
-        from_numpy = type(value).__module__ == "numpy" and getattr(value, "shape", None) == ()
-        if from_numpy and self.annotation.__module__ == "builtins" and value.dtype.kind in "biufcU":
-            value = value.item()
+        if self.annotation.__module__ == "builtins":
+            value = _from_numpy(value)
         if not self._fits(value):
             raise mismatch(self.name, value)
         if isinstance(value, Path) and not issubclass(self.annotation, Path):
@@ -53,10 +59,16 @@ class Scalar(Shape):
     def unpack(self, node: Node, reader: Reader) -> Any:
         if type(node) is self.annotation:
             return node
-        if type(node) is not list and (type(node) is not dict or "$" in node):
-            value = CLOSED.unpack(node, Reader(reader.parts, reader.hints, exact=True))
-            if self._fits(value):
-                return value
+        tag = tag_of(node)
+        if tag is None and isinstance(node, self.classes):
+            return node
+        # The tag is looked at first, so that no table is read only to find that it is not None.
+        if tag and tag not in _NOT_LEAVES:
+            leaf = leaf_for_tag(tag)
+            if any(issubclass(cls, self.classes) for cls in leaf.classes):
+                value = leaf.unpack(node, reader)
+                if self._fits(value):
+                    return value
         raise self.not_stored_as_this(node)
 
 
@@ -87,8 +99,9 @@ class OneOf(Shape):
         self.choices = [(choice, OPEN.pack(choice, Writer())) for choice in choices]
 
     def pack(self, value: Any, writer: Writer) -> Node:
+        value = _from_numpy(value)
         for choice, node in self.choices:
-            if isinstance(value, type(choice)) and value == choice:
+            if type(value) is type(choice) and value == choice:
                 return node
         raise Mismatch(f"expected {self.name}, got another {type(value).__name__}")
 

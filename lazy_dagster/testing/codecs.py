@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from decimal import Decimal
 from itertools import combinations
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import IO, Any
 
 from lazy_dagster.codecs import Stored, decode, encode
@@ -77,7 +77,9 @@ def assert_identical(left: Any, right: Any, at: str = "value") -> None:
     if type(left) is not type(right):
         raise AssertionError(f"{at} is a {type(left).__name__}, not a {type(right).__name__}")
     library = type(left).__module__.partition(".")[0]
-    if library == "pandas" and hasattr(left, "ndim"):
+    if type(left).__name__.lower().endswith("dtype"):
+        _require(left == right, at, left, right)
+    elif library == "pandas" and hasattr(left, "ndim"):
         _assert_pandas(left, right, at)
     elif library == "numpy":
         assert_identical([str(left.dtype), left.shape], [str(right.dtype), right.shape], at)
@@ -107,7 +109,10 @@ def assert_identical(left: Any, right: Any, at: str = "value") -> None:
         assert_identical(sorted(left, key=repr), sorted(right, key=repr), at)
     elif isinstance(left, Path):
         assert_identical((left.name, left.read_bytes()), (right.name, right.read_bytes()), at)
-    elif isinstance(left, float | complex | Decimal) or library in ("datetime", "pandas"):
+    elif isinstance(left, float | complex | Decimal | PurePath) or library in (
+        "datetime",
+        "pandas",
+    ):
         _require(repr(left) == repr(right), at, left, right)
     elif left is not right and (state := _state(left)):
         assert_identical(state, _state(right), at)

@@ -31,9 +31,11 @@ def pack_dtype(dtype: Any, writer: Writer) -> Node:
     if isinstance(dtype, pd.DatetimeTZDtype):
         return ["zoned", dtype.unit, pack_zone(dtype.tz)]
     if isinstance(dtype, pd.CategoricalDtype):
+        if dtype.categories is None:
+            return ["named", "category"]
         return ["category", pack_index(dtype.categories, writer), bool(dtype.ordered)]
     if isinstance(dtype, pd.PeriodDtype):
-        return ["period", dtype.name]
+        return ["named", dtype.name]
     if isinstance(dtype, pd.IntervalDtype):
         return ["interval", pack_dtype(dtype.subtype, writer), dtype.closed]  # type: ignore[attr-defined]
     if isinstance(dtype, pd.SparseDtype):
@@ -43,7 +45,7 @@ def pack_dtype(dtype: Any, writer: Writer) -> Node:
         hint = writer.add_hint(schema_to_text(pa.schema([field])))
         return ["arrow", hint, str(field.type), describe(field)]
     if dtype.construct_array_type() in MASKED:
-        return ["masked", dtype.name]
+        return ["named", dtype.name]
     raise CodecError(f"the dtype {dtype} has no codec; cast the column")
 
 
@@ -83,7 +85,8 @@ def with_traits(index: Any, node: Node, reader: Reader, *, whole: bool = True) -
     index.names = CLOSED.read(node["names"], reader)
     if whole and node.get("freq"):
         # The public setter refuses some frequencies that pandas itself sets, as after tz_convert.
-        index.array._freq = CLOSED.read(node["freq"], reader)
+        holder = index if hasattr(index, "_freq") else index.array  # it moved in pandas 3.1
+        holder._freq = CLOSED.read(node["freq"], reader)
     return index
 
 
@@ -101,10 +104,24 @@ def pack_index(index: Any, writer: Writer) -> Node:
     if isinstance(index, pd.MultiIndex):
         levels = [pack_index(level, writer) for level in index.levels]
         return {**node, "levels": levels, "codes": [codes.tolist() for codes in index.codes]}
-    if len(index) > _MAX_INLINE_LABELS:
-        return {**node, "v": CLOSED.pack(pd.Series(index.array, dtype=index.dtype), writer)}
-    dtype = pack_dtype(index.dtype, writer)
-    return {**node, "dtype": dtype, "v": CLOSED.pack(index.tolist(), writer)}
+    return {**node, **pack_array(index.array, index.dtype, writer)}
+
+
+def pack_array(array: Any, dtype: Any, writer: Writer) -> Node:
+    """The values of a pandas array: in the manifest, or in a part of their own if many."""
+    # A list would not tell a nullable float's NaN from its NA.
+    if len(array) > _MAX_INLINE_LABELS or (dtype.kind == "f" and not isinstance(dtype, np.dtype)):
+        return {"v": CLOSED.pack(pd.Series(array, dtype=dtype), writer)}
+    return {"dtype": pack_dtype(dtype, writer), "v": CLOSED.pack(array.tolist(), writer)}
+
+
+def unpack_array(node: Node, reader: Reader) -> Any:
+    """The values that `pack_array` stored, as a series."""
+    values = CLOSED.read(node["v"], reader)
+    if "dtype" not in node:
+        return values
+    dtype = unpack_dtype(node["dtype"], reader)
+    return pd.Series(np.fromiter(values, object) if dtype == "O" else values, dtype=dtype)
 
 
 def unpack_index(node: Node, reader: Reader) -> Any:
@@ -115,10 +132,7 @@ def unpack_index(node: Node, reader: Reader) -> Any:
     elif "levels" in node:
         levels = [unpack_index(level, reader) for level in node["levels"]]
         index = pd.MultiIndex(levels, node["codes"], verify_integrity=False)
-    elif "dtype" in node:
-        values, dtype = CLOSED.read(node["v"], reader), unpack_dtype(node["dtype"], reader)
-        index = as_index(np.fromiter(values, object) if dtype == object else values, dtype)
     else:
-        series = CLOSED.read(node["v"], reader)
+        series = unpack_array(node, reader)
         index = as_index(series.array, series.dtype)
     return with_traits(index, node, reader)

@@ -135,20 +135,18 @@ class Scan:
 
         sizes = [file.metadata.row_group(at).num_rows for at in range(file.num_row_groups)]
         starts = np.cumsum([0, *sizes])
-        # Arrow's worker threads must not call into a Python file.
-        data = native if self.source.path else pa.py_buffer(native.read_at(native.size(), 0))
-        options = ds.ParquetFragmentScanOptions(page_checksum_verification=True, pre_buffer=False)
-        fragment = ds.ParquetFileFormat(default_fragment_scan_options=options).make_fragment(data)
         try:
             test = pq.filters_to_expression(self.where)
-            fragment.physical_schema.empty_table().filter(test)
+            file.schema_arrow.empty_table().filter(test)
         except (ValueError, TypeError, pa.ArrowException) as error:
             raise CodecError(f"the row filter does not fit the table: {error}") from error
-        for group in fragment.split_by_row_group(test):
-            mask = group.to_table(columns={"keep": test})["keep"].combine_chunks()
-            if len(kept := pc.indices_nonzero(mask)):
-                at = group.row_groups[0].id
-                yield read([at]).take(kept), kept.to_numpy().astype("i8") + starts[at]
+        # An expression does not list its columns, but it does print their names.
+        named = [at for at, name in enumerate(self.node["columns"]) if name in str(test)]
+        read_tested = _GroupReader(file, named, threads=False)
+        for group in ds.ParquetFileFormat().make_fragment(native).subset(test).row_groups:
+            tested = read_tested([group.id]).append_column("\0", [np.arange(group.num_rows)])
+            if len(kept := tested.filter(test)["\0"].to_numpy()):
+                yield read([group.id]).take(kept), kept + starts[group.id]
 
     def restore_column(self, at: int, column: pa.ChunkedArray) -> pa.ChunkedArray:
         """A physical column in the type that it was written in."""

@@ -135,6 +135,11 @@ class TablePart:
         pa.scalar(max(0, len(known) - 1), column.type.index_type)  # raises if they outgrow it
 
 
+def _nests_an_order(kind: pa.DataType) -> bool:
+    inner = (kind.field(at).type for at in range(kind.num_fields))
+    return any(getattr(child, "ordered", False) or _nests_an_order(child) for child in inner)
+
+
 def pack_table(
     tag: str,
     schema: pa.Schema,
@@ -150,6 +155,12 @@ def pack_table(
         for at, kind in enumerate(schema.types)
         if pa.types.is_dictionary(kind) and (kind.ordered or unordered_dictionaries)
     ]
+    for field in schema if unordered_dictionaries else ():
+        if _nests_an_order(field.type):
+            raise CodecError(
+                "the order of a nested dictionary cannot be kept; cast it",
+                f" column {field.name!r}",
+            )
     part = TablePart(node, schema, kept)
     own = {
         at: field

@@ -1,0 +1,229 @@
+"""Bind a function's parameters to earlier values, the context and resources."""
+
+import difflib
+import inspect
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from inspect import Parameter
+from typing import Any
+
+from lazy_dagster.codecs import unsupported
+from lazy_dagster.plan import annotations
+from lazy_dagster.plan.compat import accepts, type_name
+from lazy_dagster.plan.errors import Fault, Site
+from lazy_dagster.plan.nodes import Target
+from lazy_dagster.plan.position import Known, Position, Recall
+from lazy_dagster.plan.sources import (
+    MISSING,
+    FromArtifact,
+    FromPreviousRound,
+    FromResource,
+    FromStart,
+    FromStep,
+    Source,
+)
+from lazy_dagster.plan.wired import INPUT, PREVIOUS_ROUND, Call, Injected, Read
+
+
+@dataclass
+class Survey:
+    """What wiring learns about a whole plan as it goes."""
+
+    plan: str
+    names: set[str]
+    input: Any
+    nested: bool
+    faults: list[Fault] = field(default_factory=list)
+    enclosed: dict[str, str] = field(default_factory=dict)
+    read: set[str] = field(default_factory=set)
+
+
+@dataclass
+class Binder:
+    """Binds the calls of one node, and files each fault under that node."""
+
+    survey: Survey
+    at: Position
+    name: str
+    site: Site
+
+    def fault(self, message: str) -> None:
+        self.survey.faults.append(Fault(f"{self.survey.plan}/{self.name}", message, self.site))
+
+    def call(
+        self,
+        fn: Target,
+        inputs: Mapping[str, Source | str] | None = None,
+        *,
+        annotated: bool = True,
+        version: str | int | None = None,
+    ) -> Call:
+        """Wire `fn` here. Predicates are not `annotated`: they take their sources' types."""
+        params, returns = self.signature(fn, inputs or {})
+        reads: list[Read] = []
+        contexts: list[str] = []
+        resources: dict[str, str] = {}
+        first = True
+        for param in params:
+            source = (inputs or {}).get(param.name)
+            if isinstance(source, FromResource):
+                resources[param.name] = source.name
+            elif source is None and is_context(param.annotation):
+                contexts.append(param.name)
+            elif source is None and annotations.is_resource(param.annotation):
+                resources[param.name] = param.name
+            else:
+                if annotated and param.annotation is MISSING:
+                    self.fault(f"parameter {param.name!r} has no annotation. Add its type.")
+                read = self.explicit(param, source) if source else self._implicit(param, first)
+                reads += [read] if read else []
+                first = False
+        return Call(fn, tuple(reads), tuple(contexts), resources, returns, version)
+
+    def signature(self, fn: Target, inputs: Iterable[str] = ()) -> tuple[list[Parameter], Any]:
+        """The parameters to fill, with `**kwargs` standing for the inputs that name no other."""
+        try:
+            signature = inspect.signature(fn, eval_str=True)
+        except (NameError, AttributeError, ValueError) as error:
+            self.fault(f"its annotations cannot be read: {error}. Define the type at module level.")
+            return [], Any
+        params = [p for p in signature.parameters.values() if p.kind is not p.VAR_POSITIONAL]
+        rest = params.pop() if params and params[-1].kind is Parameter.VAR_KEYWORD else None
+        names = [param.name for param in params]
+        for name in inputs:
+            if name not in names and rest:
+                params.append(Parameter(name, Parameter.KEYWORD_ONLY, annotation=rest.annotation))
+            elif name not in names:
+                self.fault(f"inputs names {name!r}, which is not a parameter.{_hint(name, names)}")
+        if any(param.kind is param.POSITIONAL_ONLY for param in params):
+            self.fault("it has positional-only parameters. Wrap it in a plain function.")
+        return params, signature.return_annotation
+
+    def explicit(self, param: Parameter, source: Source | str) -> Read | None:
+        """Wire a parameter to the source that the user gave for it."""
+        match source:
+            case str(name) | FromStep(name):
+                known = self.at.known.get(name)
+                return self.edge(param, known) if known else self._unknown(param, name)
+            case FromStart() if self.at.start:
+                return self.edge(param, self.at.start)
+            case FromPreviousRound():
+                return self._recall(param, source)
+            case FromArtifact():
+                return self._external(param, source)
+            case FromStart():
+                self.fault(f"parameter {param.name!r} reads from_start, but nothing comes first.")
+            case _:
+                self.fault(f"inputs[{param.name!r}] is {source!r}. Use from_step() or its kin.")
+        return None
+
+    def edge(self, param: Parameter, known: Known) -> Read:
+        """Wire a parameter to a value, if their types agree."""
+        wanted = annotations.referent(_declared(param))
+        if known.name == INPUT and self.survey.input is MISSING:
+            self.survey.input = wanted
+            if why := unsupported(wanted):
+                self.fault(f"parameter {param.name!r} is the plan's input: {why}.{_RESOURCE}")
+        given = self.type_of(known)
+        if not accepts(wanted, given):
+            self.fault(
+                f"parameter {param.name!r} wants {type_name(wanted)}, but {known.name!r} gives "
+                f"{type_name(given)}. Change one of the two, or wire it with inputs=."
+            )
+        self.survey.read.add(known.name)
+        return self._covered(Read(param.name, known.name, _declared(param)))
+
+    def type_of(self, known: Known | None) -> Any:
+        if known is None:
+            return annotations.NoneType
+        if known.name == INPUT:
+            return Any if self.survey.input is MISSING else self.survey.input
+        return known.type
+
+    def _implicit(self, param: Parameter, first: bool) -> Read | None:
+        if known := self.at.known.get(param.name):
+            return self.edge(param, known)
+        elsewhere = param.name in self.survey.enclosed or (
+            not first and param.default is MISSING and param.name in self.survey.names
+        )
+        if elsewhere or _hint(param.name, self.at.known):
+            return self._unknown(param, param.name)
+        previous = self.at.previous if first else None
+        if param.default is MISSING:
+            return self.edge(param, previous) if previous else self._unknown(param, param.name)
+        # A parameter with a default takes the previous value only if there is one that fits.
+        if previous is None or (previous.name == INPUT and self.survey.input is MISSING):
+            return None
+        fits = accepts(annotations.referent(_declared(param)), self.type_of(previous))
+        return self.edge(param, previous) if fits else None
+
+    def _unknown(self, param: Parameter, name: str) -> None:
+        subject = f"parameter {param.name!r}" + (f" reads {name!r}, which" * (name != param.name))
+        if holder := self.survey.enclosed.get(name):
+            self.fault(
+                f"parameter {param.name!r} reads {name!r}, which is inside {holder!r} and may not "
+                f"have run. Read {holder!r} instead."
+            )
+        elif name in self.survey.names:
+            self.fault(f"{subject} names a node that does not come before this one. Move it up.")
+        else:
+            fix = _hint(name, self.at.known) or (
+                " Rename it or wire it with inputs=. If it is a node of an enclosing plan, declare "
+                f"Plan(..., outer=[{name!r}]).{_RESOURCE}"
+            )
+            self.fault(f"{subject} matches no earlier step.{fix}")
+
+    def _recall(self, param: Parameter, source: FromPreviousRound) -> Read | None:
+        wanted = _declared(param)
+        default = param.default if source.default is MISSING else source.default
+        if default is MISSING and not accepts(wanted, annotations.NoneType):
+            self.fault(f"parameter {param.name!r} has no value in the first round. Give default=.")
+        if self.at.recalls is not None:
+            recall = Recall(source.name, annotations.referent(wanted), self.name, self.site)
+            self.at.recalls.append(recall)
+        elif not self.survey.nested:
+            self.fault(f"parameter {param.name!r} reads the previous round, but is in no Loop.")
+        name, default = PREVIOUS_ROUND.format(source.name), None if default is MISSING else default
+        return self._covered(Read(param.name, name, wanted, default))
+
+    def _external(self, param: Parameter, source: FromArtifact) -> Read:
+        wanted = _declared(param)
+        subject = f"parameter {param.name!r}"
+        if source.window is not None:
+            if not annotations.is_window(wanted):
+                self.fault(f"{subject} reads a window. Declare dict[str, T], list[T] or a table.")
+        elif source.allow_missing and not accepts(wanted, annotations.NoneType):
+            self.fault(f"{subject} may be missing. Declare it {type_name(wanted)} | None.")
+        elif why := unsupported(annotations.referent(wanted)):
+            self.fault(f"{subject}: {why}")
+        plan, _, step = source.name.partition("/")
+        if plan == self.survey.plan and step in self.survey.names:
+            if source.window is None and source.partition is None:
+                self.fault(f"{subject} reads this plan's own {step!r}. Use from_step or window=.")
+        elif plan == self.survey.plan and (hint := _hint(step, self.survey.names)):
+            self.fault(f"{subject} reads {source.name!r}, which is no step of this plan.{hint}")
+        return self._covered(Read(param.name, source, wanted))
+
+    def _covered(self, read: Read) -> Read:
+        self.at.cover(read)
+        return read
+
+
+_RESOURCE = " If it is a resource, annotate it ResourceParam[T] or wire it with from_resource()."
+
+
+def is_context(annotation: Any) -> bool:
+    kinds = annotations.members(annotation)
+    return any(isinstance(kind, type) and Injected in kind.__mro__ for kind in kinds)
+
+
+def _declared(param: Parameter) -> Any:
+    return Any if param.annotation is MISSING else param.annotation
+
+
+def _hint(name: str, names: Iterable[str]) -> str:
+    """A "Did you mean" for a near miss of one of `names`; else nothing."""
+    # A ratio of 0.8 needs lengths within a factor of 1.5, which spares most comparisons.
+    alike = {other.lower(): other for other in names if 2 / 3 <= len(other) / len(name) <= 1.5}
+    close = difflib.get_close_matches(name.lower(), alike, n=1, cutoff=0.8)
+    return f" Did you mean {alike[close[0]]!r}?" if close else ""

@@ -1,0 +1,228 @@
+"""The nodes that a plan is declared from. They hold no logic: see `wiring` and the runtime."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, ClassVar, Literal
+from weakref import WeakSet
+
+from lazy_dagster.plan.errors import Site
+from lazy_dagster.plan.policies import Check, Duration, Effect, Retry, name_of
+from lazy_dagster.plan.sources import FromStep, Source
+
+
+class Node:
+    """A named part of a plan with one typed result."""
+
+    name: str
+    site: Site
+    declared: ClassVar[WeakSet["Node"]] = WeakSet()
+
+    def _declare(self, **fields: Any) -> None:
+        self.__dict__.update(fields, site=Site.of_caller())
+        Node.declared.add(self)
+
+    @property
+    def children(self) -> tuple["Node", ...]:
+        return ()
+
+    def walk(self) -> Iterator["Node"]:
+        """This node and every node inside it."""
+        stack = [self]
+        while stack:
+            node = stack.pop()
+            yield node
+            stack.extend(reversed(node.children))
+
+
+Target = Callable[..., Any]
+NodeLike = Node | Target
+
+
+def as_node(node: NodeLike) -> Node:
+    """A node as it is, and a bare function as a step."""
+    return node if isinstance(node, Node) else Step(node)
+
+
+@dataclass(frozen=True, eq=False)
+class Step(Node):
+    """A function, a coroutine function or an agent, named after itself unless `name` is given.
+
+    `inputs` wires parameters whose names do not say where they come from. The value is published
+    as `plan/step`, or as `produces`. A `pure` step is not run again on the same inputs and code;
+    `version` marks a change that the code does not show. `timeout` bounds each attempt, and with
+    `isolate` the step runs in a child process that is killed at the deadline. `pool`, `tags`,
+    `owners` and `group` go to Dagster.
+    """
+
+    target: Target
+    name: str = ""
+    _: KW_ONLY
+    inputs: Mapping[str, Source | str] = field(default_factory=dict)
+    produces: str | None = None
+    checks: Sequence[Check | Target] = ()
+    pure: bool = False
+    effect: Effect | None = None
+    version: str | int | None = None
+    retry: Retry | int | None = None
+    timeout: Duration | None = None
+    isolate: bool = False
+    pool: str | None = None
+    tags: Mapping[str, str] = field(default_factory=dict)
+    owners: Sequence[str] = ()
+    group: str | None = None
+
+    def __post_init__(self) -> None:
+        if not callable(self.target):
+            raise TypeError(f"a step's target must be callable, not {self.target!r}")
+        self._declare(name=self.name or name_of(self.target))
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class Chain(Node):
+    """Nodes that run in order; the last one's value is the result. `Plan` adds running to it."""
+
+    name: str
+    nodes: tuple[Node, ...]
+    input: Any
+    retry: Retry | int | None
+    timeout: Duration | None
+    outer: tuple[str, ...]
+
+    @property
+    def children(self) -> tuple[Node, ...]:
+        return self.nodes
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class Route(Node):
+    """Run exactly one branch; its value is the route's.
+
+    `selector` is a function, a step, or the name of an earlier node. Its value, or its field `by`,
+    is looked up in `branches`. The keys of `branches` may instead be predicates on that value,
+    tried in order; these need a `default`. `Route({predicate: node}, default=)` tests the
+    previous value. A branch's previous value is the route's input, not the selector's verdict.
+    """
+
+    selector: Node | FromStep | None
+    branches: tuple[tuple[Any, Node], ...]
+    by: str | None
+    default: Node | None
+    name: str
+
+    def __init__(
+        self,
+        selector: NodeLike | FromStep | str | Mapping[Any, NodeLike] | Sequence[tuple[Any, Any]],
+        branches: Mapping[Any, NodeLike] | Sequence[tuple[Any, NodeLike]] = (),
+        *,
+        by: str | None = None,
+        default: NodeLike | None = None,
+        name: str = "",
+    ) -> None:
+        chooser: Node | FromStep | None
+        if isinstance(selector, str | FromStep):
+            chooser = FromStep(selector) if isinstance(selector, str) else selector
+        elif isinstance(selector, Mapping | Sequence):
+            chooser, branches = None, selector
+        else:
+            chooser = as_node(selector)
+        pairs = branches.items() if isinstance(branches, Mapping) else branches
+        self._declare(
+            selector=chooser,
+            branches=tuple((label, as_node(node)) for label, node in pairs),
+            by=by,
+            default=default and as_node(default),
+            name=name or (f"{chooser.name}_route" if chooser else "route"),
+        )
+
+    @property
+    def children(self) -> tuple[Node, ...]:
+        inside = (self.selector, *(node for _, node in self.branches), self.default)
+        return tuple(node for node in inside if isinstance(node, Node))
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class _Group(Node):
+    nodes: tuple[Node, ...]
+    name: str
+
+    def __init__(self, *nodes: NodeLike, name: str = "") -> None:
+        self._declare(nodes=tuple(map(as_node, nodes)), name=name or type(self).__name__.lower())
+
+    @property
+    def children(self) -> tuple[Node, ...]:
+        return self.nodes
+
+
+class Parallel(_Group):
+    """Run the nodes together. The result maps each node's name to its value."""
+
+
+class Fallback(_Group):
+    """The value of the first node that succeeds. A pause is not a failure."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Repeat(Node):
+    node: NodeLike
+    _: KW_ONLY
+    name: str = ""
+
+    def __post_init__(self) -> None:
+        node = as_node(self.node)
+        self._declare(node=node, name=self.name or f"{node.name}_{type(self).__name__.lower()}")
+
+    @property
+    def children(self) -> tuple[Node, ...]:
+        return (as_node(self.node),)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Map(_Repeat):
+    """Run `node` once per item, `concurrency` at a time. The result is a list in input order.
+
+    `over` is an earlier node's name, a source or a literal list; by default, the previous value.
+    Inside, the item is the previous value. `key`, a field's name or a function, names each item
+    for its checkpoints and effects; by default its position does.
+    """
+
+    over: Source | str | Sequence[Any] | None = None
+    key: str | Callable[[Any], Any] | None = None
+    concurrency: int = 1
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Loop(_Repeat):
+    """Run `node` in rounds until `until` holds. The result is the last round's value.
+
+    `until` is wired like a step that follows `node`, and needs no annotations. After
+    `max_iterations` rounds the loop fails, or keeps the last value if `on_exhausted="last"`.
+    """
+
+    until: Target
+    max_iterations: int = 10
+    on_exhausted: Literal["fail", "last"] = "fail"
+
+
+@dataclass(frozen=True, eq=False)
+class Approval(Node):
+    """Wait for a person, then pass the previous value on.
+
+    The answer covers every earlier value that later steps read. `quorum` distinct people must
+    approve, within `expires` of the request. A rejection or expiry runs `on_reject`, if given, and
+    ends the pass. With `form`, a Pydantic model, the approver's answer is the node's value.
+    """
+
+    name: str
+    _: KW_ONLY
+    expires: Duration | None = None
+    on_reject: NodeLike | None = None
+    form: Any = None
+    quorum: int = 1
+    reason: str = ""
+
+    def __post_init__(self) -> None:
+        self._declare(on_reject=self.on_reject and as_node(self.on_reject))
+
+    @property
+    def children(self) -> tuple[Node, ...]:
+        return (as_node(self.on_reject),) if self.on_reject else ()

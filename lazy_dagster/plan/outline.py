@@ -1,0 +1,187 @@
+"""A wired plan as others see it: the nodes that are assets, and the lineage between them."""
+
+import hashlib
+import inspect
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from lazy_dagster.plan.nodes import Step
+from lazy_dagster.plan.policies import Check
+from lazy_dagster.plan.sources import FromArtifact
+from lazy_dagster.plan.wired import (
+    Call,
+    Wired,
+    WiredApproval,
+    WiredChain,
+    WiredParallel,
+    WiredRoute,
+    WiredStep,
+)
+
+
+@dataclass(frozen=True)
+class Asset:
+    """A node with a head of its own.
+
+    One that is not `always` run stands in a branch, and is run by its `owner`. `deps` are the
+    assets that it reads or that gate it; `after` are the always-run ones just before it in order.
+    """
+
+    name: str
+    artifact: str
+    kind: str
+    description: str | None
+    type: Any
+    always: bool
+    owner: str
+    deps: tuple[str, ...]
+    after: tuple[str, ...]
+    external: tuple[FromArtifact, ...]
+    checks: tuple[Check, ...]
+    resources: frozenset[str]
+    code_version: str
+    may_pause: bool
+    pool: str | None
+    tags: Mapping[str, str]
+    owners: Sequence[str]
+    group: str | None
+
+
+@dataclass(frozen=True, eq=False)
+class Wiring:
+    """A checked plan. `input` is the type of its input, or `MISSING` if it takes none.
+
+    `shapes` gives, for each effect, the maps and loops around it. `read` names the nodes whose
+    value some other node takes.
+    """
+
+    root: WiredChain
+    input: Any
+    shapes: Mapping[str, str]
+    read: frozenset[str]
+
+    @property
+    def name(self) -> str:
+        return self.root.name
+
+    @cached_property
+    def nodes(self) -> dict[str, Wired]:
+        """Every node by name, each after the nodes inside it."""
+        return {node.name: node for child in self.root.nodes for node in _inside_out(child)}
+
+    @cached_property
+    def published(self) -> dict[str, Wired]:
+        """The nodes that have a head."""
+        return {name: node for name, node in self.nodes.items() if node.artifact}
+
+    @cached_property
+    def selectable(self) -> tuple[str, ...]:
+        """The nodes that always run, in order."""
+        return tuple(name for name, node in self.published.items() if node.owner == name)
+
+    @cached_property
+    def calls(self) -> tuple[Call, ...]:
+        return tuple(call for node in self.nodes.values() for call in node.calls)
+
+    @cached_property
+    def reads_own_history(self) -> bool:
+        """Whether a key reads other keys' values, so that keys must run in order."""
+        own = {node.artifact for node in self.published.values()}
+        sources = (read.source for call in self.calls for read in call.reads)
+        return any(isinstance(source, FromArtifact) and source.name in own for source in sources)
+
+    @cached_property
+    def assets(self) -> dict[str, Asset]:
+        after: dict[str, tuple[str, ...]] = {}
+        _order(self.root, (), after)
+        memo: dict[Any, Any] = {}
+        assets: dict[str, Asset] = {}
+        ancestors: dict[str, set[str]] = {}
+        for name, node in self.published.items():
+            reads = [dep for dep in _reads(node) if dep in assets]
+            # A gate that is already upstream would only clutter the lineage.
+            upstream = set(reads).union(*(ancestors[dep] for dep in reads))
+            gates = []
+            for gate in reversed(node.gates):
+                if gate in assets and gate not in upstream:
+                    gates.append(gate)
+                    upstream |= ancestors[gate]
+            ancestors[name] = upstream | set(gates)
+            deps = tuple(dict.fromkeys([*reads, *gates]))
+            assets[name] = _asset(node, deps, after.get(name, ()), memo)
+        return assets
+
+
+def _inside_out(node: Wired) -> Iterator[Wired]:
+    for child in node.children:
+        yield from _inside_out(child)
+    yield node
+
+
+def _own(node: Wired) -> Iterator[Wired]:
+    """A node and those inside it that have no asset of their own."""
+    yield node
+    for child in node.children:
+        if not child.artifact:
+            yield from _own(child)
+
+
+def _reads(node: Wired) -> Iterator[str]:
+    for inner in _own(node):
+        yield from (read.source for read in inner.reads if isinstance(read.source, str))
+        if isinstance(inner, WiredRoute | WiredParallel):
+            yield from (child.result for child in inner.children)
+
+
+def _order(node: Wired, before: tuple[str, ...], after: dict[str, tuple[str, ...]]) -> tuple[str]:
+    """Record what directly precedes each always-run node, and return what ends `node`."""
+    if isinstance(node, WiredChain):
+        for child in node.nodes:
+            before = _order(child, before, after)
+        return (node.result,)
+    if isinstance(node, WiredParallel):
+        before = tuple(_order(child, before, after)[0] for child in node.nodes)
+    elif isinstance(node, WiredRoute) and node.selector:
+        before = _order(node.selector, before, after)
+    after[node.name] = before
+    return (node.name,)
+
+
+def _asset(node: Wired, deps: tuple[str, ...], after: tuple[str, ...], memo: Any) -> Asset:
+    step = node.node if isinstance(node.node, Step) else None
+    calls = [call for inner in _own(node) for call in inner.calls]
+    runs = [inner for inner in node.walk() if inner is node or inner.owner == node.name]
+    sources = [read.source for inner in _own(node) for read in inner.reads]
+    code = "".join(call.fingerprint(memo) for call in calls)
+    return Asset(
+        name=node.name,
+        artifact=node.artifact or "",
+        kind=type(node.node).__name__.lower(),
+        description=_describe(node),
+        type=node.type,
+        always=node.owner == node.name,
+        owner=node.owner,
+        deps=deps,
+        after=after,
+        external=tuple(dict.fromkeys(s for s in sources if isinstance(s, FromArtifact))),
+        checks=tuple(check for check, _ in node.checks) if isinstance(node, WiredStep) else (),
+        resources=frozenset(r for n in runs for call in n.calls for r in call.resources.values()),
+        code_version=hashlib.sha256(code.encode()).hexdigest()[:16],
+        may_pause=any(isinstance(inner, WiredApproval) or inner.anchors for inner in runs),
+        pool=step and step.pool,
+        tags=step.tags if step else {},
+        owners=step.owners if step else (),
+        group=step and step.group,
+    )
+
+
+def _describe(node: Wired) -> str | None:
+    if isinstance(node, WiredStep):
+        target = node.node.target
+        return inspect.getdoc(getattr(target, "func", target))
+    if isinstance(node, WiredApproval):
+        return node.node.reason or "Waits for a person's approval."
+    inside = node.branches if isinstance(node, WiredRoute) else node.children
+    return f"{type(node.node).__name__} of {', '.join(f'`{child.name}`' for child in inside)}."

@@ -1,0 +1,91 @@
+"""How a step may be run: its retries, its effect on the world and the checks on its value."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+Duration = float | timedelta
+
+
+def seconds(duration: Duration) -> float:
+    """A duration, given in seconds or as a `timedelta`, in seconds."""
+    return duration.total_seconds() if isinstance(duration, timedelta) else float(duration)
+
+
+def name_of(target: Any) -> str:
+    """The name that a function, a partial or a callable object lends to its step or check."""
+    named = getattr(target, "__name__", None)
+    return named or (name_of(target.func) if hasattr(target, "func") else type(target).__name__)
+
+
+@dataclass(frozen=True)
+class Retry:
+    """Try again up to `retries` times after an exception that is one of `on`.
+
+    The nth wait is `delay * backoff ** (n - 1)`, at most `max_delay`, and is lengthened at random
+    by up to the fraction `jitter`. A pause is never retried, nor is an effect in doubt.
+    """
+
+    retries: int = 3
+    delay: Duration = 0.5
+    backoff: float = 2.0
+    max_delay: Duration = 60.0
+    jitter: float = 0.25
+    on: type[Exception] | tuple[type[Exception], ...] = Exception
+
+    def __post_init__(self) -> None:
+        if min(self.retries, seconds(self.delay), self.jitter) < 0 or self.backoff < 1:
+            raise ValueError(f"{self} needs a backoff of at least 1, and nothing negative")
+
+
+@dataclass(frozen=True)
+class AtMostOnce:
+    """An effect that must never happen twice. It is claimed before the step is called.
+
+    A crash, a timeout or an exception other than `NotPerformed` leaves it in doubt until a person
+    settles it. `reconcile` may do that instead, on the next run, by asking the receiver. It takes
+    any of the step's parameters, and returns the step's result (`True`, if the step returns
+    nothing), raises `NotPerformed`, or returns `None` when it cannot tell.
+
+    `id` identifies the effect in place of the step's name, so that the step can be renamed.
+    """
+
+    id: str | None = None
+    reconcile: Callable[..., Any] | None = None
+
+
+@dataclass(frozen=True)
+class AtLeastOnce:
+    """An effect that is sent until it completes, always with the same `ctx.idempotency_key`."""
+
+    id: str | None = None
+
+
+Effect = AtMostOnce | AtLeastOnce
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    """A check's verdict, with the number of offending rows and a sample of them."""
+
+    passed: bool
+    message: str = ""
+    count: int | None = None
+    sample: Sequence[Mapping[str, Any]] = ()
+
+
+@dataclass(frozen=True)
+class Check:
+    """A test of a step's value. A blocking check that fails stops the head and all later steps.
+
+    `fn` takes the value, or its `ArtifactRef`, and may take `Context`. It returns a bool or a
+    `CheckResult`, or asserts and returns nothing.
+    """
+
+    fn: Callable[..., Any]
+    name: str = ""
+    blocking: bool = True
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "name", self.name or name_of(self.fn))

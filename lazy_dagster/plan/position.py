@@ -1,0 +1,66 @@
+"""What a node can see from where it stands in a plan."""
+
+from collections import ChainMap
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from lazy_dagster.plan.errors import Site
+from lazy_dagster.plan.sources import FromArtifact
+from lazy_dagster.plan.wired import Read, WiredApproval
+
+
+@dataclass(frozen=True)
+class Known:
+    """A value that is certain to exist here: the name that it is found under, and its type."""
+
+    name: str
+    type: Any
+
+
+@dataclass(frozen=True)
+class Recall:
+    """A `from_previous_round`, which is checked once its whole loop has been wired."""
+
+    name: str
+    wanted: Any
+    where: str
+    site: Site
+
+
+@dataclass
+class Position:
+    """The wiring's cursor. A node moves it on; a nested node works on a fork of it.
+
+    `gates` holds only the nearest gates, since each of those stands behind the ones before it.
+    `approvals` pairs each earlier approval with the values that existed when it was asked.
+    `owner` is set inside a node that may not run its children, or runs them many times.
+    """
+
+    previous: Known | None
+    start: Known | None
+    known: ChainMap[str, Known] = field(default_factory=ChainMap)
+    gates: tuple[str, ...] = ()
+    since_gate: tuple[str, ...] = ()
+    approvals: list[tuple[WiredApproval, frozenset[str]]] = field(default_factory=list)
+    recalls: list[Recall] | None = None
+    owner: str | None = None
+    published: bool = True
+    shape: str = ""
+
+    def fork(self, **changes: Any) -> "Position":
+        known, approvals = self.known.new_child(), list(self.approvals)
+        return replace(self, known=known, approvals=approvals, **changes)
+
+    def join(self, fork: "Position") -> None:
+        """Take over the approvals met inside a fork: what follows comes after them."""
+        self.approvals += [
+            approval for approval in fork.approvals if approval not in self.approvals
+        ]
+
+    def cover(self, read: Read) -> None:
+        """Put a read under every earlier approval that could have seen its value."""
+        for gate, existing in self.approvals:
+            source = read.source
+            seen = isinstance(source, FromArtifact) or source in existing
+            if (seen or read.recalled) and all(source != other.source for other in gate.covers):
+                gate.covers.append(read)

@@ -1,0 +1,95 @@
+"""Where a parameter's value comes from, when its name does not say."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from inspect import Parameter
+from typing import Any
+
+MISSING: Any = Parameter.empty
+MAX_WINDOW = 100_000
+
+
+@dataclass(frozen=True)
+class FromStep:
+    name: str
+
+
+@dataclass(frozen=True)
+class FromStart:
+    def __call__(self) -> "FromStart":
+        return self
+
+
+@dataclass(frozen=True)
+class FromPreviousRound:
+    name: str
+    default: Any = MISSING
+
+
+@dataclass(frozen=True)
+class FromResource:
+    name: str
+
+
+@dataclass(frozen=True)
+class FromArtifact:
+    name: str
+    window: int | None = None
+    allow_missing: bool = False
+    partition: str | Callable[[str], str] | None = None
+
+    def __post_init__(self) -> None:
+        if self.window is not None and not 0 <= self.window <= MAX_WINDOW:
+            raise ValueError(f"window of {self.name!r} must be 0 to {MAX_WINDOW:,}: {self.window}")
+
+
+@dataclass(frozen=True)
+class FromAsset(FromArtifact):
+    """An ordinary Dagster asset. `name` is its key, joined by slashes."""
+
+
+Source = FromStep | FromStart | FromPreviousRound | FromResource | FromArtifact
+
+from_start = FromStart()
+"""The input of the plan that holds the step."""
+
+
+def from_step(name: str) -> FromStep:
+    """The value of an earlier node of this plan."""
+    return FromStep(name)
+
+
+def from_previous_round(name: str, default: Any = MISSING) -> FromPreviousRound:
+    """The value that a node of this loop had one round ago, or `default` if it had none."""
+    return FromPreviousRound(name, default)
+
+
+def from_resource(name: str) -> FromResource:
+    """A Dagster resource, or an entry of `plan.run(resources=)`, whatever its type."""
+    return FromResource(name)
+
+
+def from_artifact(
+    name: str,
+    *,
+    window: int | None = None,
+    allow_missing: bool = False,
+    partition: str | Callable[[str], str] | None = None,
+) -> FromArtifact:
+    """The current value of `plan/step`, or of any name in the registry, for this key.
+
+    `window=n` reads the n preceding partitions instead, as the parameter's type says: a
+    `dict[str, T]`, a `list[T]`, or one table with a `partition` column. A missing or out-of-date
+    value fails the step; `allow_missing` leaves it out of a window, or gives `None` for a single
+    value that was never produced. `partition` names another partition, or maps the key to one.
+    """
+    return FromArtifact(name, window, allow_missing, partition)
+
+
+def from_asset(
+    key: str | Sequence[str] | Any, *, window: int | None = None, allow_missing: bool = False
+) -> FromAsset:
+    """The value of an ordinary Dagster asset, given by `"a/b"`, its parts, key or definition."""
+    asset_key = getattr(key, "key", key)
+    parts = getattr(asset_key, "path", asset_key)
+    return FromAsset(parts if isinstance(parts, str) else "/".join(parts), window, allow_missing)

@@ -1,0 +1,99 @@
+"""Wire one step: its call, its checks and its effect."""
+
+import inspect
+import re
+from typing import Any
+
+from lazy_dagster.codecs import unsupported
+from lazy_dagster.plan import annotations
+from lazy_dagster.plan.binding import Binder, is_context
+from lazy_dagster.plan.compat import accepts, type_name
+from lazy_dagster.plan.nodes import Step, Target
+from lazy_dagster.plan.policies import AtLeastOnce, AtMostOnce, Check, name_of
+from lazy_dagster.plan.sources import MISSING
+from lazy_dagster.plan.wired import Call, Read, WiredStep
+
+NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,127}")
+
+
+def host_anchor(name: str) -> str:
+    """Stands for the effects that a step runs inside itself through `ctx.run`."""
+    return f"{name}()"
+
+
+def wire_step(step: Step, binder: Binder, **common: Any) -> WiredStep:
+    call = binder.call(step.target, step.inputs, version=step.version)
+    result = _result_type(step, call, binder)
+    checks = [check if isinstance(check, Check) else Check(check) for check in step.checks]
+    names = [check.name for check in checks]
+    for name in dict.fromkeys(names):
+        if names.count(name) > 1 or not NAME.fullmatch(name):
+            binder.fault(f"check {name!r} needs a plain name of its own. Use Check(fn, name=).")
+    wired = WiredStep(
+        **common,
+        type=result,
+        call=call,
+        checks=tuple((check, _check_call(check, result, binder)) for check in checks),
+        anchors=(host_anchor(step.name),) if call.contexts else (),
+    )
+    if step.effect is None:
+        return wired
+    if not isinstance(step.effect, AtMostOnce | AtLeastOnce):
+        binder.fault(f"effect is {step.effect!r}. Pass AtMostOnce() or AtLeastOnce(), called.")
+        return wired
+    if step.pure:
+        binder.fault("it is declared both pure and an effect. Keep one.")
+    wired.effect_id = step.effect.id or step.name
+    wired.anchors += (wired.effect_id,)
+    if isinstance(step.effect, AtMostOnce) and step.effect.reconcile:
+        wired.reconcile = _reconcile_call(step.effect.reconcile, call, binder)
+    return wired
+
+
+def _result_type(step: Step, call: Call, binder: Binder) -> Any:
+    if call.returns is MISSING:
+        binder.fault("it has no return annotation. Add the type of its result.")
+        return Any
+    result = annotations.referent(call.returns)
+    if inspect.isgeneratorfunction(step.target) and unsupported(result):
+        binder.fault("it is a generator. Return a list, or a stream of Arrow batches.")
+    elif result is annotations.NoneType and step.effect is None:
+        binder.fault(
+            "it returns None, so it must exist for its effect. Declare effect=AtMostOnce() or "
+            "AtLeastOnce(), or return a value."
+        )
+    elif why := unsupported(result):
+        binder.fault(f"its result cannot be stored: {why}")
+        return Any
+    return result
+
+
+def _check_call(check: Check, result: Any, binder: Binder) -> Call:
+    params, returns = binder.signature(check.fn)
+    contexts = tuple(p.name for p in params if is_context(p.annotation))
+    resources = {p.name: p.name for p in params if annotations.is_resource(p.annotation)}
+    data = [p for p in params if p.name not in contexts and p.name not in resources]
+    if not data or any(param.default is MISSING for param in data[1:]):
+        binder.fault(f"check {check.name!r} must take the step's value, and at most a Context.")
+        return Call(check.fn)
+    wanted = Any if data[0].annotation is MISSING else data[0].annotation
+    if not accepts(annotations.referent(wanted), result):
+        binder.fault(
+            f"check {check.name!r} wants {type_name(wanted)}, but the step gives "
+            f"{type_name(result)}. Change one of the two."
+        )
+    read = Read(data[0].name, binder.name, wanted)
+    return Call(check.fn, (read,), contexts, resources, returns, f"{check.name} {check.blocking}")
+
+
+def _reconcile_call(fn: Target, step: Call, binder: Binder) -> Call:
+    params, _ = binder.signature(fn)
+    contexts = tuple(p.name for p in params if is_context(p.annotation))
+    names = {param.name for param in params}
+    reads = tuple(read for read in step.reads if read.param in names)
+    resources = {param: name for param, name in step.resources.items() if param in names}
+    filled = {*contexts, *resources, *(read.param for read in reads)}
+    for param in params:
+        if param.name not in filled and param.default is MISSING:
+            binder.fault(f"{name_of(fn)} takes {param.name!r}, which is no parameter of the step.")
+    return Call(fn, reads, contexts, resources)

@@ -1,0 +1,207 @@
+"""A plan after wiring: the same tree, with every parameter bound and every type known."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from lazy_dagster.plan.fingerprint import fingerprint
+from lazy_dagster.plan.nodes import Approval, Chain, Loop, Map, Node, Route, Step, Target
+from lazy_dagster.plan.policies import Check
+from lazy_dagster.plan.sources import MISSING, FromArtifact
+
+# Values that no node produces. The brackets keep them apart from the user's names.
+INPUT = "<input>"
+ITEM = "<item of {}>"
+PREVIOUS_ROUND = "<previous {}>"
+
+# What a map and a loop add to the shape of a scope; a scope holds the item's key or the round.
+ITEM_SHAPE = '[""]'
+ROUND_SHAPE = "[]"
+
+
+class Injected:
+    """Base of `Context`, by which wiring knows it without importing the runtime."""
+
+
+@dataclass(frozen=True)
+class Read:
+    """A parameter and its source: a value of this pass, by name, or a head in the registry."""
+
+    param: str
+    source: str | FromArtifact
+    type: Any
+    default: Any = MISSING
+
+    @property
+    def recalled(self) -> bool:
+        """Whether it reads the previous round, the one source that has a default."""
+        return self.default is not MISSING
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """A function and how to fill each of its parameters."""
+
+    fn: Target
+    reads: tuple[Read, ...] = ()
+    contexts: tuple[str, ...] = ()
+    resources: Mapping[str, str] = field(default_factory=dict)
+    returns: Any = Any
+    version: str | int | None = None
+
+    def fingerprint(self, memo: dict[Any, Any]) -> str:
+        """Covers the code and the wiring. `memo` shares the work among a plan's calls."""
+        wiring = [(read.param, getattr(read.source, "name", read.source)) for read in self.reads]
+        version = repr((self.version, wiring))
+        if defaults := [read.default for read in self.reads if read.recalled]:
+            return fingerprint((self.fn, defaults), version, memo=memo)
+        return fingerprint(self.fn, version, memo=memo)
+
+
+@dataclass(eq=False, kw_only=True)
+class Wired:
+    """What every wired node has.
+
+    `owner` is the always-run node whose selection runs this one. `gates` are the earlier nodes
+    that must stand before it runs although it may not read them. `artifact` is the head that its
+    value is published as, if any. `anchors` names the effects that may run inside it.
+    """
+
+    node: Node
+    name: str
+    owner: str
+    gates: tuple[str, ...] = ()
+    artifact: str | None = None
+    type: Any = Any
+    anchors: tuple[str, ...] = ()
+
+    @property
+    def children(self) -> tuple["Wired", ...]:
+        return ()
+
+    @property
+    def calls(self) -> tuple[Call, ...]:
+        return ()
+
+    @property
+    def reads(self) -> list[Read]:
+        return [read for call in self.calls for read in call.reads]
+
+    @property
+    def result(self) -> str:
+        """The name under which this node's value is found."""
+        return self.name
+
+    def walk(self) -> Iterator["Wired"]:
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+    @cached_property
+    def outer_reads(self) -> tuple[str, ...]:
+        """The values from outside this node that are read inside it."""
+        inside = {node.name for node in self.walk()}
+        sources = (read.source for node in self.walk() for read in node.reads)
+        return tuple({s: None for s in sources if isinstance(s, str) and s not in inside})
+
+
+@dataclass(eq=False, kw_only=True)
+class WiredStep(Wired):
+    node: Step
+    call: Call
+    checks: tuple[tuple[Check, Call], ...] = ()
+    reconcile: Call | None = None
+    effect_id: str | None = None
+
+    @property
+    def calls(self) -> tuple[Call, ...]:
+        return (self.call, *(call for _, call in self.checks))
+
+
+@dataclass(eq=False, kw_only=True)
+class WiredGroup(Wired):
+    nodes: tuple[Wired, ...]
+
+    @property
+    def children(self) -> tuple[Wired, ...]:
+        return self.nodes
+
+
+@dataclass(eq=False, kw_only=True)
+class WiredChain(WiredGroup):
+    node: Chain
+
+    @property
+    def result(self) -> str:
+        return self.nodes[-1].result if self.nodes else self.name
+
+
+class WiredParallel(WiredGroup):
+    pass
+
+
+class WiredFallback(WiredGroup):
+    pass
+
+
+@dataclass(eq=False, kw_only=True)
+class WiredRoute(Wired):
+    node: Route
+    selector: Wired | None
+    choose: Call
+    branches: tuple[Wired, ...]
+
+    @property
+    def children(self) -> tuple[Wired, ...]:
+        return (self.selector, *self.branches) if self.selector else self.branches
+
+    @property
+    def calls(self) -> tuple[Call, ...]:
+        return (self.choose,)
+
+
+@dataclass(eq=False, kw_only=True)
+class WiredRepeat(Wired):
+    """A map, whose `call` lists the items by key, or a loop, whose `call` is its `until`."""
+
+    body: Wired
+    call: Call
+
+    @property
+    def children(self) -> tuple[Wired, ...]:
+        return (self.body,)
+
+    @property
+    def calls(self) -> tuple[Call, ...]:
+        return (self.call,)
+
+
+@dataclass(eq=False, kw_only=True)
+class WiredMap(WiredRepeat):
+    node: Map
+    item_type: Any
+
+
+@dataclass(eq=False, kw_only=True)
+class WiredLoop(WiredRepeat):
+    node: Loop
+    remembered: Mapping[str, str]
+
+
+@dataclass(eq=False, kw_only=True)
+class WiredApproval(Wired):
+    """`covers` fills up as the nodes after the gate are wired."""
+
+    node: Approval
+    passes_on: str | None
+    covers: list[Read] = field(default_factory=list)
+    on_reject: Wired | None = None
+
+    @property
+    def reads(self) -> list[Read]:
+        return self.covers
+
+    @property
+    def children(self) -> tuple[Wired, ...]:
+        return (self.on_reject,) if self.on_reject else ()

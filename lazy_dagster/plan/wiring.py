@@ -1,0 +1,306 @@
+"""Wire a plan's tree of nodes, and find every fault that can be found without running it."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from inspect import Parameter
+from typing import Any
+
+from typing_extensions import TypedDict
+
+from lazy_dagster.codecs import unsupported
+from lazy_dagster.plan import annotations, nodes, wired
+from lazy_dagster.plan.binding import Binder, Survey
+from lazy_dagster.plan.compat import accepts, type_name
+from lazy_dagster.plan.errors import Fault, PlanError
+from lazy_dagster.plan.outline import Wiring
+from lazy_dagster.plan.policies import seconds
+from lazy_dagster.plan.position import Known, Position
+from lazy_dagster.plan.selection import Chooser, Splitter, is_predicate, same_label
+from lazy_dagster.plan.sources import MISSING, FromStep
+from lazy_dagster.plan.wire_step import NAME, wire_step
+from lazy_dagster.plan.wired import Call, Read, Wired
+
+MAX_DEPTH = 50
+
+
+def wire(plan: nodes.Chain, outer: Iterable[str] | None = None) -> Wiring:
+    """Wire a plan or raise `PlanError`. With `outer`, as if it stood after nodes of those names."""
+    if _depth(plan) > MAX_DEPTH:
+        raise PlanError([Fault(plan.name, f"nodes nest over {MAX_DEPTH} deep.", plan.site)])
+    names = {node.name for child in plan.nodes for node in child.walk()}
+    declared = MISSING if plan.input is None else plan.input
+    wirer = _Wirer(Survey(plan.name, names, declared, nested=outer is not None))
+    start = Known(wired.INPUT, declared)
+    at = Position(previous=start, start=start)
+    at.known.update({name: Known(name, Any) for name in outer or () if name not in names})
+    binder = Binder(wirer.survey, at, plan.name, plan.site)
+    if not NAME.fullmatch(plan.name):
+        binder.fault("a plan's name must be letters, digits and underscores.")
+    if declared is not MISSING and (why := unsupported(declared)):
+        binder.fault(f"its input cannot be stored: {why}")
+    root = wirer.chain(plan, binder, node=plan, name=plan.name, owner="")
+    wirer.check_unique(root)
+    if wirer.survey.faults:
+        raise PlanError(wirer.survey.faults)
+    return Wiring(root, wirer.survey.input, wirer.shapes, frozenset(wirer.survey.read))
+
+
+class _Wirer:
+    def __init__(self, survey: Survey) -> None:
+        self.survey = survey
+        self.shapes: dict[str, str] = {}
+
+    def wire(self, node: nodes.Node, at: Position) -> Wired:
+        """Wire one node and move the position past it."""
+        site = (
+            node.site.or_definition_of(node.target) if isinstance(node, nodes.Step) else node.site
+        )
+        binder = Binder(self.survey, at, node.name, site)
+        if not NAME.fullmatch(node.name):
+            binder.fault("a name must be letters, digits and underscores. Pass name=.")
+        _check_settings(node, binder)
+        artifact = getattr(node, "produces", None) or f"{self.survey.plan}/{node.name}"
+        common: dict[str, Any] = {"node": node, "name": node.name, "owner": at.owner or node.name}
+        if isinstance(node, nodes.Chain):
+            return self.nested_chain(node, binder, **common)
+        # An effect or an approval waits for all that precedes it, whether it reads it or not.
+        ordered = any(_acts(inner) for inner in node.walk())
+        own = _acts(node) or (ordered and not isinstance(node, nodes.Parallel))
+        gates = at.gates + at.since_gate if own else at.gates
+        common |= {"gates": gates, "artifact": artifact if at.published else None}
+        result = self.by_kind(node, binder, common)
+        self.shapes.update(dict.fromkeys(result.anchors, at.shape))
+        result.anchors += tuple(anchor for child in result.children for anchor in child.anchors)
+        at.previous = at.known[node.name] = Known(node.name, result.type)
+        if ordered or any(_blocks(inner) for inner in result.walk()):
+            at.gates, at.since_gate = (node.name,), () if ordered else at.since_gate
+        else:
+            at.since_gate += (node.name,)
+        return result
+
+    def by_kind(self, node: nodes.Node, binder: Binder, common: dict[str, Any]) -> Wired:
+        match node:
+            case nodes.Step():
+                return wire_step(node, binder, **common)
+            case nodes.Route():
+                return self.route(node, binder, **common)
+            case nodes.Parallel():
+                return self.parallel(node, binder, **common)
+            case nodes.Fallback():
+                return self.fallback(node, binder, **common)
+            case nodes.Map():
+                return self.map(node, binder, **common)
+            case nodes.Loop():
+                return self.loop(node, binder, **common)
+            case nodes.Approval():
+                return self.approval(node, binder, **common)
+        raise TypeError(f"{node!r} is not a kind of node")
+
+    def chain(self, plan: nodes.Chain, binder: Binder, /, **common: Any) -> wired.WiredChain:
+        if not plan.nodes:
+            binder.fault("a plan needs at least one node.")
+        children = tuple(self.wire(node, binder.at) for node in plan.nodes)
+        anchors = tuple(anchor for child in children for anchor in child.anchors)
+        result = binder.type_of(binder.at.previous)
+        return wired.WiredChain(**common, nodes=children, type=result, anchors=anchors)
+
+    def nested_chain(self, plan: nodes.Chain, binder: Binder, /, **common: Any) -> Wired:
+        at = binder.at
+        if plan.input is not None and at.previous:
+            binder.edge(_param("input", plan.input), at.previous)
+        start, at.start = at.start, at.previous
+        chain = self.chain(plan, binder, **common)
+        at.start = start
+        at.known[plan.name] = Known(chain.result, chain.type)
+        return chain
+
+    def enclosed(self, node: nodes.Node, binder: Binder, at: Position) -> Wired:
+        """Wire a node, on a fork, that the nodes after its holder cannot count on."""
+        at.owner = at.owner or binder.name
+        result = self.wire(node, at)
+        binder.at.join(at)
+        self.survey.read.add(result.result)
+        self.survey.enclosed.update({inner.name: binder.name for inner in node.walk()})
+        return result
+
+    def route(self, route: nodes.Route, binder: Binder, /, **common: Any) -> Wired:
+        at, selector = binder.at, None
+        given = verdict = at.previous
+        if isinstance(route.selector, nodes.Node):
+            selector = self.wire(route.selector, at)
+            verdict, at.previous = at.previous, given
+        if isinstance(route.selector, FromStep):
+            read = binder.explicit(_param("verdict"), route.selector)
+            verdict = at.known.get(route.selector.name)
+        else:
+            read = verdict and binder.edge(_param("verdict"), verdict)
+        _check_labels(route, binder.type_of(verdict), binder)
+        chooser = Chooser(
+            tuple(label for label, _ in route.branches), route.by, bool(route.default)
+        )
+        options = [node for _, node in route.branches] + ([route.default] if route.default else [])
+        forks = [at.fork() for _ in options]
+        branches = [self.enclosed(n, binder, fork) for n, fork in zip(options, forks, strict=True)]
+        return wired.WiredRoute(
+            **common,
+            type=annotations.union([branch.type for branch in branches]),
+            selector=selector,
+            choose=Call(chooser, (read,) if read else (), returns=int),
+            branches=tuple(branches),
+        )
+
+    def parallel(self, group: nodes.Parallel, binder: Binder, /, **common: Any) -> Wired:
+        forks = [binder.at.fork() for _ in group.nodes]
+        children = [self.wire(node, fork) for node, fork in zip(group.nodes, forks, strict=True)]
+        for fork in forks:
+            binder.at.join(fork)
+            binder.at.known.update(fork.known.maps[0])
+        self.survey.read.update(child.result for child in children)
+        result = TypedDict(group.name, {c.name: c.type for c in children})  # type: ignore[misc]
+        return wired.WiredParallel(**common, type=result, nodes=tuple(children))
+
+    def fallback(self, group: nodes.Fallback, binder: Binder, /, **common: Any) -> Wired:
+        forks = [binder.at.fork(published=False) for _ in group.nodes]
+        children = [self.enclosed(n, binder, f) for n, f in zip(group.nodes, forks, strict=True)]
+        result = annotations.union([child.type for child in children])
+        return wired.WiredFallback(**common, type=result, nodes=tuple(children))
+
+    def map(self, each: nodes.Map, binder: Binder, /, **common: Any) -> Wired:
+        at, over = binder.at, each.over
+        read: Read | None = None
+        literal: Sequence[Any] = ()
+        if isinstance(over, Sequence) and not isinstance(over, str):
+            literal, item = list(over), annotations.union([type(value) for value in over])
+        else:
+            if over is not None:
+                read = binder.explicit(_param("items"), over)
+            elif at.previous:
+                read = binder.edge(_param("items"), at.previous)
+            source = read.source if read and isinstance(read.source, str) else ""
+            given = binder.type_of(at.known.get(source, Known(source, Any)))
+            if at.previous and source == at.previous.name:
+                given = binder.type_of(at.previous)
+            if (item := annotations.item_type(given)) is MISSING:
+                binder.fault(f"a Map runs over a list or a tuple, not {type_name(given)}.")
+        item = Any if item is MISSING else annotations.referent(item)
+        if each.key is None and any(_has_effect(inner) for inner in each.walk()):
+            binder.fault("a Map of effects needs key=, so that each keeps its identity.")
+        known = Known(wired.ITEM.format(each.name), item)
+        inside = at.fork(previous=known, published=False, shape=at.shape + wired.ITEM_SHAPE)
+        inside.known[known.name] = known
+        body = self.enclosed(each.children[0], binder, inside)
+        call = Call(Splitter(each.key, literal), (read,) if read else ())
+        result = list[body.type]  # type: ignore[name-defined]
+        return wired.WiredMap(**common, type=result, body=body, call=call, item_type=item)
+
+    def loop(self, loop: nodes.Loop, binder: Binder, /, **common: Any) -> Wired:
+        at = binder.at
+        inside = at.fork(published=False, recalls=[], shape=at.shape + wired.ROUND_SHAPE)
+        body = self.enclosed(loop.children[0], binder, inside)
+        until = Binder(self.survey, inside, loop.name, loop.site).call(loop.until, annotated=False)
+        in_round = {**inside.known.maps[0], loop.name: Known(body.result, body.type)}
+        in_body = {inner.name: Known(inner.result, inner.type) for inner in body.walk()} | in_round
+        remembered: dict[str, str] = {}
+        for recall in inside.recalls or ():
+            reader = Binder(self.survey, at, recall.where, recall.site)
+            if known := in_body.get(recall.name):
+                remembered[wired.PREVIOUS_ROUND.format(recall.name)] = known.name
+                self.survey.read.add(known.name)
+                if not accepts(recall.wanted, known.type):
+                    wanted, given = type_name(recall.wanted), type_name(known.type)
+                    reader.fault(f"it wants {wanted}, but last round's {known.name!r} is {given}.")
+            elif at.recalls is not None:
+                at.recalls.append(recall)
+            elif not self.survey.nested:
+                reader.fault(f"{recall.name!r} is not in its loop, which has {sorted(in_round)}.")
+        return wired.WiredLoop(
+            **common, type=body.type, body=body, call=until, remembered=remembered
+        )
+
+    def approval(self, approval: nodes.Approval, binder: Binder, /, **common: Any) -> Wired:
+        at, given = binder.at, binder.at.previous
+        if given and given.name == wired.INPUT and self.survey.input is MISSING:
+            given = None
+        if approval.form is not None and not hasattr(approval.form, "model_json_schema"):
+            binder.fault(f"form must be a Pydantic model, not {approval.form!r}.")
+        gate = wired.WiredApproval(
+            **common, type=approval.form or binder.type_of(given), passes_on=given and given.name
+        )
+        if given:
+            gate.covers.append(binder.edge(_param("value"), given))
+        if approval.children:
+            gate.on_reject = self.enclosed(approval.children[0], binder, at.fork())
+        existing = {wired.INPUT, *(known.name for known in at.known.values())}
+        at.approvals.append((gate, frozenset(existing)))
+        return gate
+
+    def check_unique(self, root: Wired) -> None:
+        inside = [inner for child in root.children for inner in child.walk()]
+        fixes: Mapping[str, str] = {"name": "name=", "artifact": "produces=", "effect_id": "id="}
+        reported: set[Wired] = set()
+        for attribute, fix in fixes.items():
+            seen: Counter[str] = Counter()
+            for node in inside:
+                value = getattr(node, attribute, None)
+                seen[value or ""] += 1
+                if value and seen[value] > 1 and node not in reported:
+                    reported.add(node)
+                    message = f"duplicate name: {value!r} is used twice. Pass another {fix}."
+                    self.survey.faults.append(
+                        Fault(f"{root.name}/{node.name}", message, node.node.site)
+                    )
+
+
+def _check_labels(route: nodes.Route, verdict: Any, binder: Binder) -> None:
+    given = [label for label, _ in route.branches]
+    if route.by and (field := annotations.field_type(verdict, route.by)) is MISSING:
+        return binder.fault(f"by={route.by!r} is not a field of {type_name(verdict)}.")
+    if any(map(is_predicate, given)):
+        return None if route.default else binder.fault("predicates need a default= branch.")
+    possible = annotations.labels(field if route.by else verdict)
+    if possible is None:
+        if not route.by and hasattr(annotations.bare(verdict), "model_fields"):
+            binder.fault(f"its selector gives {type_name(verdict)}. Name the label's field in by=.")
+        return None
+    if unknown := [label for label in given if not any(same_label(label, p) for p in possible)]:
+        binder.fault(f"no verdict can take the branches {unknown}; the verdicts are {possible}.")
+    uncovered = [p for p in possible if not any(same_label(label, p) for label in given)]
+    if uncovered and not route.default:
+        binder.fault(f"no branch covers {uncovered}. Add one for each, or a default=.")
+    return None
+
+
+def _check_settings(node: nodes.Node, binder: Binder) -> None:
+    for setting in ("concurrency", "max_iterations", "quorum", "timeout", "expires"):
+        value = getattr(node, setting, None)
+        if value is not None and seconds(value) <= 0:
+            binder.fault(f"{setting} must be above zero, not {value!r}.")
+    if getattr(node, "on_exhausted", "fail") not in ("fail", "last"):
+        binder.fault('on_exhausted must be "fail" or "last".')
+    if isinstance(node, nodes.Parallel | nodes.Fallback | nodes.Route) and not node.children:
+        binder.fault(f"a {type(node).__name__} needs at least one node.")
+    if getattr(node, "produces", None) and not binder.at.published:
+        binder.fault("a step in a Map, Loop or Fallback has no head. Remove produces=.")
+
+
+def _has_effect(node: nodes.Node) -> bool:
+    return isinstance(node, nodes.Step) and bool(node.effect or getattr(node.target, "gates", 0))
+
+
+def _acts(node: nodes.Node) -> bool:
+    return isinstance(node, nodes.Approval) or _has_effect(node)
+
+
+def _blocks(node: Wired) -> bool:
+    return isinstance(node, wired.WiredStep) and any(check.blocking for check, _ in node.checks)
+
+
+def _param(name: str, annotation: Any = Any) -> Parameter:
+    return Parameter(name, Parameter.KEYWORD_ONLY, annotation=annotation)
+
+
+def _depth(plan: nodes.Node) -> int:
+    depth, level = 0, plan.children
+    while level:
+        depth, level = depth + 1, tuple(child for node in level for child in node.children)
+    return depth

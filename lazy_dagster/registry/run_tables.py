@@ -10,12 +10,12 @@ RUN_TABLES = (
     """CREATE TABLE passes (
         plan TEXT NOT NULL, key TEXT NOT NULL, pass BIGINT NOT NULL,
         partition TEXT NOT NULL, status TEXT NOT NULL, reason TEXT,
-        input TEXT, wanted TEXT, calendar TEXT, launch TEXT, run_id TEXT,
+        input TEXT, wanted TEXT, calendar TEXT, launch TEXT, batch TEXT, run_id TEXT,
         launched_at DOUBLE PRECISION NOT NULL, opened_at DOUBLE PRECISION NOT NULL,
         ended_at DOUBLE PRECISION,
         PRIMARY KEY (plan, key, pass))""",
     "CREATE INDEX passes_unpartitioned ON passes (plan, launched_at) WHERE partition = ''",
-    # state: done, stopped, paused, blocked (by a check) or failed. inputs maps a label to a hash.
+    # state: done, stopped, rejected, paused, blocked or failed. inputs maps a label to a hash.
     # memo is set on pure steps alone, so other commits do not pay for its index.
     """CREATE TABLE checkpoints (
         plan TEXT NOT NULL, key TEXT NOT NULL, pass BIGINT NOT NULL,
@@ -30,7 +30,7 @@ RUN_TABLES = (
         plan TEXT NOT NULL, key TEXT NOT NULL, node TEXT NOT NULL, scope TEXT NOT NULL,
         id TEXT NOT NULL, owner TEXT NOT NULL, kind TEXT NOT NULL, reason TEXT NOT NULL,
         condition TEXT NOT NULL, since DOUBLE PRECISION NOT NULL, deadline DOUBLE PRECISION,
-        polls BIGINT NOT NULL, wakes BIGINT NOT NULL, woken_at DOUBLE PRECISION,
+        polls BIGINT NOT NULL, wakes BIGINT NOT NULL, woken_for TEXT, woken_at DOUBLE PRECISION,
         PRIMARY KEY (plan, key, node, scope))""",
     # state: pending, approved, rejected, expired or void. covers maps a label to a hash.
     """CREATE TABLE approvals (
@@ -39,7 +39,7 @@ RUN_TABLES = (
         state TEXT NOT NULL, quorum BIGINT NOT NULL, form TEXT, answer TEXT,
         asked_at DOUBLE PRECISION NOT NULL, expires_at DOUBLE PRECISION)""",
     "CREATE INDEX approvals_by_gate ON approvals (plan, key, node, scope)",
-    # One row per attempt, never deleted. See runtime/effects.py for the states.
+    # One row per attempt, never deleted. See runtime/ledger.py for the states.
     """CREATE TABLE effects (
         id TEXT PRIMARY KEY, plan TEXT NOT NULL, key TEXT NOT NULL,
         effect TEXT NOT NULL, scope TEXT NOT NULL, attempt BIGINT NOT NULL,
@@ -48,6 +48,8 @@ RUN_TABLES = (
         disputed TEXT, released BIGINT NOT NULL, note TEXT, run_id TEXT,
         claimed_at DOUBLE PRECISION NOT NULL, ended_at DOUBLE PRECISION,
         UNIQUE (plan, key, effect, scope, attempt))""",
+    "CREATE INDEX effects_by_anchor ON effects (plan, key, anchor, scope)",
+    "CREATE INDEX effects_open ON effects (plan) WHERE state IN ('claimed', 'doubt', 'timed_out')",
     # What people decided about an approval or an effect (the subject). Never changed or deleted.
     """CREATE TABLE decisions (
         id TEXT PRIMARY KEY, subject TEXT NOT NULL, plan TEXT NOT NULL, key TEXT NOT NULL,
@@ -64,4 +66,14 @@ RUN_TABLES = (
         usd DOUBLE PRECISION, spent_at DOUBLE PRECISION NOT NULL)""",
     "CREATE INDEX costs_by_key ON costs (plan, key)",
     "CREATE INDEX costs_by_batch ON costs (batch)",
+    # The most that a model call under way may cost. See agents/budget.py.
+    """CREATE TABLE budget_holds (
+        id TEXT PRIMARY KEY, plan TEXT NOT NULL, key TEXT NOT NULL, batch TEXT,
+        usd DOUBLE PRECISION NOT NULL, queued BIGINT NOT NULL)""",
+    # Model calls on their way through a Message Batch. See agents/batches.py for the states.
+    """CREATE TABLE batch_requests (
+        id TEXT PRIMARY KEY, custom_id TEXT NOT NULL, queue TEXT NOT NULL, state TEXT NOT NULL,
+        body TEXT NOT NULL, size BIGINT NOT NULL, attempts BIGINT NOT NULL,
+        claim TEXT, claimed_at DOUBLE PRECISION, remote TEXT, result TEXT)""",
+    "CREATE INDEX batch_requests_by_queue ON batch_requests (queue, state)",
 )

@@ -1,0 +1,120 @@
+"""Find a call's inputs by hash, and load them only when it has to run."""
+
+from collections.abc import Callable, Iterable
+from copy import deepcopy
+from functools import partial
+from typing import Any
+
+from lazy_dagster.codecs import ArtifactRef
+from lazy_dagster.plan import FromArtifact, FromAsset
+from lazy_dagster.plan.annotations import is_handle, load_type
+from lazy_dagster.plan.wired import Call, Read, Wired
+from lazy_dagster.runtime import artifacts
+from lazy_dagster.runtime.artifacts import ArtifactUnavailable
+from lazy_dagster.runtime.checkpoints import Value
+from lazy_dagster.runtime.frame import Frame
+from lazy_dagster.runtime.walk import Walk
+
+Found = dict[str | None, ArtifactRef[Any]]
+
+
+class Arguments:
+    """The inputs of some reads. If an artifact is unavailable, `load` raises why."""
+
+    def __init__(self, frame: Frame, node: Wired, reads: Iterable[Read]) -> None:
+        self._walk = frame.walk
+        self.inputs: dict[str, Value] = {}
+        self.problem: Exception | None = None
+        self._loaders: dict[str, Callable[[], Any]] = {}
+        for read in reads:
+            if isinstance(read.source, FromArtifact):
+                self._external(read, read.source)
+            elif read.recalled and read.source not in frame.values:
+                self._loaders[read.param] = partial(deepcopy, read.default)
+            else:
+                value = self.inputs[read.source] = frame.need(node, read.source)
+                self._loaders[read.param] = partial(load, frame.walk, value, read.type)
+
+    def load(self, call: Call, context: object) -> dict[str, Any]:
+        """A private copy of each value, with the context and the resources."""
+        if self.problem:
+            raise self.problem
+        arguments = {read.param: self._loaders[read.param]() for read in call.reads}
+        return arguments | surroundings(self._walk, call, context)
+
+    def _external(self, read: Read, source: FromArtifact) -> None:
+        registry = self._walk.registry
+        try:
+            found = _find(self._walk, source, read.type)
+        except Exception as problem:
+            self.problem = self.problem or problem
+            self.inputs[f"<{source.name}>"] = Value("unavailable")
+            return
+        for partition, ref in found.items():
+            own = partition in (None, self._walk.partition)
+            label = f"<{source.name}>" if own else f"<{source.name} {partition}>"
+            self.inputs[label] = Value(ref.hash, ref=ref)
+        if source.window is not None:
+            window = {partition or "": ref for partition, ref in found.items()}
+            self._loaders[read.param] = partial(registry.gather, window, read.type)
+        elif found:
+            (ref,) = found.values()
+            self._loaders[read.param] = partial(
+                load, self._walk, Value(ref.hash, ref=ref), read.type
+            )
+        else:
+            self._loaders[read.param] = type(None)
+
+
+def load(walk: Walk, value: Value, wanted: Any = Any) -> Any:
+    """A fresh copy of a value, or its handle if that is what is wanted."""
+    if not value.hash:
+        raise ArtifactUnavailable("it reads an effect that was settled without a value")
+    ref = value.ref or walk.registry.ref(value.hash)
+    if wanted is not value.type and is_handle(wanted):
+        return ref
+    as_ = load_type(wanted, value.type)
+    return walk.registry.get(ref, as_=None if as_ is Any else as_)
+
+
+def surroundings(walk: Walk, call: Call, context: object) -> dict[str, Any]:
+    """The arguments of a call that are not data."""
+    given = walk.request.resources
+    if missing := [name for name in call.resources.values() if name not in given]:
+        raise LookupError(f"it needs the resource {missing[0]!r}. Pass it in resources=.")
+    resources = {param: given[name] for param, name in call.resources.items()}
+    return resources | dict.fromkeys(call.contexts, context)
+
+
+def _find(walk: Walk, source: FromArtifact, wanted: Any) -> Found:
+    registry, name = walk.registry, source.name
+    chosen = source.partition
+    partition = chosen(walk.pass_.key) if callable(chosen) else chosen or walk.partition
+    partitions: list[str | None] = [partition]
+    if source.window is not None:
+        if partition is None:
+            raise ValueError(f"a window of {name!r} needs a partitioned plan. Run it with a key.")
+        partitions = list(walk.request.preceding(partition, source.window))
+    load_asset = walk.request.load_asset
+    found = (
+        load_asset(source, partitions, wanted) if load_asset and type(source) is FromAsset else None
+    )
+    stale: dict[str | None, str] = {}
+    if found is None:
+        found, stale = artifacts.current(registry, name, partitions)
+        single = source.window is None and chosen is None and partition is not None
+        if single and not found and not stale and artifacts.is_unpartitioned(registry, name):
+            partitions = [None]
+            found, stale = artifacts.current(registry, name, partitions)
+    missing = [partition for partition in partitions if partition not in found]
+    # Yesterday's gap may be allowed in a window; today's failure never passes for "no value".
+    if missing and not (source.allow_missing and (source.window is not None or not stale)):
+        raise ArtifactUnavailable(_unavailable(name, missing, stale))
+    return {partition: found[partition] for partition in partitions if partition in found}
+
+
+def _unavailable(name: str, missing: list[str | None], stale: dict[str | None, str]) -> str:
+    keys = ", ".join(key for key in missing[:20] if key)
+    more = f" and {len(missing) - 20} more" if len(missing) > 20 else ""
+    why = f" ({next(iter(stale.values()))})" if stale else ""
+    return f"{name!r} has no current value{keys and ' for '}{keys}{more}{why}. Produce it first."

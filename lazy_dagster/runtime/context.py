@@ -1,0 +1,139 @@
+"""What a step may know about its run, and what it may ask of the runtime."""
+
+from __future__ import annotations
+
+import logging
+import os
+import time
+import uuid
+from collections.abc import Callable
+from dataclasses import astuple, dataclass, field
+from datetime import date, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from lazy_dagster.plan import MISSING
+from lazy_dagster.plan.policies import Duration, seconds
+from lazy_dagster.plan.wired import Injected
+from lazy_dagster.registry import Registry
+from lazy_dagster.runtime import cost, files
+from lazy_dagster.runtime.calendar import Calendar
+from lazy_dagster.runtime.conditions import FileReady
+from lazy_dagster.runtime.files import QUIET_SECONDS
+from lazy_dagster.runtime.signals import PlanPaused
+
+if TYPE_CHECKING:
+    from lazy_dagster.runtime.inner import Inner
+    from lazy_dagster.runtime.plan import Plan
+
+T = TypeVar("T")
+_LONGEST_SETTLING = 5.0
+
+
+@dataclass(eq=False, repr=False)
+class Context(Injected):
+    """Annotate a parameter with it. A step that takes it has the key as an input.
+
+    `partition` is the key, or `None` for an unpartitioned plan, whose launches `order` ranks.
+    `scope` names the map item or loop round. `batch` identifies the backfill that opened the pass.
+    """
+
+    plan: str
+    step: str
+    key: str
+    partition: str | None
+    order: float | None
+    pass_: int
+    scope: str
+    run_id: str | None
+    batch: str | None
+    registry: Registry
+    calendar: Calendar
+    log: logging.Logger | logging.LoggerAdapter[Any]
+    files: dict[str, list[str]] = field(default_factory=dict)
+    _idempotency_key: str | None = None
+    _inner: Inner | None = None
+
+    def __repr__(self) -> str:
+        return f"Context({self.plan}/{self.step}{self.scope} [{self.key}], pass {self.pass_})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "log": None, "_inner": None}
+
+    @property
+    def date(self) -> date:
+        """The day that the key stands for."""
+        return self.calendar.date(self.key)
+
+    @property
+    def idempotency_key(self) -> str:
+        """For the receiver of an effect: the same on every retry, resume and pass."""
+        if self._idempotency_key is None:
+            raise RuntimeError(
+                "only an effect has an idempotency key. Declare effect= on the step."
+            )
+        return self._idempotency_key
+
+    def wait_for_file(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        quiet: Duration = QUIET_SECONDS,
+        marker: str | os.PathLike[str] | None = None,
+        deadline: datetime | Duration | None = None,
+    ) -> Path:
+        """The path of a complete file; until there is one, the step pauses.
+
+        A file is complete once it is not empty, has not changed for `quiet` and is not open for
+        writing on this host; with `marker`, once that second file exists. Its content is an input:
+        if it is corrected, the step runs again.
+        """
+        full, calm = os.path.abspath(path), seconds(quiet)
+        settling = None if marker else files.unsettled_for(full, calm)
+        if settling and settling <= _LONGEST_SETTLING:
+            time.sleep(settling + 0.01)
+        if files.is_complete(full, calm, os.fspath(marker) if marker else None, files.Writers()):
+            stamp, hash = files.stamp(full), files.content_hash(full)
+            if stamp and hash:
+                self.files[full] = [hash, stamp]
+                return Path(full)
+        raise PlanPaused(f"waiting for {os.fspath(path)}", FileReady(full, quiet, marker), deadline)
+
+    def checkpoint(self, label: str, fn: Callable[[], T], returns: Any = Any) -> T:
+        """The value of `fn()`, which runs once in this pass while the step's inputs and code stand.
+
+        It survives crashes, pauses and retries of the step. `returns` is the value's type.
+        """
+        value: T = self._runtime.checkpoint(label, fn, returns, self)
+        return value
+
+    def run(self, plan: Plan, input: Any = MISSING, *, label: str | None = None) -> Any:
+        """Run a plan inside this step, with its checkpoints, approvals and effects; give its value.
+
+        A pause in it pauses the step. `label`, by default the plan's name, is part of the identity
+        of its effects.
+        """
+        return self._runtime.run(plan.wiring, input, label or plan.name, self)
+
+    def forget(self) -> None:
+        """Drop this step's inner checkpoints, before a failure that replaying them would repeat."""
+        self._runtime.forget()
+
+    def spend(self, amount: cost.Cost, *, model: str | None = None, id: str | None = None) -> None:
+        """Add to the run's cost. An `id` that was recorded before is not counted again."""
+        node, owner = self._inner.payer if self._inner else (self.step, self.step)
+        where = (self.plan, self.key, self.pass_, node, self.scope, owner, self.batch, self.run_id)
+        row = (id or uuid.uuid4().hex, *where, model, *astuple(amount), time.time())
+        with self.registry.catalog.write() as tx:
+            tx.execute(
+                "INSERT INTO costs (id, plan, key, pass, node, scope, owner, batch, run_id, model, "
+                f"{cost.COLUMNS}, spent_at) VALUES ({', '.join('?' * len(row))}) "
+                "ON CONFLICT (id) DO NOTHING",
+                row,
+            )
+
+    @property
+    def _runtime(self) -> Inner:
+        if self._inner is None:
+            raise RuntimeError("inner checkpoints are for steps, but not for isolated ones")
+        return self._inner

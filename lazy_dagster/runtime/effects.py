@@ -1,0 +1,263 @@
+"""Rule 9: a completed effect is never repeated, changed or left behind without a person."""
+
+from __future__ import annotations
+
+import json
+import time
+import uuid
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
+
+from lazy_dagster.plan import AtMostOnce
+from lazy_dagster.plan.annotations import NoneType
+from lazy_dagster.plan.wire_step import host_anchor
+from lazy_dagster.plan.wired import Call, Wired, WiredStep
+from lazy_dagster.registry import Staged
+from lazy_dagster.registry.faults import crash_point
+from lazy_dagster.runtime import decisions, files, ledger, pauses, scopes
+from lazy_dagster.runtime.frame import Frame
+from lazy_dagster.runtime.halts import Halt, Paused, Superseded, gravest
+from lazy_dagster.runtime.ledger import IN_DOUBT, Record
+from lazy_dagster.runtime.signals import NotPerformed, PlanPaused, Signal
+from lazy_dagster.runtime.task import HOST, Product, Task, differences, digest
+
+if TYPE_CHECKING:
+    from lazy_dagster.runtime.steps import Attempt
+
+Prepare = Callable[[Call], "Attempt"]
+
+
+def perform(
+    task: Task, step: WiredStep, prepare: Prepare, problem: Exception | None
+) -> Product | None:
+    """The effect's value: from its record if it has happened, else from calling it."""
+    if problem:  # An input that is unavailable has not changed; it is an error.
+        raise problem
+    effect = _Effect(task, step, prepare)
+    record = effect.governing()
+    if record and record.state in IN_DOUBT:
+        record = effect.reconcile(record)
+    if record is None:
+        return effect.send(None)
+    change = effect.change_since(record)
+    if record.state == "repeat" and change == record.disputed:
+        return effect.send(record)
+    if change:
+        raise effect.dispute(record, change)
+    return effect.send(record) if record.state == "started" else effect.recall(record)
+
+
+class _Effect:
+    def __init__(self, task: Task, step: WiredStep, prepare: Prepare) -> None:
+        self.task, self.step, self.prepare = task, step, prepare
+        self.frame, self.walk = task.frame, task.frame.walk
+        self.registry = self.walk.registry
+        self.identity = (*self.walk.pass_.id[:2], step.effect_id or "", self.frame.scope)
+        self.once = isinstance(step.node.effect, AtMostOnce)
+        self.inputs = json.dumps(task.hashes, sort_keys=True)
+
+    def governing(self) -> Record | None:
+        return next(
+            iter(ledger.governing(ledger.attempts(self.registry.catalog, *self.identity))), None
+        )
+
+    def change_since(self, record: Record) -> str | None:
+        """What the effect would be sent now, if that is not what it was sent."""
+        read = json.loads(record.files or "{}")
+        changed = files.changed(read)
+        if record.inputs == self.inputs and not changed:
+            return None
+        now = read | {path: [hash, ""] for path, hash in changed.items()}
+        return json.dumps([self.inputs, json.dumps(now) if now else None])
+
+    def dispute(self, record: Record, change: str) -> Paused:
+        state = "done" if record.state == "repeat" else record.state
+        with self.registry.catalog.write() as tx:
+            self.walk.book.fence(tx, self.task.basis)
+            ledger.update(tx, record.id, record.state, disputed=change, state=state)
+        what = differences(json.loads(record.inputs), self.task.hashes) or "a file"
+        happened = "may have happened" if state == "started" else "has happened"
+        reason = f"it {happened}, and {what} changed since. Decide to keep it or repeat it."
+        return _hold(self.frame, self.step, record._replace(state=state), "changed", reason)
+
+    def recall(self, record: Record) -> Product | None:
+        task = self.task
+        task.performed, task.note = False, "the effect has already happened"
+        task.files.update(json.loads(record.files or "{}"))
+        if record.released:
+            task.also = lambda tx: ledger.update(tx, record.id, released=0)
+        if record.value:
+            return self.registry.ref(record.value)
+        problem = "its result is not on record"
+        if record.answer:
+            from pydantic import TypeAdapter
+
+            try:
+                value = TypeAdapter(task.type).validate_json(self.registry.unseal(record.answer))
+                return self.registry.stage(value, as_=task.type)
+            except Exception as error:
+                problem = f"the result given does not fit: {error}"
+        elif task.type is NoneType:
+            return self.registry.stage(None)
+        elif not (self.frame.host or self.step.checks or task.name in self.walk.wiring.read):
+            return None
+        reason = f"it has happened, but {problem}. Settle it as happened again, with a value."
+        raise _hold(self.frame, self.step, record, "doubt", reason)
+
+    def reconcile(self, record: Record) -> Record | None:
+        """Ask the receiver about an effect in doubt. If that settles nothing, a person must."""
+        reason = ledger.doubt_reason(record.note and self.registry.unseal(record.note))
+        if self.step.reconcile and not self.change_since(record):
+            attempt = self.prepare(self.step.reconcile)
+            if attempt.ctx:
+                attempt.ctx._idempotency_key = record.idempotency_key
+            try:
+                if (answer := attempt.result()) is not None and answer is not False:
+                    product = attempt.store(None if self.task.type is NoneType else answer)
+                    self._complete(record, product, decided=True)
+                    return self.governing()
+            except NotPerformed:
+                # A call that timed out, or whose runner is only suspended, may yet arrive.
+                if record.state != "timed_out" and not self.task.passed_over:
+                    with self.registry.catalog.write() as tx:
+                        ledger.update(tx, record.id, record.state, state="not_performed")
+                        decisions.record(tx, self.registry, record, "not_happened", "reconcile")
+                    return self.governing()
+            except (Exception, PlanPaused):
+                self.walk.logger(self.task.name).exception("reconcile could not tell")
+        raise _hold(self.frame, self.step, record, "doubt", reason)
+
+    def send(self, earlier: Record | None) -> Product:
+        attempt = self.prepare(self.step.call)
+        record = self._claim(earlier)
+        if attempt.ctx:
+            attempt.ctx._idempotency_key = record.idempotency_key
+        crash_point("effect.claimed")
+        try:
+            product = attempt.produce()
+        except NotPerformed:
+            if not earlier or earlier.id != record.id:  # An earlier send may still have arrived.
+                self._end(record, "not_performed")
+            raise
+        except (Exception, SystemExit, Signal) as error:
+            if self.once:
+                raise self._doubt(record, error) from None
+            raise
+        crash_point("effect.performed")
+        self._complete(record, product)
+        return product
+
+    def _claim(self, earlier: Record | None) -> Record:
+        with self.registry.catalog.write() as tx:
+            self.walk.book.fence(tx, self.task.basis)
+            attempts = ledger.attempts(tx, *self.identity)
+            if ledger.governing(attempts) != ([earlier] if earlier else []):
+                raise Superseded("another runner claimed this effect meanwhile. Run the key again.")
+            if earlier and earlier.state == "started" and not self.once:
+                return earlier
+            repeats = sum(attempt.state == "repeat" for attempt in attempts)
+            host = self.frame.host
+            record = Record(
+                uuid.uuid4().hex[:16],
+                *self.identity,
+                attempt=len(attempts) + 1,
+                node=self.task.name,
+                anchor=host_anchor(host.name) if host else self.identity[2],
+                guarantee="at_most_once" if self.once else "at_least_once",
+                state="claimed" if self.once else "started",
+                idempotency_key=digest(*self.identity, str(repeats)),
+                inputs=self.inputs,
+                run_id=self.walk.request.run_id,
+                claimed_at=time.time(),
+            )
+            ledger.insert(tx, record)
+        return record
+
+    def _complete(self, record: Record, product: Product, decided: bool = False) -> None:
+        """Not fenced: what has happened is recorded, whoever has taken over since."""
+        ref = product.ref if isinstance(product, Staged) else product
+        read = json.dumps(self.task.files) if self.task.files else None
+        with self.registry.catalog.write() as tx:
+            self.registry.commit(tx, product)
+            ledger.update(
+                tx, record.id, state="done", value=ref.hash, files=read, ended_at=time.time()
+            )
+            if decided:
+                decisions.record(tx, self.registry, record, "happened", "reconcile")
+
+    def _end(self, record: Record, state: str, note: str | None = None) -> None:
+        with self.registry.catalog.write() as tx:
+            sealed = note and self.registry.seal(note[:500])
+            ledger.update(
+                tx, record.id, record.state, state=state, note=sealed, ended_at=time.time()
+            )
+
+    def _doubt(self, record: Record, error: BaseException) -> Halt:
+        note = f"{type(error).__name__}: {error}"
+        state = "timed_out" if "Timeout" in type(error).__name__ else "doubt"
+        self._end(record, state, note)
+        reason = ledger.doubt_reason(note)
+        if isinstance(error, Signal):
+            reason += " Wait, or stop, in a step before the effect."
+        failure = self.frame.failed(self.task.name, reason, final=True)
+        failure.error.__cause__ = error
+        failure.pauses = _hold(
+            self.frame, self.step, record._replace(state=state), "doubt", reason
+        ).pauses
+        return failure
+
+
+def bound(frame: Frame, node: Wired, anchors: Iterable[str]) -> list[Record]:
+    """The effects among `anchors`, in this scope or below, that cannot simply be left behind."""
+    anchors = set(anchors)
+    if not anchors or not frame.may_run(node):
+        return []
+    walk, host = frame.walk, frame.host
+    wanted = [host_anchor(host.name)] if host else anchors
+    records = ledger.under(
+        walk.registry.catalog, walk.pass_.plan, walk.pass_.key, wanted, frame.scope
+    )
+    return [record for record in records if record.binds and (not host or record.effect in anchors)]
+
+
+def abandon(frame: Frame, node: Wired, records: Iterable[Record], because: str) -> None:
+    """Pause for each of these effects, if there are any."""
+    halts = [
+        _hold(frame, node, record, "doubt", f"it is in doubt, and {because}. Settle it.")
+        if record.state in IN_DOUBT
+        else _hold(
+            frame, node, record, "abandoned", f"it has happened, but {because}. Decide to keep it."
+        )
+        for record in records
+    ]
+    if halts:
+        raise gravest(halts)
+
+
+def check_inner(task: Task, salt: str) -> None:
+    """After a step has run: did it leave out an effect that it ran inside itself before?"""
+    walk, frame = task.frame.walk, task.frame
+    anchor = host_anchor(frame.host.name if frame.host else task.name)
+    prefix = scopes.inside(frame.scope, task.name)
+
+    def visited(record: Record) -> bool:
+        row = walk.book.refresh((record.node, record.scope))
+        return row is not None and json.loads(row.inputs).get(HOST, "").startswith(salt)
+
+    records = ledger.under(walk.registry.catalog, walk.pass_.plan, walk.pass_.key, [anchor], prefix)
+    left = [record for record in records if record.binds and not visited(record)]
+    abandon(frame, task.node, left, f"{task.name!r} no longer runs it")
+
+
+def _hold(frame: Frame, node: Wired, record: Record, kind: str, reason: str) -> Paused:
+    # The pause is over once the record has one more decision, or at once if it has moved on.
+    catalog = frame.walk.registry.catalog
+    made = decisions.counts(catalog, [record.id]).get(record.id, 0)
+    now = ledger.by_ids(catalog, [record.id])[record.id]
+    same = (now.state, now.released, now.inputs) == (record.state, record.released, record.inputs)
+    condition = {"decisions": made if same else -1}
+    address = record.node, record.scope
+    paused = pauses.hold(frame, frame.owner(node), address, kind, reason, condition, id=record.id)
+    if record.node != node.name:
+        paused.reason = f"effect {record.node + record.scope!r}: {reason}"
+    return paused

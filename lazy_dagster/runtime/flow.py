@@ -1,0 +1,217 @@
+"""The meaning of each kind of node that holds other nodes."""
+
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from lazy_dagster.codecs import ArtifactRef
+from lazy_dagster.plan.wired import (
+    ITEM,
+    Wired,
+    WiredChain,
+    WiredFallback,
+    WiredLoop,
+    WiredMap,
+    WiredParallel,
+    WiredRoute,
+)
+from lazy_dagster.registry import Staged
+from lazy_dagster.runtime import effects, scopes
+from lazy_dagster.runtime.arguments import load
+from lazy_dagster.runtime.checkpoints import Value
+from lazy_dagster.runtime.execution import together, with_retries
+from lazy_dagster.runtime.frame import Frame
+from lazy_dagster.runtime.halts import Due, Failed, Halt, gravest
+from lazy_dagster.runtime.steps import decide
+from lazy_dagster.runtime.task import Product, Task, digest, in_reach
+
+T = TypeVar("T")
+Items = list[tuple[str, ArtifactRef[Any]]]
+
+
+def settle_chain(chain: WiredChain, frame: Frame) -> Value:
+    def attempt() -> Value:
+        inside, dues = frame.within(chain.node.timeout), []
+        for node in chain.nodes:
+            try:
+                frame.walk.settle(node, inside)
+            except Due as due:
+                dues.append(due)
+                inside = replace(inside, dry=True) if due.blocks and not inside.dry else inside
+        if dues:
+            raise gravest(dues)
+        return frame.values[chain.result]
+
+    return with_retries(chain.node.retry, frame, chain.name, attempt)
+
+
+def settle_route(route: WiredRoute, frame: Frame) -> Value:
+    walk = frame.walk
+    if route.selector:
+        _settle_all(frame, route, [route.selector], lambda node: walk.settle(node, frame), 1)
+    choice = decide(frame, route, "choice", route.choose, walk.registry.stage)
+    taken = route.branches[load(walk, choice)]
+    untaken = [branch for branch in route.branches if branch is not taken]
+    left = effects.bound(frame, route, (anchor for branch in untaken for anchor in branch.anchors))
+    effects.abandon(frame, route, left, f"{route.name!r} now takes another branch")
+    skipped = [node for branch in untaken for node in branch.walk()]
+    walk.skip(frame, skipped, "the route took another branch")
+    value = walk.settle(taken, replace(frame, guards=(*frame.guards, choice)))
+    task = _forwarding(frame, route, value, {taken.result: value, f"{route.name}.choice": choice})
+    task.also = lambda tx: walk.retract(tx, frame, skipped)
+    return task.settle(lambda: _ref(frame, value))
+
+
+def settle_parallel(group: WiredParallel, frame: Frame) -> Value:
+    walk = frame.walk
+    _settle_all(frame, group, group.nodes, lambda node: walk.settle(node, frame), len(group.nodes))
+    inputs = {node.result: frame.need(group, node.result) for node in group.nodes}
+
+    def gather() -> Product:
+        values = {node.name: load(walk, inputs[node.result]) for node in group.nodes}
+        return walk.registry.stage(values, as_=group.type)
+
+    code = digest(*(node.name for node in group.nodes))
+    return Task(frame, group, group.name, code, inputs, group.type).settle(gather)
+
+
+def settle_map(each: WiredMap, frame: Frame) -> Value:
+    walk, registry = frame.walk, frame.walk.registry
+
+    def store(items: dict[str, Any]) -> Product:
+        staged = {
+            key: item if isinstance(item, ArtifactRef) else registry.stage(item, as_=each.item_type)
+            for key, item in items.items()
+        }
+        with registry.catalog.write(durable=False) as tx:
+            for product in staged.values():
+                registry.commit(tx, product)
+        refs = {key: item.ref if isinstance(item, Staged) else item for key, item in staged.items()}
+        return registry.stage(list(refs.items()), as_=Items)
+
+    items = decide(frame, each, "items", each.call, store)
+    by_scope = {scopes.item(frame.scope, key): ref for key, ref in load(walk, items, Items)}
+    records = effects.bound(frame, each, each.anchors)
+    left = [record for record in records if scopes.child(record.scope, frame.scope) not in by_scope]
+    effects.abandon(frame, each, left, f"{each.name!r} no longer has that item")
+
+    def settle_item(scope: str) -> Value:
+        item = {ITEM.format(each.name): Value(by_scope[scope].hash, each.item_type)}
+        return walk.settle(each.body, frame.enter(scope, item, items))
+
+    values = _settle_all(frame, each, list(by_scope), settle_item, each.node.concurrency)
+    results = Value(digest(*(value.hash for value in values)))
+    inputs = in_reach(frame, each.outer_reads) | {"<results>": results}
+    task = Task(frame, each, each.name, "", inputs, each.type)
+    return task.settle(lambda: registry.stage([load(walk, v) for v in values], as_=each.type))
+
+
+def settle_loop(loop: WiredLoop, frame: Frame) -> Value:
+    walk, declared = frame.walk, loop.node
+    rounds: set[str] = set()
+    recalled: dict[str, Value] = {}
+    guards: tuple[Value, ...] = ()
+    for number in range(1, declared.max_iterations + 1):
+        inside = frame.enter(scopes.round_(frame.scope, number), dict(recalled), *guards)
+        rounds.add(inside.scope)
+        value = walk.settle(loop.body, inside)
+        verdict = decide(inside, loop, "until", loop.call, _truth(frame), **{"<round>": value})
+        if finished := load(walk, verdict):
+            break
+        made = inside.values.maps[0]
+        recalled = {label: made[name] for label, name in loop.remembered.items() if name in made}
+        guards = (verdict,)
+    records = effects.bound(frame, loop, loop.anchors)
+    left = [record for record in records if scopes.child(record.scope, frame.scope) not in rounds]
+    effects.abandon(frame, loop, left, f"{loop.name!r} now ends before that round")
+    accepted = finished or declared.on_exhausted == "last"
+
+    def conclude() -> Product:
+        if not accepted:
+            raise frame.failed(
+                loop.name,
+                f"until was still false after {number} rounds. Raise max_iterations, keep the last "
+                'value with on_exhausted="last", or start over with mode="fresh".',
+            )
+        return _ref(frame, value)
+
+    inputs = {"<result>": value, "<accepted>": Value(str(accepted))}
+    return _forwarding(frame, loop, value, inputs).settle(conclude)
+
+
+def settle_fallback(group: WiredFallback, frame: Frame) -> Value:
+    # Two runners that tried different alternatives at once could each perform an effect.
+    guarded = group.anchors and frame.may_run(group)
+    with frame.walk.lock((f"{group.name}.turn", frame.scope), True) if guarded else nullcontext():
+        value = _first_success(group, frame)
+        task = _forwarding(frame, group, value, {"<result>": value})
+        return task.settle(lambda: _ref(frame, value))
+
+
+def _first_success(group: WiredFallback, frame: Frame) -> Value:
+    walk = frame.walk
+    marks = [_failure_mark(frame, group, node) for node in group.nodes]
+    # An alternative that has performed an effect is not undercut by an earlier one that recovered.
+    acted = [n for n, node in enumerate(group.nodes) if effects.bound(frame, group, node.anchors)]
+    for position, (node, mark) in enumerate(zip(group.nodes, marks, strict=True)):
+        last = node is group.nodes[-1]
+        seen = walk.book.refresh(mark.address)
+        if not last and seen and not mark.stale(seen) and position not in acted:
+            continue
+        try:
+            if position >= max(acted, default=0):
+                return walk.settle(node, frame.enter(frame.scope, {}))
+        except Failed as failure:
+            if failure.final:
+                raise
+            if last:  # Nothing succeeded, so the next run tries them all again.
+                with walk.registry.catalog.write() as tx:
+                    walk.book.erase(tx, [mark.address for mark in marks])
+                raise
+            because = f"{node.name!r} then failed ({failure.reason})"
+            effects.abandon(frame, group, effects.bound(frame, group, node.anchors), because)
+            walk.logger(group.name).warning(f"falling back after {failure.error}")
+        mark.settle(lambda: walk.registry.stage(True))
+    raise AssertionError("the last alternative returns or raises")
+
+
+def _failure_mark(frame: Frame, group: WiredFallback, node: Wired) -> Task:
+    """The checkpoint that says an alternative failed. It stands while its inputs and code do."""
+    calls = (call for inner in node.walk() for call in inner.calls)
+    code = digest(*map(frame.walk.request.code, calls))
+    return Task(frame, group, f"{node.name}.failed", code, in_reach(frame, node.outer_reads))
+
+
+def _settle_all(
+    frame: Frame, node: Wired, parts: Sequence[T], settle: Callable[[T], Value], threads: int
+) -> list[Value]:
+    """Settle every part, whatever becomes of the others."""
+
+    def outcome(part: T) -> Value | Halt:
+        try:
+            return settle(part)
+        except Halt as halt:
+            return halt
+
+    stop = frame.walk.request.interrupted
+    outcomes = together(outcome, parts, 1 if frame.dry else threads, stop)
+    if halts := [halt for halt in outcomes if isinstance(halt, Halt)]:
+        halt = gravest(halts)
+        if isinstance(halt, Due) and not halt.blocks and frame.may_run(node):
+            raise frame.lacks(node, halt.root)
+        raise halt
+    return [value for value in outcomes if isinstance(value, Value)]
+
+
+def _forwarding(frame: Frame, node: Wired, value: Value, inputs: dict[str, Value]) -> Task:
+    """The task of a node whose value is one of its children's."""
+    return Task(frame, node, node.name, "", in_reach(frame, node.outer_reads) | inputs, value.type)
+
+
+def _ref(frame: Frame, value: Value) -> ArtifactRef[Any]:
+    return value.ref or frame.walk.registry.ref(value.hash)
+
+
+def _truth(frame: Frame) -> Callable[[Any], Product]:
+    return lambda answer: frame.walk.registry.stage(bool(answer))

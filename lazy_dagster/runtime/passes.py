@@ -1,0 +1,186 @@
+"""Rules 1 and 2: which key a request runs, and whether it joins a pass or opens one."""
+
+import json
+import time
+import uuid
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import UTC, date, datetime
+from typing import Literal, NamedTuple
+
+from lazy_dagster.plan import MISSING, Wiring
+from lazy_dagster.registry.catalog import Reader, Transaction
+
+Mode = Literal["auto", "resume", "fresh"]
+Key = str | date | None
+MAX_KEY_LENGTH = 1000
+ENDED = ("done", "rejected")
+
+
+class Pass(NamedTuple):
+    """A row of `passes`. `wanted` lists the nodes that its requests selected; `None` is all."""
+
+    plan: str
+    key: str
+    number: int
+    partition: str
+    status: str = "open"
+    reason: str | None = None
+    input: str | None = None
+    wanted: str | None = None
+    calendar: str | None = None
+    launch: str | None = None
+    batch: str | None = None
+    run_id: str | None = None
+    launched_at: float = 0.0
+    opened_at: float = 0.0
+    ended_at: float | None = None
+
+    @property
+    def id(self) -> tuple[str, str, int]:
+        return self.plan, self.key, self.number
+
+
+_COLUMNS = ", ".join(Pass._fields).replace("number", "pass")
+
+
+def latest(db: Reader, plan: str, key: str) -> Pass | None:
+    """The current pass of a key."""
+    sql = f"SELECT {_COLUMNS} FROM passes WHERE plan = ? AND key = ? ORDER BY pass DESC LIMIT 1"
+    return next(map(Pass._make, db.rows(sql, (plan, key))), None)
+
+
+def latest_launch(db: Reader, plan: str) -> Pass | None:
+    """The current pass of an unpartitioned plan's newest key."""
+    sql = (
+        f"SELECT {_COLUMNS} FROM passes WHERE plan = ? AND partition = '' "
+        "ORDER BY launched_at DESC, pass DESC LIMIT 1"
+    )
+    return next(map(Pass._make, db.rows(sql, (plan,))), None)
+
+
+def key_text(key: str | date) -> str:
+    """A key as it is stored."""
+    text = key.isoformat() if type(key) is date else key
+    if not isinstance(text, str) or not 0 < len(text) <= MAX_KEY_LENGTH or "\0" in text:
+        raise ValueError(
+            f"a key is a date, or text of 1 to {MAX_KEY_LENGTH} characters: not {key!r:.80}"
+        )
+    return str.__str__(text)
+
+
+@dataclass(frozen=True)
+class Opening:
+    """One request's terms. `selection` is `None` for the whole plan."""
+
+    wiring: Wiring
+    mode: Mode
+    selection: Collection[str] | None
+    calendar: str | None
+    launch: str | None
+    batch: str | None
+    run_id: str | None
+
+    def open(self, tx: Transaction, key: Key, input: str | None) -> Pass:
+        """Join the key's pass or open the next. A key of `None` is an unpartitioned launch."""
+        name = self._launch_key(tx) if key is None else key_text(key)
+        current = latest(tx, self.wiring.name, name)
+        given = input or (current and current.input)
+        if self.wiring.input is not MISSING and given is None:
+            raise ValueError(f"{self.wiring.name} [{name}]: this plan needs an input. Pass input=.")
+        if current and self.joins(tx, current, given):
+            return self._join(tx, current)
+        now = time.time()
+        opened = Pass(
+            *(self.wiring.name, name, current.number + 1 if current else 1),
+            partition=current.partition if current else "" if key is None else name,
+            input=given,
+            wanted=None if self.selection is None else json.dumps(sorted(self.selection)),
+            calendar=self.calendar,
+            launch=self.launch,
+            batch=self.batch,
+            run_id=self.run_id,
+            launched_at=current.launched_at if current else self._launch_time(tx, key, now),
+            opened_at=now,
+        )
+        tx.execute(f"INSERT INTO passes ({_COLUMNS}) VALUES ({', '.join('?' * 15)})", opened)
+        if current:
+            self._carry_over(tx, current)
+        return opened
+
+    def joins(self, db: Reader, current: Pass, input: str | None) -> bool:
+        if input != current.input:
+            if self.mode == "resume":
+                raise ValueError(
+                    f"{current.plan} [{current.key}]: pass {current.number} has another input. "
+                    'Leave input= out to resume it, or use mode="auto" to open a new pass.'
+                )
+            return False
+        if self.mode == "resume" or (self.launch and self.launch == current.launch):
+            return True
+        if self.mode == "fresh":
+            return False
+        if current.status in ENDED and current.reason is not None:  # Stopped early or rejected.
+            return False
+        finished = db.rows(
+            "SELECT node FROM checkpoints WHERE plan = ? AND key = ? AND pass = ? "
+            "AND scope = '' AND state = 'done'",
+            current.id,
+        )
+        return not {node for (node,) in finished} >= set(self.selection or self.wiring.selectable)
+
+    def _join(self, tx: Transaction, current: Pass) -> Pass:
+        wanted = None
+        if self.selection is not None and current.wanted is not None:
+            wanted = json.dumps(sorted({*json.loads(current.wanted), *self.selection}))
+        launch, batch = self.launch or current.launch, current.batch or self.batch
+        joined = current._replace(wanted=wanted, launch=launch, batch=batch)
+        if joined != current:
+            tx.execute(
+                "UPDATE passes SET wanted = ?, launch = ?, batch = ? "
+                "WHERE plan = ? AND key = ? AND pass = ?",
+                (wanted, launch, batch, *current.id),
+            )
+        return joined
+
+    def _carry_over(self, tx: Transaction, old: Pass) -> None:
+        """What was not selected belongs to the new pass too, for as long as it stands."""
+        if self.selection is None:
+            tx.execute("DELETE FROM pauses WHERE plan = ? AND key = ?", (old.plan, old.key))
+            return
+        columns = (
+            "plan, key, node, scope, owner, state, value, code, inputs, files, checks, note, "
+            "token, run_id, finished_at, seconds"
+        )
+        tx.executemany(
+            f"INSERT INTO checkpoints (pass, {columns}) SELECT pass + 1, {columns} "
+            "FROM checkpoints WHERE plan = ? AND key = ? AND pass = ? AND owner = ?",
+            [(*old.id, name) for name in self.wiring.selectable if name not in self.selection],
+        )
+        tx.executemany(
+            "DELETE FROM pauses WHERE plan = ? AND key = ? AND owner = ?",
+            [(old.plan, old.key, name) for name in self.selection],
+        )
+
+    def _launch_key(self, tx: Transaction) -> str:
+        stamp = f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:8]}"
+        key = f"launch-{self.launch or stamp}"
+        if self.launch and latest(tx, self.wiring.name, key):
+            return key
+        # A resume that names no launch, or a selection that leans on steps left out, can only
+        # mean the newest key.
+        continues = (self.mode == "resume" and not self.launch) or self._leans_on_others()
+        newest = latest_launch(tx, self.wiring.name) if continues else None
+        return newest.key if newest else key
+
+    def _leans_on_others(self) -> bool:
+        if self.selection is None:
+            return False
+        assets = self.wiring.assets
+        selected = [asset for asset in assets.values() if asset.owner in self.selection]
+        return any(assets[dep].owner not in self.selection for a in selected for dep in a.deps)
+
+    def _launch_time(self, tx: Transaction, key: Key, now: float) -> float:
+        """Launches are ordered by this, so it rises even if a host's clock is behind."""
+        newest = latest_launch(tx, self.wiring.name) if key is None else None
+        return max(now, newest.launched_at + 1e-3) if newest else now

@@ -1,0 +1,117 @@
+"""`Plan`: a chain of nodes that checks itself when it is built, and can be run."""
+
+import uuid
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from lazy_dagster.plan import MISSING, Node, PlanError, Retry, Wiring
+from lazy_dagster.plan.nodes import Chain, NodeLike, as_node
+from lazy_dagster.plan.policies import Duration
+from lazy_dagster.plan.wiring import wire
+from lazy_dagster.registry import Registry
+from lazy_dagster.runtime.passes import Key, Mode
+from lazy_dagster.runtime.request import Request
+from lazy_dagster.runtime.result import Result
+
+
+class Plan(Chain):
+    """Nodes that run in order, each resumable. Building one checks it, or raises `PlanError`.
+
+    `input` is the type of the value that the first node gets; left out, it is taken from that
+    node. `retry` runs the unfinished steps again, and `timeout` bounds each such attempt.
+
+    A plan is also a node. Written inside another plan, it may read the nodes declared before it;
+    if it is built apart from them, name them in `outer`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *nodes: NodeLike,
+        input: Any = None,
+        retry: Retry | int | None = None,
+        timeout: Duration | None = None,
+        outer: Iterable[str] = (),
+    ) -> None:
+        if not isinstance(name, str):
+            raise TypeError(f"a plan starts with its name: Plan('name', ...), not {name!r}")
+        children = tuple(map(as_node, nodes))
+        self._declare(
+            name=name, nodes=children, input=input, retry=retry, timeout=timeout, outer=tuple(outer)
+        )
+        try:
+            _ = self.wiring
+        except PlanError:
+            # Python builds an inner plan first. If only its surroundings can be at fault, it is
+            # checked again with them, or when it is used alone.
+            wire(self, self._surroundings())
+
+    def __repr__(self) -> str:
+        return f"Plan({self.name!r}, {', '.join(node.name for node in self.nodes)})"
+
+    @cached_property
+    def wiring(self) -> Wiring:
+        return wire(self)
+
+    def run(
+        self,
+        key: Key = None,
+        *,
+        registry: Registry | None = None,
+        input: Any = MISSING,
+        mode: Mode = "auto",
+        select: Collection[str] | None = None,
+        resources: Mapping[str, Any] | None = None,
+        partitions: Any = None,
+    ) -> Result:
+        """Run one key until it is done, paused or rejected. A failure raises `PlanFailed`.
+
+        Without a key the run is a new launch, and its heads are unpartitioned. `mode="auto"` joins
+        an unfinished pass and otherwise opens a new one; "resume" only joins; "fresh" always opens.
+        `select` runs just those steps. `partitions` lists the keys in order, for windows over keys
+        that are not days or hours.
+        """
+        options = {"select": select, "resources": resources, "partitions": partitions}
+        return self.run_many([key], registry=registry, input=input, mode=mode, **options)[0]
+
+    def run_many(
+        self,
+        keys: Iterable[Key],
+        *,
+        registry: Registry | None = None,
+        concurrency: int = 1,
+        input: Any = MISSING,
+        inputs: Sequence[Any] | None = None,
+        mode: Mode = "auto",
+        **options: Any,
+    ) -> list[Result]:
+        """Run many keys, `concurrency` at a time, and give their results in input order.
+
+        One key's failure stops no other. The first is raised at the end, with every key's result in
+        its `results`. `inputs` has one input for each key; other options are those of `run`.
+        """
+        if isinstance(keys, str):
+            raise TypeError(f"run_many takes a list of keys; for one, use run({keys!r})")
+        options = {"mode": mode, "batch": uuid.uuid4().hex, **options}
+        with Request(self, registry or Registry(), **options) as request:
+            results = request.run_all(request.open(keys, input=input, inputs=inputs), concurrency)
+        if errors := [result.error for result in results if result.error]:
+            errors[0].results = tuple(results)
+            if others := [error.key for error in errors[1:]]:
+                errors[0].add_note(f"{len(others)} more keys failed: {', '.join(others[:20])}")
+            raise errors[0]
+        return results
+
+    async def arun(self, key: Key = None, **options: Any) -> Result:
+        """`run`, without blocking the caller's event loop."""
+        import asyncio
+
+        return await asyncio.to_thread(self.run, key, **options)
+
+    def _surroundings(self) -> set[str]:
+        """The names that an enclosing plan could supply: those declared by the same code."""
+        own = set(self.walk())
+        nearby = (n for n in list(Node.declared) if n.site.code is self.site.code and n not in own)
+        named = (name for node in own if isinstance(node, Chain) for name in node.outer)
+        return {*named, *(node.name for node in nearby)}

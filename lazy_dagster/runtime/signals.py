@@ -1,0 +1,69 @@
+"""What a step raises to steer its plan, and what a failed plan raises to its caller."""
+
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+from lazy_dagster.plan.policies import Duration
+from lazy_dagster.runtime.conditions import Until
+
+if TYPE_CHECKING:
+    from lazy_dagster.runtime.result import Result
+
+
+class Signal(BaseException):
+    """Not an `Exception`, so that a step's own `except Exception` does not swallow it."""
+
+
+class PlanPaused(Signal):
+    """Raise it when a step cannot go on yet. The step is called again when the key resumes.
+
+    `until` tells the sensor when that is: a file's path, a `Published` artifact, a `datetime`, a
+    `timedelta` from now, or a `Poll` (the default). If the step still pauses after `deadline`, a
+    `datetime` or the time since its first pause, it fails instead.
+    """
+
+    def __init__(
+        self, reason: str, until: Until = None, deadline: datetime | Duration | None = None
+    ) -> None:
+        super().__init__(reason, until, deadline)
+        self.reason, self.until, self.deadline = reason, until, deadline
+
+    def __str__(self) -> str:
+        return self.reason
+
+
+class Stop(Signal):
+    """Raise it to end the pass early, as done. The nodes after it have no value for this key."""
+
+    def __init__(self, reason: str = "") -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+
+class NotPerformed(Exception):
+    """Raise it from an effect that certainly did not happen, so that it may be tried again."""
+
+
+class CheckFailed(Exception):
+    """A blocking check did not pass."""
+
+
+class StepTimeout(TimeoutError):
+    """A step or a plan outlived its `timeout`."""
+
+
+class PlanFailed(Exception):
+    """A plan failed. The step's own exception, if there is one, is the `__cause__`.
+
+    `result` tells how far the key got. After `run_many`, `results` holds every key's result.
+    """
+
+    result: "Result | None" = None
+    results: "tuple[Result, ...]" = ()
+
+    def __init__(self, plan: str, step: str, key: str, problem: str) -> None:
+        super().__init__(plan, step, key, problem)
+        self.plan, self.step, self.key, self.problem = plan, step, key, problem
+
+    def __str__(self) -> str:
+        return f"{self.plan}/{self.step} [{self.key}]: {self.problem}"

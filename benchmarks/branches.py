@@ -57,22 +57,22 @@ def seconds(contender: Callable[[str, int], list[int]], text: str, length: int) 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="one answer length, one peer")
-    quick = parser.parse_args().quick
+    parser.add_argument("--quick", action="store_true", help="leave out the batched peer")
+    parser.add_argument("--tokens", type=int, default=32, help="new tokens on each branch")
+    options = parser.parse_args()
     torch.set_num_threads(1)  # Idle worker threads spin, which would count as CPU time.
     peers = {"eight separate `generate` calls": partial(stock, batch=1)}
-    if not quick:
+    if not options.quick:
         peers["one `generate` call, batch of eight"] = partial(stock, batch=BRANCHES)
     text = prompt()
     forked("Warm up.", 2)
 
     print("| New tokens each | Peer | Peer, CPU s | Eight branches, CPU s | Speed-up |")
     print("|---:|---|---:|---:|---:|")
-    for length in [32] if quick else [32, 96]:
-        ours = seconds(forked, text, length)
-        for name, peer in peers.items():
-            theirs = seconds(peer, text, length)
-            print(f"| {length} | {name} | {theirs:.1f} | {ours:.1f} | {theirs / ours:.1f}x |")
+    ours = seconds(forked, text, options.tokens)
+    for name, peer in peers.items():
+        theirs = seconds(peer, text, options.tokens)
+        print(f"| {options.tokens} | {name} | {theirs:.1f} | {ours:.1f} | {theirs / ours:.1f}x |")
 
 
 if __name__ == "__main__":

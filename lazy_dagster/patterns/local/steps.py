@@ -30,11 +30,11 @@ class _Target:
 
     @property
     def __name__(self) -> str:
-        return type(self).__name__.lower()
+        return type(self).__qualname__.lower()
 
     def __fingerprint__(self) -> dict[str, object]:
         settings = {field.name: getattr(self, field.name) for field in fields(self)}
-        return settings | {"pattern": type(self).__name__, "model": self.model.identity}
+        return settings | {"pattern": self.__name__, "model": self.model.identity}
 
     def _ask(self, prompt: str | SavedBranch) -> Branch:
         """A branch about to answer. One saved in the middle of an answer carries on with it."""

@@ -13,6 +13,7 @@ from lazy_dagster.patterns.local import (
     Branch,
     Grammar,
     LocalModel,
+    SavedBranch,
     WrongModel,
     advance,
     generate,
@@ -127,11 +128,11 @@ def test_each_fork_keeps_its_own_place_in_a_grammar(smol):
         root.constrain(Grammar("regex", "("))
 
 
-def test_a_restored_branch_carries_on_exactly(smol):
+def test_a_restored_branch_carries_on_exactly(smol, registry):
     branch = Branch(smol, seed=7, temperature=1).ask("Pick a number.").steer({40: -math.inf})
     generate([branch], 2)
     generate([branch.constrain(Grammar("regex", r" no\. [0-9]{4}"))], 3)
-    saved = branch.save()
+    saved = registry.get(registry.put(branch.save()), as_=SavedBranch)
     restored = Branch.restore(smol, saved)
     for each in branch, restored:
         generate([each], 12)

@@ -172,6 +172,8 @@ VALUE_EDITS = [
     "type('Money', (decimal.Decimal,), {})(«1|2»)",
     "type('Code', (str,), {})('«a|b»')",
     "pydantic.create_model('M', x=int)(x=«1|2»)",
+    "pydantic.HttpUrl('https://«a|b».example')",
+    "type('Record', (tuple,), {'__iter__': None})([«1|2»])",
     "pydantic.TypeAdapter(«int|str»)",
     "np.float32(«1|2»)",
     "np.«sin|cos»",
@@ -411,6 +413,29 @@ def test_installed_code_counts_only_if_it_is_the_projects(install, module, requi
         return fingerprint(install(f"{rate}/site-packages", files).step)
 
     assert (deployed(1) != deployed(2)) is counts
+
+
+def test_an_installed_module_run_as_main_still_has_its_package(install):
+    files = {"shop/flow.py": IMPORTS[0], "shop/fees.py": fees()}
+    imported = fingerprint(install("site-packages", files).step)
+    main = {"__name__": "__main__", "__package__": "shop"}
+    main["__file__"] = sys.modules["shop.flow"].__file__
+    exec(IMPORTS[0], main)
+    assert fingerprint(main["step"]) == imported
+
+
+def test_a_librarys_function_as_the_step_counts_by_name(monkeypatch):
+    import pandas as pd
+
+    before = fingerprint(pd.to_numeric)
+    monkeypatch.setattr(pd.to_numeric, "__code__", (lambda: 0).__code__)
+    assert fingerprint(pd.to_numeric) == before != fingerprint(pd.to_timedelta)
+
+
+def test_a_registry_counts_by_type(registry):
+    before = fingerprint(lambda: registry)
+    registry.put(1)
+    assert fingerprint(lambda: registry) == before
 
 
 def test_loaded_code_counts_and_not_the_file(install, tmp_path):

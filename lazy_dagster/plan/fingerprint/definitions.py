@@ -127,8 +127,15 @@ def _through(part: Part, attributes: tuple[str, ...], project: Project) -> Part:
         value = part[2]
         if not (_is_module(value) and project.owns(vars(value))):
             break
-        part = id(vars(value)), name, None if name in _LOCATION else getattr(value, name, None)
+        part = id(vars(value)), name, None if name in _LOCATION else _member(value, name)
     return part
+
+
+def _member(module: ModuleType, name: str) -> Any:
+    try:
+        return getattr(module, name)
+    except Exception:  # A module's `__getattr__` may raise anything; the step will report it.
+        return None
 
 
 def _imported(statement: Import, fn: FunctionType, project: Project) -> ModuleType | None:

@@ -13,6 +13,10 @@ from types import FunctionType, MethodType
 from typing import Any
 
 _US = __name__.partition(".")[0]
+# These stay libraries even when one of their functions is itself the step.
+_LIBRARIES = frozenset(
+    {_US, "anthropic", "dagster", "duckdb", "numpy", "pandas", "polars", "pyarrow", "pydantic"}
+)
 _SITE_FOLDERS = frozenset({"site-packages", "dist-packages"})
 _REQUIRES_US = re.compile(rb"^Requires-Dist: lazy[-_.]dagster(?![\w.-])", re.I | re.M)
 
@@ -27,12 +31,12 @@ class Project:
 
     def __init__(self, target: Any) -> None:
         self._home = _home(target)
-        self._package = str(self._home.get("__name__")).partition(".")[0]
+        self._package = _name(self._home).partition(".")[0]
         self.key = id(self._home)
 
     def owns(self, namespace: dict[str, Any]) -> bool:
         """Whether the module with these globals is the project's."""
-        return self._owns(str(namespace.get("__name__")), namespace.get("__file__"))
+        return self._owns(_name(namespace), namespace.get("__file__"))
 
     def owns_function(self, fn: FunctionType) -> bool:
         """Whether the project wrote this code, whatever name a decorator has given it."""
@@ -42,7 +46,7 @@ class Project:
         """Whether the project defined this class."""
         name = str(cls.__module__)
         module = sys.modules.get(name) or sys.modules.get(name.partition(".")[0])
-        return self._owns(name, getattr(module, "__file__", None))
+        return self.owns(vars(module)) if module else self._owns(name, None)
 
     def owns_package(self, name: str) -> bool:
         """Whether a top-level package is the project's, found without importing it."""
@@ -64,6 +68,11 @@ class Project:
     def _owns(self, module: str, file: str | None) -> bool:
         package, origin = _origin(module, file)
         return origin == "project" or (origin == "installed" and package == self._package)
+
+
+def _name(namespace: dict[str, Any]) -> str:
+    # Under `python -m`, `__name__` does not say which package a module is in.
+    return str(namespace.get("__package__") or namespace.get("__name__"))
 
 
 def _home(target: Any) -> dict[str, Any]:
@@ -88,11 +97,11 @@ def _home(target: Any) -> dict[str, Any]:
 @cache
 def _origin(module: str, file: str | None) -> tuple[str, str]:
     package = module.partition(".")[0]
-    if package == _US:
-        return package, "ours"
+    if package in _LIBRARIES:
+        return package, "library"
     if file in (None, "built-in", "frozen"):
         if package in sys.stdlib_module_names:
-            return package, "python"
+            return package, "library"
         file = _namespace_folder(package)
     path = Path(file or "")
     site = next((folder for folder in path.parents if folder.name in _SITE_FOLDERS), None)
@@ -101,7 +110,7 @@ def _origin(module: str, file: str | None) -> tuple[str, str]:
     in_python = package in sys.stdlib_module_names and path.is_relative_to(
         sysconfig.get_path("stdlib")
     )
-    return package, "python" if in_python else "project"
+    return package, "library" if in_python else "project"
 
 
 def _namespace_folder(package: str) -> str | None:

@@ -103,7 +103,9 @@ def _contents(value: Any) -> list[Part]:
             for key, item in list(value.items())
             for part in ([(id(value), key, item)] if type(key) in ATOMS else fixed(key, item))
         ]
-    return fixed(*value) if isinstance(value, list | tuple | deque) else []
+    if isinstance(value, tuple):
+        return fixed(*tuple.__iter__(value))  # Dagster's records forbid iteration.
+    return fixed(*value) if isinstance(value, list | deque) else []
 
 
 def _inherited(value: Any, project: Project) -> list[Part]:

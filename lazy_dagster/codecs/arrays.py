@@ -43,6 +43,21 @@ def _unpack_array(node: Node, reader: Reader) -> np.ndarray[Any, Any]:
     return array.reshape(node["shape"])
 
 
+def _pack_masked(array: Any, writer: Writer) -> Node:
+    # What lies under the mask may be uninitialised memory.
+    data = np.where(np.ma.getmaskarray(array), np.zeros((), array.dtype), array.data)
+    pieces = [data, np.ma.getmaskarray(array), array.fill_value]
+    return {"$": "numpy.masked", "shape": list(array.shape), "v": CLOSED.pack(pieces, writer)}
+
+
+def _unpack_masked(node: Node, reader: Reader) -> Any:
+    data, mask, fill = CLOSED.read(node["v"], reader)
+    array = np.ma.MaskedArray(data, mask)
+    if fill != array.fill_value:  # the default may not fit the dtype, and so cannot be set
+        array.fill_value = fill
+    return array
+
+
 def _pack_scalar(value: Any, writer: Writer) -> Node:
     item = value.astype("int64").item() if value.dtype.kind in "mM" else value.item()
     dtype = value.dtype.char if value.dtype.kind in "SU" else value.dtype.str
@@ -64,5 +79,6 @@ LEAVES = (
         lambda node, _: np.dtype(node["v"]),
     ),
     Leaf("numpy", (np.ndarray, np.memmap), _pack_array, _unpack_array),
+    Leaf("numpy.masked", (np.ma.MaskedArray,), _pack_masked, _unpack_masked),
     Leaf("numpy.scalar", _SCALARS, _pack_scalar, _unpack_scalar),
 )

@@ -62,7 +62,7 @@ class Items(Shape):
         writer.descend()
         nodes: list[Node] = []
         try:
-            items = self._in_order(value) if cls in (set, frozenset) else value
+            items = self._in_order(value, writer.depth) if cls in (set, frozenset) else value
             for shape, item in zip(self._shapes(len(value)), items, strict=True):
                 nodes.append(shape.pack(item, writer))
         except CodecError as error:
@@ -72,12 +72,12 @@ class Items(Shape):
             return nodes
         return {"$": cls.__name__, "v": nodes, **({"max": value.maxlen} if cls is deque else {})}
 
-    def _in_order(self, members: Iterable[Any]) -> list[Any]:
+    def _in_order(self, members: Iterable[Any], depth: int) -> list[Any]:
         """A set's own order changes from one process to the next."""
-        return sorted(members, key=partial(content_of, self.items))
+        return sorted(members, key=partial(content_of, self.items, depth=depth))
 
     def unpack(self, node: Node, reader: Reader) -> Any:
-        cls = list if type(node) is list else SEQUENCES.get(tag_of(node) or "")
+        cls: Any = list if type(node) is list else SEQUENCES.get(tag_of(node) or "")
         if cls is None or (reader.exact and not issubclass(cls, self.cls)):
             raise self.not_stored_as_this(node)
         nodes = node if cls is list else node["v"]
@@ -133,7 +133,7 @@ class Pairs(Shape):
 
     def unpack(self, node: Node, reader: Reader) -> Any:
         tag = tag_of(node)
-        cls = MAPPINGS.get(tag or "dict") if type(node) is dict else None
+        cls: Any = MAPPINGS.get(tag or "dict") if type(node) is dict else None
         if tag == "object" and not reader.exact:
             cls, pairs = dict, node["v"].items()
         elif cls is None or not issubclass(cls, self.cls):

@@ -27,7 +27,7 @@ from lazy_dagster.codecs.tables import Table, table_kind
 NO_CODEC = "{name} has no codec; use a model, dataclass or table, or call register_codec for it"
 _SECRET = "{name} is a secret and is never stored; pass secrets to steps as resources"
 _COLLECTIONS = (abc.Sequence, abc.MutableSequence, abc.Set, abc.MutableSet, abc.Collection)
-_CODE = (type, abc.Callable, abc.Iterator, abc.Awaitable, abc.AsyncIterable, types.ModuleType)
+_CODE: Any = (type, abc.Callable, abc.Iterator, abc.Awaitable, abc.AsyncIterable, types.ModuleType)
 
 _shapes: dict[Any, Shape] = {}
 
@@ -196,7 +196,7 @@ def _class_fields(cls: Any, args: tuple[Any, ...]) -> dict[str, Field]:
     if issubclass(cls, dict):
         # With postponed annotations __required_keys__ does not see Required or NotRequired.
         marks = {typing.Required: True, typing.NotRequired: False}
-        required = cls.__required_keys__  # type: ignore[attr-defined]
+        required = cls.__required_keys__
         return {
             name: field(name, True, marks.get(get_origin(hints[name]), name in required))
             for name in cls.__annotations__

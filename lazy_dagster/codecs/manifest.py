@@ -90,9 +90,10 @@ def parse(stored: Stored) -> tuple[Node, Reader]:
     return node, Reader(stored.parts, _loads(text, end + 1)[0] if end < len(text) else ())
 
 
-def content_of(shape: Any, value: Any) -> tuple[bytes, list[str]]:
+def content_of(shape: Any, value: Any, depth: int = 0) -> tuple[bytes, list[str]]:
     """Something that is equal for values that are stored alike, be they frames or NaN."""
     writer = Writer()
+    writer.depth = depth
     tree = writer.render(shape.pack(value, writer)).partition(b"\n")[0]
     return tree, [part.hash or "" for part in writer.parts]
 

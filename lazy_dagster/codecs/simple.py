@@ -206,7 +206,7 @@ class Validated(Shape):
         except (ValueError, TypeError, AttributeError):
             raise mismatch(f"{self.name} in a form that survives JSON", value) from None
         same_state = hasattr(value, "__dict__") and vars(value) == getattr(back, "__dict__", None)
-        compares = type(value).__eq__ is not object.__eq__
+        compares = any("__eq__" in vars(base) for base in type(value).__mro__[:-1])
         if type(back) is not type(value) or not (back == value if compares else same_state):
             raise Mismatch(f"this {type(value).__name__} changes on its way through {self.name}")
         return {

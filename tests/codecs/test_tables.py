@@ -265,6 +265,8 @@ def test_a_frame_is_filtered_like_loc():
         (pa.table(ROWS), {"where": [("nn", "=", 1)]}, "filter does not fit"),
         (pa.table(ROWS), {"where": "n > 1"}, "filter does not fit"),
         (pa.table(ROWS), {"as_": pd.Series}, "one column"),
+        (pa.table({"big": [Decimal(10**40)]}), {"as_": pl.DataFrame}, "column 'big'"),
+        (pd.DataFrame(), {"as_": duckdb.DuckDBPyRelation}, "at least one column"),
         ([1], {"columns": ["n"]}, "not a table"),
         ([1], {"as_": pa.Table}, "not a table"),
     ],
@@ -292,3 +294,20 @@ def test_partitions_whose_schema_changed_are_united_by_name(kind):
 def test_a_partition_label_never_replaces_a_column():
     with pytest.raises(CodecError, match="column named 'partition' of its own"):
         decode_many({"a": store(pa.table({"partition": [1]}))}, pa.Table)
+
+
+def test_a_stream_may_refill_one_buffer():
+    buffer = np.zeros(2)
+
+    def refilled():
+        for n in range(3):
+            buffer[:] = n
+            yield pa.record_batch({"x": buffer})
+
+    stream = pa.RecordBatchReader.from_batches(pa.schema({"x": pa.float64()}), refilled())
+    assert decode(store(stream))["x"].to_pylist() == [0, 0, 1, 1, 2, 2]
+
+
+def test_partitions_of_a_series_are_keyed_in_its_index():
+    united = decode_many({"a": store(pd.Series([1.5], ["chf"]))}, pd.Series)
+    assert united.to_dict() == {("chf", "a"): 1.5}

@@ -17,11 +17,11 @@ from lazy_dagster.codecs.tables.scan import Positions
 
 
 def to_arrow(values: Any, notes: Node, writer: Writer) -> Any:
-    """The Arrow form of a series or an index. `notes` gains what its dtype does not say."""
+    """The Arrow form of an array or an index. `notes` gains what its dtype does not say."""
     dtype = values.dtype
     if isinstance(dtype, np.dtype):
-        return _from_numpy(values.to_numpy(), notes, writer)
-    array = values.array
+        return _from_numpy(np.asarray(values), notes, writer)
+    array: Any = values.array if isinstance(values, pd.Index) else values
     if isinstance(dtype, pd.CategoricalDtype):
         return labelled(array.codes, dtype.categories, notes, writer)
     if isinstance(dtype, pd.StringDtype) and dtype.storage == "python":
@@ -112,10 +112,6 @@ def _writable(column: Any) -> Any:
     return values if values.flags.writeable else values.copy()
 
 
-def _field(column: pa.ChunkedArray, name: str) -> pa.ChunkedArray:
-    return pc.struct_field(column, name)
-
-
 def from_arrow(column: Any, dtype: Any, notes: Node, rows: Positions, reader: Reader) -> Any:
     """The values that `to_arrow` was given, or those at `rows`, as a NumPy or pandas array."""
     if isinstance(dtype, np.dtype):
@@ -124,7 +120,7 @@ def from_arrow(column: Any, dtype: Any, notes: Node, rows: Positions, reader: Re
         if dtype.kind != "c":
             return _writable(column).astype(dtype, copy=False)
         values = np.empty(len(column), dtype)
-        values.real, values.imag = _field(column, "real"), _field(column, "imag")
+        values.real, values.imag = column.flatten()
         return values
     if isinstance(dtype, pd.CategoricalDtype):
         codes = codes_of(column, dtype.categories, notes, rows, reader)
@@ -135,15 +131,12 @@ def from_arrow(column: Any, dtype: Any, notes: Node, rows: Positions, reader: Re
         return pd.array(_writable(column)).tz_localize("UTC").tz_convert(dtype.tz)
     if isinstance(dtype, pd.PeriodDtype):
         if pa.types.is_timestamp(column.type):
-            return pd.DatetimeIndex(column.to_numpy()).to_period(dtype.freq).array.copy()
+            return pd.PeriodIndex(pd.DatetimeIndex(column.to_numpy()), dtype=dtype).array.copy()
         ordinals = _writable(column.fill_null(np.iinfo("i8").min))
         return pd.arrays.PeriodArray(ordinals, dtype=dtype)
     if isinstance(dtype, pd.IntervalDtype):
-        ends = [
-            from_arrow(_field(column, e), dtype.subtype, {}, rows, reader)
-            for e in ("left", "right")
-        ]
-        return pd.arrays.IntervalArray.from_arrays(*ends, closed=dtype.closed, dtype=dtype)
+        left, right = (from_arrow(end, dtype.subtype, {}, rows, reader) for end in column.flatten())
+        return pd.arrays.IntervalArray.from_arrays(left, right, dtype.closed, dtype=dtype)
     if isinstance(dtype, pd.SparseDtype):
         dense = from_arrow(column, dtype.subtype, notes, rows, reader)
         return pd.arrays.SparseArray(dense, dtype=dtype, kind=notes["kind"])

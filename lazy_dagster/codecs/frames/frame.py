@@ -41,8 +41,10 @@ def read_frame(rows: Rows) -> pd.DataFrame:
 
 
 def read_series(rows: Rows) -> Any:
-    """The one column of a table."""
+    """The one column of a table. Of many tables, their keys are the last level of its index."""
     frame = read_frame(rows)
+    if isinstance(rows, Union) and frame.shape[1] > 1:
+        frame = frame.set_index(rows.label, append=True)
     if frame.shape[1] != 1:
         raise CodecError(f"a Series has one column and this table has {frame.shape[1]}; choose one")
     series = frame.iloc[:, 0].copy()
@@ -132,8 +134,7 @@ def _concat(frames: list[pd.DataFrame], renumber: bool) -> pd.DataFrame:
                 frame[label] = frame[label].astype(object)
             elif None in kinds and isinstance(found[label], np.dtype):
                 frame[label] = frame[label].astype(_nullable(found[label]))
-    for frame in frames:
-        frame.flags.allows_duplicate_labels = True
+    frames = [frame.set_flags(allows_duplicate_labels=True) for frame in frames]
     return pd.concat(frames, ignore_index=renumber, sort=False)
 
 
@@ -143,7 +144,7 @@ _INDEXES = (
 )
 # What `groupby(...).unique()` and `frame.dtypes` put in cells.
 _ARRAYS = tuple(
-    getattr(pd.arrays, name) for name in pd.arrays.__all__ if name != "NumpyExtensionArray"
+    getattr(pd.arrays, name) for name in vars(pd.arrays)["__all__"] if name != "NumpyExtensionArray"
 )
 _DTYPES = tuple(getattr(pd, name) for name in pd.__all__ if name.endswith("Dtype"))
 

@@ -37,7 +37,7 @@ def pack_dtype(dtype: Any, writer: Writer) -> Node:
     if isinstance(dtype, pd.PeriodDtype):
         return ["named", dtype.name]
     if isinstance(dtype, pd.IntervalDtype):
-        return ["interval", pack_dtype(dtype.subtype, writer), dtype.closed]  # type: ignore[attr-defined]
+        return ["interval", pack_dtype(dtype.subtype, writer), dtype.closed]
     if isinstance(dtype, pd.SparseDtype):
         return ["sparse", pack_dtype(dtype.subtype, writer), CLOSED.pack(dtype.fill_value, writer)]
     if isinstance(dtype, pd.ArrowDtype):
@@ -65,7 +65,7 @@ def unpack_dtype(node: Node, reader: Reader) -> Any:
         case ["category", categories, ordered]:
             return pd.CategoricalDtype(unpack_index(categories, reader), ordered)
         case ["interval", subtype, closed]:
-            return pd.IntervalDtype(unpack_dtype(subtype, reader), closed)  # type: ignore[call-arg]
+            return pd.IntervalDtype(unpack_dtype(subtype, reader), closed)
         case ["sparse", subtype, fill]:
             return pd.SparseDtype(unpack_dtype(subtype, reader), CLOSED.read(fill, reader))
         case ["arrow", hint, *_]:

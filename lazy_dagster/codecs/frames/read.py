@@ -51,7 +51,7 @@ class Layout:
         """The columns with this label, or failing that this name in SQL."""
         names = self.node["columns"]
         if label in self.labels:
-            return np.atleast_1d(np.arange(len(self.labels))[self.labels.get_loc(label)]).tolist()
+            return list(np.atleast_1d(np.arange(len(self.labels))[self.labels.get_loc(label)]))
         if required and label not in names:
             raise no_such_column(label, list(self.labels))
         own = names[self.levels :]  # the index comes anyway
@@ -79,7 +79,7 @@ class Layout:
         frame.index, frame.columns = index, self.labels
         frame.attrs = CLOSED.read(self.node["attrs"], self.reader)
         if whole and not self.node["duplicates"]:
-            frame.flags.allows_duplicate_labels = False
+            return frame.set_flags(allows_duplicate_labels=False)
         return frame
 
     def _array(self, at: int, column: pa.ChunkedArray, rows: Positions) -> Any:
@@ -101,9 +101,10 @@ class Layout:
 
 def _assemble(arrays: list[Any], length: int) -> pd.DataFrame:
     index = pd.RangeIndex(length)
-    if len(arrays) > _MAX_BLOCKS and len({array.dtype for array in arrays}) == 1:
-        if isinstance(arrays[0], np.ndarray) and arrays[0].dtype != object:
-            return pd.DataFrame(np.stack(arrays).T, index, copy=False)
+    is_wide = len(arrays) > _MAX_BLOCKS
+    is_grid = is_wide and isinstance(arrays[0], np.ndarray) and arrays[0].dtype != object
+    if is_grid and all(array.dtype == arrays[0].dtype for array in arrays):
+        return pd.DataFrame(np.stack(arrays).T, index, copy=False)
     # As a series, so that pandas does not look at the objects and infer a dtype.
     held = [pd.Series(a, index, object, copy=False) if a.dtype == object else a for a in arrays]
-    return pd.DataFrame(dict(enumerate(held)), index, copy=len(arrays) > _MAX_BLOCKS)
+    return pd.DataFrame(dict(enumerate(held)), index, copy=is_wide)

@@ -13,7 +13,7 @@ from lazy_dagster.codecs.dynamic import CLOSED
 from lazy_dagster.codecs.manifest import Leaf, Node, Reader, Writer
 from lazy_dagster.codecs.zones import pack_zone, unpack_zone
 
-_OFFSETS = {name: getattr(pd.offsets, name) for name in pd.offsets.__all__}
+_OFFSETS = {name: getattr(pd.offsets, name) for name in vars(pd.offsets)["__all__"]}
 
 
 def _pack_time(value: Any, _: Writer) -> Node:

@@ -52,10 +52,11 @@ def _pack(tag: str, frame: Any, source: Any, writer: Writer) -> Node:
         with in_column(name):
             packed.append(_level(index, at, writer))
         kinds.append((index.levels[at] if isinstance(index, pd.MultiIndex) else index).dtype)
-    for label, series in frame.items():
+    # items() would build a series for each column, which is half the time of hashing a wide frame.
+    for label, array in zip(frame.columns, frame._iter_column_arrays(), strict=True):
         with in_column(label):
-            packed.append(_column(series, writer))
-        kinds.append(series.dtype)
+            packed.append(_column(array, writer))
+        kinds.append(array.dtype)
     names = sql_names([*map(_text, frame.columns), *levels])  # a column keeps its name, not a level
     names = names[frame.shape[1] :] + names[: frame.shape[1]]
     table = pa.table([array for array, _ in packed] or [pa.nulls(len(frame))], names or ["_"])

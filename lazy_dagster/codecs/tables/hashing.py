@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -43,7 +45,7 @@ class _ColumnHasher:
         elif is_.is_large_string(kind) or is_.is_large_binary(kind):
             _, offsets, data = array.buffers()
             ends = np.frombuffer(offsets, "i8", len(array) + 1, array.offset * 8)
-            self.lengths.update(np.diff(ends).astype("u4").view("u1"))
+            self.lengths.update(np.diff(ends).astype("u4").view("u1").data)
             self._add_values(data, int(ends[0]), int(ends[-1]))
         else:
             width, first = kind.byte_width, array.offset
@@ -54,7 +56,7 @@ class _ColumnHasher:
             self.values.update(memoryview(data).cast("B")[start:end])
 
     def digest(self) -> bytes:
-        pieces = [self.nulls, self.lengths, self.values, *self.children]
+        pieces: list[Any] = [self.nulls, self.lengths, self.values, *self.children]
         header = f"{self.rows} {len(self.children)} {self.label}".encode()
         return blake3(header + b"".join(piece.digest() for piece in pieces)).digest()
 

@@ -18,23 +18,32 @@ from lazy_dagster.codecs.tables.hashing import TableHasher
 GROUP_BYTES = 64 << 20
 GROUP_ROWS = 256 << 10
 _SAMPLE_ROWS = 4096
+_UUID = pa.uuid()
 
 
 def _settings(table: pa.Table) -> dict[str, Any]:
-    """A dictionary where values repeat, deltas for other whole numbers, zstd for text."""
+    """A dictionary where values repeat, deltas for other whole numbers, zstd for all but noise."""
     if any(kind.num_fields for kind in table.schema.types):
         return {"compression": "zstd"}  # settings by name do not reach nested columns
     repeating, deltas, compression = [], {}, {}
-    for name, column in zip(table.column_names, table.slice(0, _SAMPLE_ROWS).columns, strict=True):
-        kind = column.type
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        kind, sample = column.type, column.slice(len(column) // 3, _SAMPLE_ROWS)
         compression[name] = "zstd"
-        if is_.is_boolean(kind) or is_.is_null(kind) or kind == pa.uuid():
+        if is_.is_boolean(kind) or is_.is_null(kind) or kind == _UUID:
             continue
-        if len(pc.unique(column)) * 2 <= len(column):
+        if is_.is_floating(kind) and _is_noise(sample):
+            compression[name] = "lz4"  # passes over noise quickly, and still packs later runs
+        elif len(pc.unique(sample)) * 2 <= len(sample):
             repeating.append(name)
         elif is_.is_integer(kind) or is_.is_temporal(kind):
             deltas[name] = "DELTA_BINARY_PACKED"
     return {"use_dictionary": repeating, "column_encoding": deltas, "compression": compression}
+
+
+def _is_noise(sample: pa.ChunkedArray) -> bool:
+    """Whether floats use all their digits, as computed ones do and prices do not."""
+    values = (sample.drop_null() if sample.null_count else sample).slice(0, 512).to_numpy()
+    return bool(len(pa.compress(values, "lz4")) > values.nbytes)
 
 
 def write_file(sink: IO[bytes], schema: pa.Schema, tables: Iterable[pa.Table]) -> None:

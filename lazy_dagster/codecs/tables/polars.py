@@ -20,6 +20,9 @@ def _to_arrow(frame: pl.DataFrame) -> pa.Table:
 
 
 def _from_arrow(table: pa.Table) -> pl.DataFrame:
+    for field in table.schema:
+        if "decimal256" in str(field.type):  # polars would panic
+            raise CodecError("polars holds no decimal of over 38 digits", f"column {field.name!r}")
     return cast(pl.DataFrame, pl.from_arrow(table, rechunk=False))
 
 

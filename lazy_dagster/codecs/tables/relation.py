@@ -9,6 +9,7 @@ import threading
 
 import duckdb
 
+from lazy_dagster.codecs.base import CodecError
 from lazy_dagster.codecs.manifest import Leaf, Node, Writer
 from lazy_dagster.codecs.tables import arrow
 from lazy_dagster.codecs.tables.scan import Rows
@@ -33,8 +34,10 @@ def _connection(pid: int, thread: int) -> duckdb.DuckDBPyConnection:
 def read_relation(rows: Rows) -> duckdb.DuckDBPyRelation:
     """A relation straight on the file where that gives the same values, else on rows in memory."""
     connection = _connection(os.getpid(), threading.get_ident())
-    file = rows.whole_file()
-    if file is None or any("duration" in str(t) or "interval" in str(t) for t in rows.schema.types):
+    file, kinds = rows.whole_file(), rows.schema.types
+    if not kinds:
+        raise CodecError("a relation needs at least one column, and this table has none")
+    if file is None or any("duration" in str(t) or "interval" in str(t) for t in kinds):
         return connection.from_arrow(rows.table())
     path, names = file
     relation = connection.read_parquet(glob.escape(path), hive_partitioning=False)

@@ -93,7 +93,7 @@ class TablePart:
         for batch in batches:
             if not batch.schema.equals(self.schema):
                 raise CodecError(f"a batch's columns differ from its stream's:\n{batch.schema}")
-            held.append(batch)
+            held.append(pa.concat_batches([batch]))  # a copy: its source may refill the buffers
             size, rows = size + batch.nbytes, rows + batch.num_rows
             if size >= parquet.GROUP_BYTES or rows >= parquet.GROUP_ROWS or len(held) >= 4096:
                 yield pa.Table.from_batches(held)

@@ -1,0 +1,7 @@
+# The demo's Dagster instance. `make demo` and `make dev` copy this file to .demo/dagster.
+telemetry:
+  enabled: false
+
+event_log_storage:
+  module: lazy_dagster.orchestration.event_log
+  class: FastSqliteEventLogStorage

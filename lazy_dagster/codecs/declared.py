@@ -19,7 +19,8 @@ from lazy_dagster.codecs.base import ArtifactRef
 from lazy_dagster.codecs.containers import MAPPINGS, SEQUENCES, Items, Pairs
 from lazy_dagster.codecs.dynamic import CLOSED, JSON_SCALARS
 from lazy_dagster.codecs.leaves import leaf_for_class
-from lazy_dagster.codecs.records import Dataclass, Field, Keyed, Model, Row
+from lazy_dagster.codecs.models import Model
+from lazy_dagster.codecs.records import Dataclass, Field, Keyed, Row
 from lazy_dagster.codecs.shape import Refused, Shape
 from lazy_dagster.codecs.simple import Either, Member, OneOf, Scalar, Validated, Wrapped
 from lazy_dagster.codecs.tables import Table, table_kind

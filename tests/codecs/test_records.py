@@ -211,3 +211,15 @@ def test_private_and_unprinted_fields_are_not_previewed():
     assert "<table of 1 rows>" in shown
     assert "CH93" not in shown
     assert "4711" not in shown
+
+
+def test_a_model_that_gained_a_private_attribute_gets_its_default():
+    old = pydantic.create_model("Batch")
+    assert decode(store(old()), Batch)._seen == set()
+
+
+def test_state_that_a_model_does_not_declare_is_refused():
+    value = payment()
+    value.__dict__["approved"] = True
+    with pytest.raises(CodecError, match="approved: is not a field"):
+        encode(value)

@@ -146,7 +146,7 @@ _INDEXES = (
 _ARRAYS = tuple(
     getattr(pd.arrays, name) for name in vars(pd.arrays)["__all__"] if name != "NumpyExtensionArray"
 )
-_DTYPES = tuple(getattr(pd, name) for name in pd.__all__ if name.endswith("Dtype"))
+_DTYPES = tuple(getattr(pd, name) for name in vars(pd)["__all__"] if name.endswith("Dtype"))
 
 LEAVES = (
     *scalars.LEAVES,

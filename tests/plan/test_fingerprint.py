@@ -428,7 +428,7 @@ def test_a_librarys_function_as_the_step_counts_by_name(monkeypatch):
     import pandas as pd
 
     before = fingerprint(pd.to_numeric)
-    monkeypatch.setattr(pd.to_numeric, "__code__", (lambda: 0).__code__)
+    monkeypatch.setattr(pd.to_numeric, "__code__", fees.__code__)
     assert fingerprint(pd.to_numeric) == before != fingerprint(pd.to_timedelta)
 
 

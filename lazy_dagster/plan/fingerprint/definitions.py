@@ -125,7 +125,7 @@ def _through(part: Part, attributes: tuple[str, ...], project: Project) -> Part:
     """Follow `module.name` to the one member that is used."""
     for name in attributes:
         value = part[2]
-        if not (_is_module(value) and project.owns(vars(value))):
+        if not (_is_module(value) and project.owns(value.__dict__)):
             break
         part = id(vars(value)), name, None if name in _LOCATION else _member(value, name)
     return part

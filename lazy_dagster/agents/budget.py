@@ -1,0 +1,133 @@
+"""Spending limits. A call first sets aside the most it can cost, so none passes a limit."""
+
+import json
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from lazy_dagster.agents.errors import AgentError
+from lazy_dagster.agents.model import Json, Model, time_left
+from lazy_dagster.agents.pricing import priced
+from lazy_dagster.registry.catalog import Transaction
+from lazy_dagster.runtime import Context, Cost, PlanPaused, Poll
+
+# The API adds a prompt of its own for tools and structured output.
+_OVERHEAD_TOKENS = 1_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Budget:
+    """Dollars that one key of the plan, and one backfill, may spend on models.
+
+    All spending counts: other agents', and for a key that of earlier passes. A call that could
+    pass a limit pauses the step instead. Raise the limit and resume; finished turns are kept.
+    """
+
+    per_key: float | None = None
+    per_backfill: float | None = None
+
+    def __post_init__(self) -> None:
+        limits = [limit for limit in (self.per_key, self.per_backfill) if limit is not None]
+        if not limits or not all(limit >= 0 for limit in limits):
+            raise ValueError("Give a Budget per_key= or per_backfill=, in dollars, not negative.")
+
+
+@dataclass(frozen=True)
+class Purse:
+    """The budgets that bind one call to `model`."""
+
+    ctx: Context
+    budgets: Sequence[Budget]
+    model: Model
+    deadline: float | None
+
+    @contextmanager
+    def hold(self, body: Json) -> Iterator[None]:
+        """Set the call's cost aside while it runs. Record what it did cost before leaving."""
+        if not self.budgets:
+            yield
+            return
+        id_ = f"hold/{uuid.uuid4().hex}"
+        # The lock shows others that this process lives: the hold of a dead one lapses.
+        with self.ctx.registry.catalog.lock(id_):
+            self.reserve(id_, body, queued=False)
+            try:
+                yield
+            finally:
+                self.release(id_)
+
+    def reserve(self, id_: str, body: Json, *, queued: bool) -> None:
+        """Set aside the most that `body` can cost. A `queued` hold outlives this process."""
+        if not self.budgets:
+            return
+        # No token is shorter than a byte, and writing to the cache is the dearest way to read.
+        tokens = len(json.dumps(body, ensure_ascii=False).encode()) + _OVERHEAD_TOKENS
+        most = max(
+            self._usd(Cost(output_tokens=body["max_tokens"], **{way: tokens}), batch=queued)
+            for way in ("input_tokens", "cache_write_tokens")
+        )
+        ctx = self.ctx
+        while True:
+            with ctx.registry.catalog.write(durable=queued) as tx:
+                tx.execute("DELETE FROM budget_holds WHERE id = ?", (id_,))
+                if all(self._fits(tx, most, *limit) for limit in self._limits()):
+                    row = (id_, ctx.plan, ctx.key, ctx.batch, most, int(queued))
+                    tx.execute("INSERT INTO budget_holds VALUES (?, ?, ?, ?, ?, ?)", row)
+                    return
+            # Calls under way mostly cost far less than they hold, so wait to see.
+            time_left(self.deadline)
+            time.sleep(0.05)
+
+    def release(self, id_: str) -> None:
+        """Give back what was set aside."""
+        with self.ctx.registry.catalog.write(durable=False) as tx:
+            tx.execute("DELETE FROM budget_holds WHERE id = ?", (id_,))
+
+    def _limits(self) -> Iterator[tuple[str, float, str, tuple[str, ...]]]:
+        ctx = self.ctx
+        for budget in self.budgets:
+            if budget.per_key is not None:
+                yield "per_key", budget.per_key, "plan = ? AND key = ?", (ctx.plan, ctx.key)
+            if budget.per_backfill is not None and ctx.batch:
+                yield "per_backfill", budget.per_backfill, "batch = ?", (ctx.batch,)
+
+    def _fits(
+        self, tx: Transaction, most: float, name: str, limit: float, where: str, who: Sequence[str]
+    ) -> bool:
+        """Whether the call fits now; raises a pause if no call under way can make room."""
+        spent = self._spent(tx, where, who)
+        if spent + most > limit:
+            raise PlanPaused(
+                f"The next call to {self.model.name} could cost ${most:.4f}, and ${spent:.4f} of "
+                f"Budget({name}={limit:g}) is spent. Raise the budget, then resume."
+            )
+        holds = tx.rows(f"SELECT id, usd, queued FROM budget_holds WHERE {where}", who)
+        spent += sum(usd for _, usd, queued in holds if queued)
+        if spent + most > limit:
+            raise PlanPaused(
+                f"What is left of Budget({name}={limit:g}) is set aside for a Message Batch.",
+                until=Poll(300),
+            )
+        is_live = self.ctx.registry.catalog.is_locked
+        spent += sum(usd for id_, usd, queued in holds if not queued and is_live(id_))
+        return spent + most <= limit
+
+    def _spent(self, tx: Transaction, where: str, who: Sequence[str]) -> float:
+        rows = tx.rows(
+            "SELECT SUM(usd), SUM(input_tokens), SUM(output_tokens), SUM(cache_read_tokens), "
+            f"SUM(cache_write_tokens) FROM costs WHERE {where} GROUP BY usd IS NULL",
+            who,
+        )
+        # Tokens of an unknown price are not free: they count at this model's.
+        return sum(self._usd(Cost(*map(int, n))) if usd is None else usd for usd, *n in rows)
+
+    def _usd(self, tokens: Cost, *, batch: bool = False) -> float:
+        usd = priced(tokens, self.model.name, self.model.price, batch=batch).usd
+        if usd is None:
+            raise AgentError(
+                f"the price of {self.model.name} is unknown, so no budget can be kept. "
+                f"Pass Model({self.model.name!r}, price=Price(...))."
+            )
+        return usd

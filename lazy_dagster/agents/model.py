@@ -1,0 +1,171 @@
+"""One request to one model through the Anthropic SDK, and what each failure of it means."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from lazy_dagster.agents.errors import (
+    AgentTimeout,
+    ModelUnavailable,
+    RequestForbidden,
+    RequestRejected,
+)
+from lazy_dagster.agents.pricing import Price, priced
+from lazy_dagster.runtime import Cost
+
+if TYPE_CHECKING:
+    from anthropic import Anthropic, APIStatusError
+
+Json = dict[str, Any]
+
+FORBID = "LAZY_DAGSTER_FORBID_MODEL_REQUESTS"
+TRANSIENT_ERRORS = {"overloaded_error", "api_error", "rate_limit_error", "timeout_error"}
+# The rest would replace what the loop builds, or be billed at rates that `priced` does not apply.
+_PARAMS = {"thinking", "output_config", "stop_sequences", "metadata", "service_tier"}
+
+
+class Transient(ModelUnavailable):
+    """A failure worth another attempt, after `wait` seconds if the API named a time."""
+
+    def __init__(self, message: str, wait: float | None = None) -> None:
+        super().__init__(message)
+        self.wait = wait
+
+
+@dataclass(frozen=True)
+class Model:
+    """A model's id, and how to reach and pay for it.
+
+    `client` is any synchronous client of the SDK, or a function that returns one; by default it is
+    `Anthropic()`, made on first use. `params` join every request, such as `thinking` or
+    `output_config={"effort": "low"}`. A transient failure is tried again `retries` times.
+    """
+
+    name: str
+    _: KW_ONLY
+    client: Any = field(default=None, repr=False)
+    params: Mapping[str, Any] = field(default_factory=dict)
+    price: Price | None = None
+    retries: int = 4
+
+    def __post_init__(self) -> None:
+        if unknown := sorted(set(self.params) - _PARAMS):
+            raise ValueError(f"{self.name}: params cannot set {unknown}, only {sorted(_PARAMS)}.")
+
+    @classmethod
+    def of(cls, model: str | Model, client: Any) -> Model:
+        """A model from its id. `client` serves it unless it has its own."""
+        if isinstance(model, str):
+            return cls(model, client=client)
+        return replace(model, client=client) if client and not model.client else model
+
+    def __fingerprint__(self) -> object:
+        return self.name, dict(self.params)
+
+    def body(self, request: Json) -> Json:
+        """`request` as it is sent to this model."""
+        body = {**self.params, **request, "model": self.name}
+        if "output_config" in body:
+            body["output_config"] = self.params.get("output_config", {}) | body["output_config"]
+        return body
+
+    def cost(self, usage: Json, *, batch: bool = False) -> Cost:
+        """The cost of a reply with this `usage`."""
+        tokens = Cost(
+            input_tokens=usage.get("input_tokens") or 0,
+            output_tokens=usage.get("output_tokens") or 0,
+            cache_read_tokens=usage.get("cache_read_input_tokens") or 0,
+            cache_write_tokens=usage.get("cache_creation_input_tokens") or 0,
+        )
+        return priced(tokens, self.name, self.price, batch=batch)
+
+    def connect(self) -> Anthropic:
+        """The client, with the SDK's retries off: they would pass budgets and repeat batches."""
+        client = self.client() if callable(self.client) else self.client
+        is_fake = client is not None and client.base_url.host.endswith(".invalid")
+        if os.environ.get(FORBID, "0") not in ("", "0") and not is_fake:
+            raise RequestForbidden(
+                f"a request to {self.name} was stopped because {FORBID} is set. "
+                "Use MockAgent, FakeAPI or a cassette."
+            )
+        return (client or _default_client(os.getpid())).with_options(max_retries=0)
+
+    def send(self, body: Json, deadline: float | None, used: Callable[[Json], None]) -> Json:
+        """Make one attempt and return the whole message.
+
+        `used` gets the usage that the API reported, even for a reply that broke off.
+        """
+        client = self.connect()
+        if deadline is not None:
+            client = client.with_options(timeout=time_left(deadline))
+        message: Json = {}
+        started = False
+        # Streaming lifts the SDK's cap on max_tokens and lets a deadline cut a slow reply.
+        with api_errors(self.name), client.messages.stream(**body) as stream:
+            try:
+                for event in stream:
+                    started = started or event.type == "message_start"
+                    if started and stream.current_message_snapshot.stop_reason is None:
+                        time_left(deadline)
+            finally:
+                if started:
+                    message = stream.current_message_snapshot.to_dict(mode="json", warnings=False)
+                    used(message["usage"])
+        if message.get("stop_reason") is None:
+            raise Transient(f"the reply of {self.name} broke off.")
+        for block in message["content"]:
+            block.pop("parsed_output", None)  # the SDK's own field, which the API rejects
+        return message
+
+
+def time_left(deadline: float | None) -> float | None:
+    """Seconds until a `time.monotonic()` deadline; raises `AgentTimeout` once it has passed."""
+    if deadline is None:
+        return None
+    if (left := deadline - time.monotonic()) <= 0:
+        raise AgentTimeout("it ran out of time. Resume to carry on, or raise `timeout`.")
+    return left
+
+
+@contextmanager
+def api_errors(model: str) -> Iterator[None]:
+    """Turn the SDK's errors into `Transient`, `ModelUnavailable` or `RequestRejected`."""
+    import anthropic
+    import httpx2
+
+    try:
+        yield
+    except anthropic.APIStatusError as error:
+        raise _meaning(error, model) from error
+    except (anthropic.APIConnectionError, httpx2.TransportError) as error:
+        raise Transient(f"the connection to {model} failed ({type(error).__name__}).") from error
+
+
+def _meaning(error: APIStatusError, model: str) -> Exception:
+    status, headers = error.status_code, error.response.headers
+    text = f"{model} answered {status} {error.type}: {error.api_message or 'no message'}"
+    if status in (402, 404) or "spend_limit" in (error.error_code or ""):
+        return ModelUnavailable(text)
+    # An error in mid-stream arrives under the 200 that opened the stream.
+    transient = status in (408, 409, 429) or status >= 500 or error.type in TRANSIENT_ERRORS
+    if headers.get("x-should-retry") == "false" and transient:
+        return ModelUnavailable(text)
+    if transient or headers.get("x-should-retry") == "true":
+        with suppress(KeyError, ValueError):
+            return Transient(text, max(0.0, float(headers["retry-after"])))
+        return Transient(text)
+    return RequestRejected(text)
+
+
+@cache
+def _default_client(pid: int) -> Anthropic:
+    """One client a process: a forked child must not share its parent's connections."""
+    from anthropic import Anthropic
+
+    return Anthropic()

@@ -1,0 +1,53 @@
+"""What an agent shares with its tools, sub-agents and judges while it runs."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass, replace
+from weakref import WeakKeyDictionary
+
+from lazy_dagster.agents.budget import Budget
+from lazy_dagster.agents.handles import Handles
+from lazy_dagster.runtime import Context
+
+# Agents that one step calls in turn number their effects on from each other.
+_DONE: WeakKeyDictionary[Context, dict[str, str]] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class Run:
+    """`label` prefixes this call's checkpoints, `path` names its transcript, and `root`, the
+    caller's own label, prefixes the effects of the whole tree of agents.
+    """
+
+    ctx: Context
+    root: str
+    label: str
+    path: str
+    handles: Handles
+    agent: str = ""
+    budgets: tuple[Budget, ...] = ()
+    deadline: float | None = None
+
+    @property
+    def done(self) -> dict[str, str]:
+        """The numbered calls that have completed so far, each with the id of its order."""
+        return _DONE.setdefault(self.ctx, {})
+
+    def inside(self, name: str, given: str) -> Run:
+        """The run of something that this one calls. `given` is a digest of its input."""
+        path = f"{self.path}/{name}".removeprefix("/")
+        return replace(self, label=f"{self.label}/{name} {given}", path=path)
+
+    def within(
+        self, agent: str, handles: Handles, budget: Budget | None, timeout: float | None
+    ) -> Run:
+        """This run for one more agent, whose limits join those around it."""
+        ends = [self.deadline, None if timeout is None else time.monotonic() + timeout]
+        return replace(
+            self,
+            agent=f"{self.agent}/{agent}",
+            handles=handles,
+            budgets=self.budgets + ((budget,) if budget else ()),
+            deadline=min((end for end in ends if end is not None), default=None),
+        )

@@ -1,0 +1,110 @@
+"""The process that runs one query written by a model, and then ends.
+
+It is started as a script with no environment. It reads a JSON line and an Arrow stream per table
+from stdin, and writes one JSON object. It is never told where the registry is.
+"""
+
+import csv
+import io
+import json
+import signal
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+CELL_CHARS = 500
+_TABLE_FUNCTIONS = {"range", "generate_series", "unnest", "json_each", "json_tree"}
+_READING_NODES = {"SELECT_NODE", "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE", "CTE_NODE"}
+_INTERPRETER_BYTES = 512 << 20
+
+
+def as_csv(relation: Any, rows: int, chars: int) -> str:
+    """The first rows of a DuckDB relation, within `chars`, saying so if any were left out."""
+    cells = ", ".join(
+        f"left(#{n + 1}::varchar, {CELL_CHARS + 1})" for n in range(len(relation.columns))
+    )
+    found = relation.limit(rows + 1).project(cells).fetchall()
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    for number, row in enumerate([relation.columns, *found]):
+        end = text.tell()
+        writer.writerow(_cell(value) for value in row)
+        if number > rows or text.tell() > chars:
+            shown = max(number - 1, 0)
+            return f"{text.getvalue()[:end]}[Cut after {shown} rows. Aggregate or select less.]"
+    return text.getvalue()
+
+
+def _cell(value: str | None) -> str:
+    if value is None:
+        return "NULL"
+    return value if len(value) <= CELL_CHARS else value[:CELL_CHARS] + "…"
+
+
+def _objects(tree: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(tree, dict):
+        yield tree
+        tree = list(tree.values())
+    if isinstance(tree, list):
+        for child in tree:
+            yield from _objects(child)
+
+
+def _require_reading(connection: Any, query: str) -> None:
+    """Judge the query by DuckDB's own parse, so that no second parser can read it differently."""
+    tree = json.loads(connection.execute("select json_serialize_sql(?)", [query]).fetchone()[0])
+    if tree["error"] and tree["error_type"] == "parser":
+        raise ValueError(tree["error_message"])
+    if tree["error"] or len(tree["statements"]) != 1:
+        raise ValueError("Only one SELECT statement is allowed.")
+    for node in _objects(tree):
+        kind = str(node.get("type"))
+        if kind.endswith("_NODE") and kind not in _READING_NODES:
+            raise ValueError("Only one SELECT statement is allowed.")
+        if kind == "TABLE_FUNCTION":
+            name = node["function"].get("function_name")
+            if name not in _TABLE_FUNCTIONS:
+                raise ValueError(f"The table function {name} is not allowed.")
+
+
+def _answer(job: dict[str, Any]) -> str:
+    import resource
+
+    import duckdb
+    import pyarrow as pa
+
+    connection = duckdb.connect(
+        config={
+            "enable_external_access": False,
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "python_enable_replacements": False,
+            "temp_directory": "",
+            "threads": 1,
+            "memory_limit": f"{job['memory']}B",
+        }
+    )
+    connection.execute("set TimeZone = 'UTC'; set lock_configuration = true")
+    held = 0
+    for name in job["tables"]:
+        table = pa.ipc.open_stream(sys.stdin.buffer).read_all()
+        connection.register(name, table)
+        held += table.nbytes
+
+    # DuckDB's own limit misses some allocations and its interrupt some loops; the kernel's do not.
+    ceiling = _INTERPRETER_BYTES + held + job["memory"]
+    resource.setrlimit(resource.RLIMIT_DATA, (ceiling, ceiling))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.setitimer(signal.ITIMER_REAL, job["seconds"])
+    _require_reading(connection, job["query"])
+    return as_csv(connection.sql(job["query"]), job["rows"], job["chars"])
+
+
+if __name__ == "__main__":
+    try:
+        reply = {"rows": _answer(json.loads(sys.stdin.buffer.readline()))}
+    except Exception as error:
+        reply = {"error": f"{type(error).__name__}: {error}"[:2000]}
+    print(json.dumps(reply))

@@ -1,0 +1,19 @@
+import pytest
+
+from lazy_dagster.registry import Registry
+from lazy_dagster.testing.agents import forbid_model_requests
+
+
+@pytest.fixture
+def reg(tmp_path):
+    with Registry(tmp_path / "registry") as registry:
+        yield registry
+
+
+@pytest.fixture(autouse=True)
+def _no_real_requests(request):
+    if request.node.get_closest_marker("model"):
+        yield
+        return
+    with forbid_model_requests():
+        yield

@@ -4,7 +4,6 @@ import pytest
 
 os.environ.update(
     DAGSTER_DISABLE_TELEMETRY="1",
-    DAGSTER_TELEMETRY_ENABLED="false",
     DBT_SEND_ANONYMOUS_USAGE_STATS="false",
     DO_NOT_TRACK="1",
 )

@@ -24,8 +24,8 @@ REF_COLUMNS = "a.codec, a.size, a.is_table, CASE WHEN a.part_count = 0 THEN a.ma
 class Staged:
     """A value whose files are written but which the catalog does not know yet.
 
-    It can be read through `ref` for as long as this object lives. Until it is committed the value
-    must not be changed, since a file that is collected meanwhile is written again from it.
+    Until it is committed, it can be read through this very `ref` while this object lives, and the
+    value must not be changed: a file that is collected meanwhile is written again from it.
     """
 
     ref: ArtifactRef[Any]
@@ -60,7 +60,7 @@ class Artifacts:
 
     def __init__(self, catalog: Catalog, parts: Parts) -> None:
         self.catalog, self.parts, self.cipher = catalog, parts, parts.cipher
-        self._staged: WeakValueDictionary[str, Staged] = WeakValueDictionary()
+        self._staged: WeakValueDictionary[int, Staged] = WeakValueDictionary()  # By id of ref.
 
     def stage(self, value: Any, as_: Any) -> Staged:
         """Encode a value and write the files that are not there yet."""
@@ -82,12 +82,13 @@ class Artifacts:
             rewritable,
             encoded.refs,
         )
-        self._staged[digest] = staged
+        self._staged[id(staged.ref)] = staged
         return staged
 
     def record(self, tx: Transaction, staged: Staged) -> None:
         """Enter a staged value in the catalog, or refresh and so repair its entry."""
         ref = staged.ref
+        self._staged.pop(id(ref), None)
         for target in staged.links:
             self.touch(tx, target)
         if staged.files:
@@ -118,6 +119,12 @@ class Artifacts:
             return self.ref_from(digest, row)
         raise missing(digest)
 
+    def resolve(self, db: Reader, handle: Handle) -> ArtifactRef[Any]:
+        """A full handle, given one, a hash, or an `ArtifactRef` made from a hash alone."""
+        if isinstance(handle, ArtifactRef) and handle.codec:
+            return handle
+        return self.ref(db, hash_in(handle))
+
     def ref_from(self, digest: str, row: Row) -> ArtifactRef[Any]:
         """A handle from `REF_COLUMNS`. Damaged bytes are left out, for `get` to report."""
         codec, size, is_table, manifest = row
@@ -127,9 +134,10 @@ class Artifacts:
             inline = None
         return ArtifactRef(digest, codec, size, bool(is_table), inline)
 
-    def summary(self, digest: str) -> Summary:
+    def summary(self, handle: Handle) -> Summary:
         """The description made when the value was stored."""
-        if staged := self._staged.get(digest):
+        digest = hash_in(handle)
+        if staged := self._staged.get(id(handle)):
             stored = staged.summary
         elif rows := self.catalog.rows("SELECT summary FROM artifacts WHERE hash = ?", (digest,)):
             stored = rows[0][0]
@@ -140,25 +148,28 @@ class Artifacts:
         except (OSError, ValueError) as error:
             raise corrupt(digest, "its summary is damaged") from error
 
-    def records(self, db: Reader, hashes: Iterable[str]) -> dict[str, Record]:
-        """Where each of these values is. Raises `MissingArtifact` for the first unknown one."""
-        wanted = list(hashes)
+    def records(self, db: Reader, handles: Iterable[Handle]) -> dict[str, Record]:
+        """Where each of these values is, by hash. Raises `MissingArtifact`."""
         found: dict[str, Record] = {}
+        wanted = []
+        for handle in handles:
+            if staged := self._staged.get(id(handle)):
+                self._restore(staged)
+                found[staged.ref.hash] = Record(staged.ref.hash, staged.manifest, staged.files)
+            else:
+                wanted.append(hash_in(handle))
         for digest, manifest, *file in rows_in(
             db,
             "SELECT a.hash, a.manifest, p.hash, p.file, p.size, p.shape FROM artifacts a "
             "LEFT JOIN parts p ON p.artifact = a.hash WHERE a.hash IN ({}) ORDER BY p.ordinal",
-            wanted,
+            [digest for digest in wanted if digest not in found],
         ):
             record = found.setdefault(digest, Record(digest, manifest, []))
             if file[0] is not None:
                 record.files.append(PartFile(*file))
         for digest in wanted:
             if digest not in found:
-                if (staged := self._staged.get(digest)) is None:
-                    raise missing(digest)
-                self._restore(staged)
-                found[digest] = Record(digest, staged.manifest, staged.files)
+                raise missing(digest)
         return found
 
     def open(self, record: Record, thorough: bool = True) -> Stored:
@@ -174,7 +185,8 @@ class Artifacts:
                 with sources.pop().open() as source:
                     manifest = source.read()
         except OSError as error:
-            raise corrupt(record.hash, str(error)) from error
+            where = "its entry" if record.manifest is not None else record.files[-1].file
+            raise corrupt(record.hash, f"{where} cannot be read, as {error}") from error
         if self._hash(manifest, record.files[: len(sources)]) != record.hash:
             raise corrupt(record.hash, "its entry in the catalog does not match its hash")
         return Stored(manifest, sources)
@@ -187,13 +199,12 @@ class Artifacts:
             for label, handle in handles.items()
             if isinstance(handle, ArtifactRef) and handle.inline is not None
         }
-        hashes = {label: hash_in(h) for label, h in handles.items() if label not in inline}
-        records = self.records(self.catalog, hashes.values())
+        records = self.records(self.catalog, [h for key, h in handles.items() if key not in inline])
         # Decryption authenticates whatever it reads, so a checksum would add nothing.
         thorough = whole and not self.cipher.encrypts
         opened = {digest: self.open(record, thorough) for digest, record in records.items()}
         try:
-            yield {label: inline.get(label) or opened[hashes[label]] for label in handles}
+            yield {key: inline.get(key) or opened[hash_in(h)] for key, h in handles.items()}
         except Exception:
             for record in records.values():
                 self.open(record)

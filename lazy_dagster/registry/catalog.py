@@ -19,7 +19,14 @@ class Reader(Protocol):
         """Run a query and return all of its rows."""
 
 
-class Transaction(Reader, Protocol):
+class View(Reader, Protocol):
+    """A state of the catalog that does not change between queries."""
+
+    def stream(self, sql: str, params: Sequence[Any] = ()) -> Iterator[Row]:
+        """Run a query and yield its rows in bounded memory. Other queries may run meanwhile."""
+
+
+class Transaction(View, Protocol):
     """An open write transaction. It sees its own changes."""
 
     def execute(self, sql: str, params: Sequence[Any] = ()) -> int:
@@ -42,16 +49,16 @@ class Catalog(Reader, Protocol):
         Leaving it raises `CommitUnknown` if the commit's outcome could not be learnt.
         """
 
-    def read(self) -> AbstractContextManager[Reader]:
+    def read(self) -> AbstractContextManager[View]:
         """Open a view in which every query sees the same commits. It blocks no writer."""
 
     def lock(
         self, name: str, on_wait: Callable[[], object] | None = None
-    ) -> AbstractContextManager[None]:
+    ) -> AbstractContextManager[bool]:
         """Hold `name` against other threads and processes, calling `on_wait` once if it is taken.
 
         A dead holder frees it at once. One that has been silent for the lease is passed over, so
-        the caller must still fence its commits.
+        the caller must still fence its commits; entering gives True when that has happened.
         """
 
     def is_locked(self, name: str) -> bool:
@@ -59,6 +66,9 @@ class Catalog(Reader, Protocol):
 
     def tables(self) -> list[str]:
         """The names of the tables that exist."""
+
+    def damage(self) -> list[str]:
+        """What the database's own integrity check finds, if it has one."""
 
     def close(self) -> None:
         """Let go of the connections. Using the catalog again reopens them."""

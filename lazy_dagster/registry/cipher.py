@@ -10,6 +10,7 @@ from lazy_dagster.registry.errors import EncryptionError
 from lazy_dagster.registry.schema import migrate
 
 Keys = str | Sequence[str] | None
+SEALED = "sealed:"
 
 
 class Cipher:

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from lazy_dagster import codecs
 from lazy_dagster.codecs import ArtifactRef, Stored, Summary
-from lazy_dagster.registry.artifacts import Artifacts, Handle, Staged, hash_in
+from lazy_dagster.registry.artifacts import Artifacts, Handle, Staged
 from lazy_dagster.registry.catalog import Transaction
 from lazy_dagster.registry.cipher import Keys, unlock
 from lazy_dagster.registry.errors import CommitUnknown, MissingHead
@@ -29,7 +29,7 @@ class Core:
         if not lease > 0:
             raise ValueError(f"lease is a positive number of seconds, not {lease}.")
         backend = open_backend(default_location() if location is None else location, lease)
-        self._arguments: dict[str, Any] = {"location": backend.location, "key": key, "lease": lease}
+        self.arguments: dict[str, Any] = {"location": backend.location, "key": key, "lease": lease}
         self.location, self.catalog, self.blobs = backend.shown, backend.catalog, backend.blobs
         self.cipher = unlock(self.catalog, key, self.location)
         self.encrypted = self.cipher.encrypts
@@ -62,7 +62,7 @@ class Core:
 
     def summary(self, ref: Handle) -> Summary:
         """A bounded description of a value, without reading it."""
-        return self.artifacts.summary(hash_in(ref))
+        return self.artifacts.summary(ref)
 
     def publish(
         self,
@@ -218,7 +218,7 @@ class Core:
             self.artifacts.record(tx, value)
             return value.ref
         self.artifacts.touch(tx, value.hash)
-        return value if value.codec else self.artifacts.ref(tx, value.hash)
+        return self.artifacts.resolve(tx, value)
 
     def __enter__(self) -> Self:
         return self
@@ -227,7 +227,7 @@ class Core:
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        return self._arguments
+        return self.arguments
 
     def __setstate__(self, arguments: dict[str, Any]) -> None:
         Core.__init__(self, **arguments)

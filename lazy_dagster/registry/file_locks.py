@@ -92,8 +92,8 @@ class RunnerLock:
         self._process = _process
         self._claimed = False
 
-    def __enter__(self) -> None:
-        process = self._process
+    def __enter__(self) -> bool:
+        process, passed_over = self._process, False
         with process.mutex:
             self._file = process.open(self._path)
         try:
@@ -103,13 +103,14 @@ class RunnerLock:
                 _free(self._file, self._first + 1, _SEATS - 1)
             else:
                 self._announce_wait()
-                self._seat = self._await_seat()
+                self._seat, passed_over = self._await_seat()
             with process.mutex:
                 self._file.seats.add(self._seat)
                 process.keep_beating(min(self._lease / 4, 5.0))
         except BaseException:
             self.__exit__()
             raise
+        return passed_over
 
     def __exit__(self, *_: object) -> None:
         if self._process is not _process:  # A forked child never held it.
@@ -139,7 +140,7 @@ class RunnerLock:
         if on_wait is not None:
             on_wait()
 
-    def _await_seat(self) -> int:
+    def _await_seat(self) -> tuple[int, bool]:
         seats = range(self._first, self._first + _SEATS)
         # Silence is counted in sleeps, not by the clock, so that a waiter that was suspended
         # along with the holder does not wake up and conclude that the holder is gone.
@@ -157,7 +158,7 @@ class RunnerLock:
                 for seat in free[1:]:
                     _free(self._file, seat, 1)
                 os.pwrite(self._file.descriptor, os.urandom(8), _slot(free[0]))
-                return free[0]
+                return free[0], bool(silence)
             _free(self._file, self._first, _SEATS)
             pause = min(pause * 2, _LONGEST_POLL)
             time.sleep(pause)

@@ -28,8 +28,7 @@ def gather(
     item = arguments[-1] if arguments and arguments[-1] is not Any else None
     values: dict[str, Any] = {}
     if (get_origin(item) or item) is ArtifactRef:
-        for key, ref in refs.items():
-            values[key] = artifacts.ref(artifacts.catalog, ref) if isinstance(ref, str) else ref
+        values = {key: artifacts.resolve(artifacts.catalog, ref) for key, ref in refs.items()}
     else:
         with artifacts.reading(refs, whole) as stored:
             for key, one in stored.items():

@@ -12,13 +12,13 @@ from lazy_dagster.registry.catalog import Reader, Row, Transaction, rows_in
 from lazy_dagster.registry.errors import HeadConflict, MissingHead, address
 from lazy_dagster.registry.revisions import Head, Provenance, Revision, check_address
 
-CURRENT = "heads h JOIN revisions r USING (name, partition, revision)"
 _PROVENANCE = "plan, step, key, pass, run_id, code, inputs, key_order"
 _SELECT = (
     f"SELECT r.name, r.partition, r.revision, r.hash, r.created_at, {_PROVENANCE}, {REF_COLUMNS} "
     "FROM {} LEFT JOIN artifacts a ON a.hash = r.hash WHERE "
 )
-_HEADS, _REVISIONS = _SELECT.format(CURRENT), _SELECT.format("revisions r")
+_CURRENT = "heads h JOIN revisions r USING (name, partition, revision)"
+_HEADS, _REVISIONS = _SELECT.format(_CURRENT), _SELECT.format("revisions r")
 # Hops along the primary key from one name to the next, instead of reading every partition.
 _NAMES = """
     WITH RECURSIVE found (name) AS (
@@ -27,7 +27,8 @@ _NAMES = """
         SELECT (SELECT min(name) FROM heads WHERE name > found.name) FROM found
         WHERE substr(found.name, 1, ?) = ?)
     SELECT {} FROM found WHERE substr(name, 1, ?) = ?"""
-_NOBODY = Provenance()
+
+AsOf = datetime | str | float | None
 
 
 class Listing(NamedTuple):
@@ -39,7 +40,9 @@ class Listing(NamedTuple):
     updated_at: datetime
 
 
-class _Latest(NamedTuple):
+class Latest(NamedTuple):
+    """A head's last revision, which may be a removal."""
+
     revision: int = 0
     hash: str | None = None
     created_at: float = 0.0
@@ -58,18 +61,21 @@ class Heads:
         rows = db.rows(_HEADS + "h.name = ? AND h.partition = ?", (name, partition or ""))
         return _stored(self._revision(rows[0])) if rows else None
 
-    def many(self, db: Reader, name: str, partitions: Iterable[str] | None) -> dict[str, Head]:
+    def many(
+        self, db: Reader, name: str, partitions: Iterable[str] | None, as_of: AsOf = None
+    ) -> dict[str, Head]:
         """The heads of a name by partition key: in the order asked for, or all in key order."""
         check_address(name, None)
+        query = _SELECT.format(current(as_of)) + "h.name = ?"
         if partitions is None:
-            rows = db.rows(_HEADS + "h.name = ? ORDER BY h.partition", (name,))
+            rows = db.rows(f"{query} ORDER BY h.partition", (name,))
             return {row[1]: _stored(self._revision(row)) for row in rows}
         if isinstance(partitions, str):
             raise TypeError(f"partitions is a list of keys. Did you mean [{partitions!r}]?")
         keys = list(partitions)
         for key in keys:
             check_address(name, key)
-        query = _HEADS + "h.name = ? AND h.partition IN ({})"
+        query += " AND h.partition IN ({})"
         found = {row[1]: row for row in rows_in(db, query, keys, name)}
         return {key: _stored(self._revision(found[key])) for key in keys if key in found}
 
@@ -105,6 +111,17 @@ class Heads:
             problem = f"has no value. Its partition keys run from {first!r} to {last!r}."
         raise MissingHead(f"{address(name, partition)} {problem}")
 
+    def previous(self, db: Reader, name: str, partition: str | None, revision: int) -> int:
+        """The last revision before this one that had a value."""
+        [(found,)] = db.rows(
+            "SELECT max(revision) FROM revisions "
+            "WHERE name = ? AND partition = ? AND revision < ? AND hash IS NOT NULL",
+            (name, partition or "", revision),
+        )
+        if found is None:
+            raise MissingHead(f"{address(name, partition)} has no earlier revision.")
+        return int(found)
+
     def move(
         self,
         tx: Transaction,
@@ -116,15 +133,12 @@ class Heads:
         token: str | None = None,
     ) -> Head | None:
         """Point a head at a recorded value and return the head as it then is."""
-        check_address(name, partition)
         at = (name, partition or "")
-        latest = self._expect(tx, name, partition, expected)
-        made = provenance or _NOBODY
+        latest = self.expect(tx, name, partition, expected)
+        made = provenance or Provenance(order=latest.order)  # By hand: the head keeps its rank.
         if made.order is not None and latest.order is not None and latest.order > made.order:
             return self.one(tx, name, partition)
         if latest.hash == ref.hash:
-            if provenance is None:
-                return self.one(tx, name, partition)
             revision, created_at = latest.revision, latest.created_at
             tx.execute(
                 f"UPDATE revisions SET ({_PROVENANCE}) = (?, ?, ?, ?, ?, ?, ?, ?) "
@@ -151,25 +165,27 @@ class Heads:
         tx: Transaction,
         name: str,
         partition: str | None,
-        provenance: Provenance = _NOBODY,
+        provenance: Provenance,
         expected: int | None = None,
     ) -> None:
         """End a head with a revision that has no value, so that its numbers are never reused."""
         at = (name, partition or "")
-        latest = self._expect(tx, name, partition, expected)
+        latest = self.expect(tx, name, partition, expected)
         if latest.hash is not None:
             _append(tx, at, latest, None, None, provenance)
             tx.execute("DELETE FROM heads WHERE name = ? AND partition = ?", at)
 
-    def _expect(
+    def expect(
         self, tx: Transaction, name: str, partition: str | None, expected: int | None
-    ) -> _Latest:
+    ) -> Latest:
+        """The last revision, or `HeadConflict` if the head is not at `expected`."""
+        check_address(name, partition)
         rows = tx.rows(
             "SELECT revision, hash, created_at, key_order FROM revisions "
             "WHERE name = ? AND partition = ? ORDER BY revision DESC LIMIT 1",
             (name, partition or ""),
         )
-        latest = _Latest(*rows[0]) if rows else _Latest()
+        latest = Latest(*rows[0]) if rows else Latest()
         actual = latest.revision if latest.hash else 0
         if expected is not None and expected != actual:
             raise HeadConflict(name, partition, expected, actual)
@@ -186,9 +202,32 @@ class Heads:
         return Head(*at, self._artifacts.ref_from(digest, row[13:]), made, when, digest)
 
 
-def names(db: Reader, prefix: str) -> list[str]:
+def current(as_of: AsOf) -> str:
+    """A FROM clause with the heads `h` and their revisions `r`, now or at an earlier time."""
+    if as_of is None:
+        return _CURRENT
+    return (
+        "(SELECT name, partition, max(revision) AS revision FROM revisions "
+        f"WHERE {until(as_of)} GROUP BY name, partition) h JOIN revisions r ON r.name = h.name "
+        "AND r.partition = h.partition AND r.revision = h.revision AND r.hash IS NOT NULL"
+    )
+
+
+def until(as_of: AsOf) -> str:
+    """The SQL condition that a revision had been made by then. A naive time is local."""
+    if as_of is None:
+        return "TRUE"
+    when = datetime.fromisoformat(as_of) if isinstance(as_of, str) else as_of
+    seconds = when.timestamp() if isinstance(when, datetime) else float(when)
+    return f"created_at <= {seconds + 5e-7:.7f}"  # Half a microsecond absorbs rounding.
+
+
+def names(db: Reader, prefix: str, as_of: AsOf = None) -> list[str]:
     """The names that have a head and start with `prefix`, in order."""
-    return [name for (name,) in _each_name(db, "name", prefix)]
+    if as_of is None:
+        return [name for (name,) in _each_name(db, "name", prefix)]
+    rows = db.rows(f"SELECT DISTINCT h.name FROM {current(as_of)} ORDER BY h.name")
+    return [name for (name,) in rows if name.startswith(prefix)]
 
 
 def listing(db: Reader, prefix: str) -> list[Listing]:
@@ -213,7 +252,7 @@ def _each_name(db: Reader, columns: str, prefix: str) -> list[Row]:
 def _append(
     tx: Transaction,
     at: tuple[str, str],
-    latest: _Latest,
+    latest: Latest,
     digest: str | None,
     token: str | None,
     made: Provenance,

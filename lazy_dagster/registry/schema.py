@@ -1,13 +1,16 @@
 """The catalog's tables, and the migrations that bring an older catalog up to them."""
 
+import sqlite3
 from collections.abc import Mapping
+from contextlib import closing
 
-from lazy_dagster.registry.catalog import Catalog, Reader
+from lazy_dagster.registry.catalog import Catalog, Reader, Transaction
 from lazy_dagster.registry.errors import FormatError
 from lazy_dagster.registry.faults import crash_point
 from lazy_dagster.registry.run_tables import RUN_TABLES
 
 _SETTINGS = "CREATE TABLE IF NOT EXISTS settings (name TEXT PRIMARY KEY, value TEXT NOT NULL)"
+SET = "INSERT INTO settings VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value"
 
 _VALUE_TABLES = (
     # manifest is NULL when it is too large for a row; it is then the last part.
@@ -45,7 +48,10 @@ _VALUE_TABLES = (
 MIGRATIONS: list[tuple[str, ...]] = [(*_VALUE_TABLES, *RUN_TABLES)]
 
 # Every step's commit writes to these, and a separate index would cost each another page.
-_CLUSTERED = ("parts", "links", "revisions", "heads", "checkpoints", "passes")
+_CLUSTERED = tuple(
+    f"CREATE TABLE {table} "
+    for table in ("parts", "links", "revisions", "heads", "checkpoints", "passes")
+)
 
 
 def migrate(catalog: Catalog, initial: Mapping[str, str]) -> dict[str, str]:
@@ -58,27 +64,44 @@ def migrate(catalog: Catalog, initial: Mapping[str, str]) -> dict[str, str]:
         if _format(found) == len(MIGRATIONS):
             return found
     with catalog.write() as tx:
-        tx.execute(_SETTINGS)
-        start = _format(settings(tx))  # Another process may have got here first.
-        for migration in MIGRATIONS[start:]:
-            for statement in migration:
-                _, kind, name, *_ = statement.split()
-                clustered = (
-                    kind == "TABLE" and name in _CLUSTERED and statement.startswith("CREATE")
-                )
-                tx.execute(f"{statement} {catalog.clustered}" if clustered else statement)
-            crash_point("schema.migrated")
-        tx.executemany(
-            "INSERT INTO settings VALUES (?, ?) "
-            "ON CONFLICT (name) DO UPDATE SET value = excluded.value",
-            {**({} if start else initial), "format": str(len(MIGRATIONS))}.items(),
-        )
+        start = upgrade(tx, catalog.clustered)  # Another process may have got here first.
+        if start == 0:
+            tx.executemany(SET, initial.items())
         return settings(tx)
+
+
+def upgrade(tx: Transaction, clustered: str) -> int:
+    """Apply the migrations that are due, and return the format that the catalog had."""
+    tx.execute(_SETTINGS)
+    start = _format(settings(tx))
+    for migration in MIGRATIONS[start:]:
+        for statement in migration:
+            tx.execute(
+                f"{statement} {clustered}" if statement.startswith(_CLUSTERED) else statement
+            )
+        crash_point("schema.migrated")
+    tx.execute(SET, ("format", str(len(MIGRATIONS))))
+    return start
 
 
 def settings(db: Reader) -> dict[str, str]:
     """The format version and, in an encrypted registry, the wrapped keys."""
     return dict(db.rows("SELECT name, value FROM settings"))
+
+
+def table_columns() -> dict[str, dict[str, str]]:
+    """Each table's columns and their SQL types, as the migrations leave them."""
+    with closing(sqlite3.connect(":memory:")) as scratch:
+        for migration in [(_SETTINGS,), *MIGRATIONS]:
+            for statement in migration:
+                scratch.execute(statement)
+        tables: dict[str, dict[str, str]] = {}
+        for table, column, kind in scratch.execute(
+            "SELECT t.name, c.name, c.type FROM sqlite_master t, pragma_table_info(t.name) c "
+            "WHERE t.type = 'table' ORDER BY t.name, c.cid"
+        ):
+            tables.setdefault(table, {})[column] = kind
+        return tables
 
 
 def _format(found: Mapping[str, str]) -> int:

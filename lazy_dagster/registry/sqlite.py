@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from lazy_dagster.registry import file_locks
-from lazy_dagster.registry.catalog import Reader, Row, Transaction
+from lazy_dagster.registry.catalog import Row, Transaction, View
 from lazy_dagster.registry.errors import CommitUnknown, RegistryError
 from lazy_dagster.registry.faults import crash_point
 
@@ -39,6 +39,9 @@ class _Statements:
     def rows(self, sql: str, params: Sequence[Any] = ()) -> list[Row]:
         return self._connection.execute(sql, params).fetchall()
 
+    def stream(self, sql: str, params: Sequence[Any] = ()) -> Iterator[Row]:
+        return self._connection.execute(sql, params)
+
     def execute(self, sql: str, params: Sequence[Any] = ()) -> int:
         return self._connection.execute(sql, params).rowcount
 
@@ -56,10 +59,11 @@ class SqliteCatalog:
         self._write_lock = str(folder / "write.lock")
         self._runner_locks = str(folder / "runners.lock")
         self._lease = lease
-        self._writer, self._reader = _Session(), _Session()
+        self._sessions = [_Session(), _Session(), _Session()]
+        self._viewer, self._writer, self._reader = self._sessions  # In the order they are locked.
         with _opening:
             _catalogs.add(self)
-        weakref.finalize(self, _close_unused, self._write_lock, self._writer, self._reader)
+        weakref.finalize(self, _close_unused, self._write_lock, self._sessions)
 
     @contextmanager
     def write(self, durable: bool = True) -> Iterator[Transaction]:
@@ -100,9 +104,9 @@ class SqliteCatalog:
             raise
 
     @contextmanager
-    def read(self) -> Iterator[Reader]:
-        with self._reader.mutex:
-            connection = self._reader.connection or self._connect(self._reader)
+    def read(self) -> Iterator[View]:
+        with self._viewer.mutex:
+            connection = self._viewer.connection or self._connect(self._viewer)
             connection.execute("SAVEPOINT reading")  # Unlike BEGIN, it nests.
             try:
                 yield _Statements(connection)
@@ -116,7 +120,7 @@ class SqliteCatalog:
 
     def lock(
         self, name: str, on_wait: Callable[[], object] | None = None
-    ) -> AbstractContextManager[None]:
+    ) -> AbstractContextManager[bool]:
         return file_locks.RunnerLock(self._runner_locks, name, self._lease, on_wait)
 
     def is_locked(self, name: str) -> bool:
@@ -125,11 +129,15 @@ class SqliteCatalog:
     def tables(self) -> list[str]:
         return [name for (name,) in self.rows("SELECT name FROM sqlite_schema WHERE type='table'")]
 
+    def damage(self) -> list[str]:
+        with self.read() as view:
+            return [found for (found,) in view.rows("PRAGMA integrity_check") if found != "ok"]
+
     def close(self) -> None:
-        with self._writer.mutex, self._reader.mutex:
+        with self._viewer.mutex, self._writer.mutex, self._reader.mutex:
             if self._writer.connection and self._writer.connection.in_transaction:
                 raise RegistryError("A registry cannot be closed inside its own transaction.")
-            _close(self._write_lock, [self._writer, self._reader], fcntl.LOCK_EX)
+            _close(self._write_lock, self._sessions, fcntl.LOCK_EX)
 
     def _connect(self, session: _Session) -> sqlite3.Connection:
         connection = sqlite3.connect(
@@ -179,7 +187,7 @@ def _close(lock: str, sessions: list[_Session], mode: int) -> None:
         _end_turn(turn)
 
 
-def _close_unused(lock: str, *sessions: _Session) -> None:
+def _close_unused(lock: str, sessions: list[_Session]) -> None:
     """Close without waiting, as the garbage collector may call this under any lock."""
     idle = [session for session in sessions if session.mutex.acquire(blocking=False)]
     _close(lock, idle, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -197,11 +205,10 @@ _paused: list[_Session] = []
 def _before_fork() -> None:
     _opening.acquire()
     for catalog in list(_catalogs):
-        sessions = [catalog._writer, catalog._reader]
-        for session in sessions:
+        for session in catalog._sessions:
             session.mutex.acquire()
             _paused.append(session)
-        _close_unused(catalog._write_lock, *sessions)
+        _close_unused(catalog._write_lock, catalog._sessions)
 
 
 def _after_fork() -> None:

@@ -1,0 +1,1 @@
+"""DuckDB over the registry. Importing anything in here loads DuckDB."""

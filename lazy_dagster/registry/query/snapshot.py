@@ -1,0 +1,104 @@
+"""One consistent state of the registry for programs outside it: a DuckDB file, or SELECTs."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple
+
+from lazy_dagster.registry.core import Core
+from lazy_dagster.registry.errors import MissingHead, RegistryError
+from lazy_dagster.registry.heads import AsOf, names
+from lazy_dagster.registry.local_blobs import sync
+from lazy_dagster.registry.location import Location
+from lazy_dagster.registry.parts import PartSource, hash_of
+from lazy_dagster.registry.query import catalog_tables
+from lazy_dagster.registry.query.selects import Selects
+from lazy_dagster.registry.query.session import Session, new_connection
+from lazy_dagster.registry.query.text import identifier, literal
+from lazy_dagster.registry.revisions import Head
+
+
+class Frozen(NamedTuple):
+    """The heads of some names as of one commit, and for each a SELECT that any DuckDB can run."""
+
+    heads: dict[str, dict[str, Head]]
+    selects: dict[str, str]
+
+
+def freeze(
+    registry: Core,
+    wanted: Iterable[str] | None,
+    partitions: Iterable[str] | None,
+    as_of: AsOf,
+    export_to: Location | None,
+    allow_missing: bool,
+) -> Frozen:
+    """See `Registry.freeze`."""
+    keys = None if partitions is None else [*partitions, ""]
+    with registry.catalog.read() as view, closing(new_connection(registry.encrypted)) as connection:
+        chosen = names(view, "", as_of) if wanted is None else wanted
+        chosen = [chosen] if isinstance(chosen, str) else chosen
+        heads = {name: registry.revisions.many(view, name, keys, as_of) for name in chosen}
+        absent = [name for name, found in heads.items() if not found]
+        if absent and wanted is not None and not allow_missing:
+            raise MissingHead(f"Nothing that was asked for is published as {', '.join(absent)}.")
+        selects = Selects(
+            view, registry.artifacts, connection, lambda file: _plain(registry, file, export_to)
+        )
+        texts = {
+            name: selects.of_values(name, {key: head.ref for key, head in found.items()})
+            for name, found in heads.items()
+            if found
+        }
+    return Frozen(heads, texts)
+
+
+def snapshot(
+    registry: Core, target: Location, wanted: Iterable[str] | None, as_of: AsOf, catalog: bool
+) -> Path:
+    """See `Registry.snapshot`."""
+    path = Path(target).resolve()
+    with registry.catalog.read() as view:
+        session = Session(registry, view, as_of)
+        tables = {at: session.selects.of_name(name) for name, at in session.paths(wanted).items()}
+        for table in catalog_tables.TABLES if catalog else ():
+            tables[catalog_tables.SCHEMA, table] = session.catalog_table(table, [])
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as scratch:
+        draft = Path(scratch, "draft.duckdb")
+        with closing(session.connection) as connection:
+            # The oldest storage format is the one that every client can open.
+            connection.execute(f"ATTACH {literal(str(draft))} AS draft (STORAGE_VERSION 'v1.0.0')")
+            for at, select in tables.items():
+                *schema, table = at if len(at) > 1 else ("main", *at)
+                connection.execute(f"CREATE SCHEMA IF NOT EXISTS {identifier('draft', *schema)}")
+                connection.execute(
+                    f"CREATE TABLE {identifier('draft', *schema, table)} AS {select}"
+                )
+            connection.execute("DETACH draft")
+        sync(draft)
+        Path(f"{path}.wal").unlink(missing_ok=True)  # It would be replayed onto the new file.
+        draft.replace(path)
+    return path
+
+
+def _plain(registry: Core, file: str, export_to: Location | None) -> str:
+    source = PartSource(registry.artifacts.parts, file)
+    if source.path:
+        return source.path
+    if export_to is None:
+        raise RegistryError(
+            f"Other programs cannot read the files of {registry.location}, which are encrypted or "
+            "remote. Pass export_to=, a folder for plain copies, and delete it afterwards."
+        )
+    copy = Path(export_to).resolve() / f"{hash_of(file)}.parquet"
+    if not copy.exists():
+        copy.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        descriptor, draft = tempfile.mkstemp(dir=copy.parent)
+        with open(descriptor, "wb") as sink, source.open() as plain:
+            shutil.copyfileobj(plain, sink, 1 << 20)
+        os.replace(draft, copy)
+    return str(copy)

@@ -1,0 +1,20 @@
+"""Putting names and data into SQL text so that they stay names and data."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+
+def identifier(*path: str) -> str:
+    """A quoted name, or several with dots between."""
+    return ".".join('"' + part.replace('"', '""') + '"' for part in path)
+
+
+def literal(text: str) -> str:
+    """A string constant."""
+    return "'" + text.replace("'", "''") + "'"
+
+
+def array(values: Sequence[Any], kind: str) -> str:
+    """A list constant. One JSON string parses far faster than thousands of SQL constants."""
+    return f"{literal(json.dumps(values))}::JSON::{kind}[]"

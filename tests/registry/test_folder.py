@@ -1,0 +1,108 @@
+"""What is particular to a registry in a local folder."""
+
+import os
+import resource
+import signal
+from pathlib import Path
+
+import pytest
+
+from lazy_dagster.registry import CorruptArtifact, Registry, RegistryError, generate_key
+from tests.registry.support import files, flip, later, table, together
+
+
+@pytest.fixture
+def location(tmp_path):
+    return tmp_path / "registry"
+
+
+def test_the_default_location_is_the_home_variable_else_the_project(tmp_path, monkeypatch):
+    inner = tmp_path / "project" / "src" / "deep"
+    inner.mkdir(parents=True)
+    (tmp_path / "project" / "pyproject.toml").touch()
+    monkeypatch.chdir(inner)
+    assert Registry().location == os.environ["LAZY_DAGSTER_HOME"]
+    monkeypatch.delenv("LAZY_DAGSTER_HOME")
+    assert Registry().location == str(tmp_path / "project" / ".lazy_dagster")
+    (inner.parent / ".lazy_dagster").mkdir()
+    assert Registry().location == str(inner.parent / ".lazy_dagster")
+
+
+def test_a_relative_location_survives_a_change_of_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    registry = Registry("here")
+    monkeypatch.chdir("here/tmp")
+    registry.publish("t", table(1))
+    assert Registry(tmp_path / "here").load("t") == table(1)
+
+
+def test_a_location_that_cannot_be_a_registry_is_refused(location):
+    with pytest.raises(RegistryError, match="ftp://") as raised:
+        Registry("ftp://user:password@127.0.0.1/x")
+    assert "password" not in str(raised.value)
+    location.mkdir()
+    (location / "catalog.sqlite").write_text("not a database, but somebody's notes")
+    for place in (location, location / "catalog.sqlite"):
+        with pytest.raises(RegistryError, match=r"catalog\.sqlite"):
+            Registry(place)
+    assert (location / "catalog.sqlite").read_text().endswith("notes")
+
+
+def test_keys_never_become_paths(location, tmp_path):
+    Registry(location).publish("../name", table(1), partition="../../escape")
+    assert list(tmp_path.iterdir()) == [location]
+    assert not [path for path in location.rglob("*") if path.name in ("name", "escape")]
+
+
+def test_sql_notices_a_file_that_was_edited_but_accepts_one_that_was_copied(location):
+    registry = Registry(location)
+    registry.publish("t", table(*range(999)))
+    path = Path(registry.blobs.path(files(registry)[0]))
+    path.chmod(0o644)
+    path.write_bytes(original := path.read_bytes())
+    assert registry.sql("select count(*) from t").fetchall() == [(999,)]
+    path.write_bytes(flip(original))
+    with pytest.raises(CorruptArtifact, match=path.name):
+        registry.sql("select sum(x) from t")
+
+
+def test_nothing_on_an_encrypted_disk_is_in_the_clear(location):
+    registry = Registry(location, key=generate_key())
+    for value in ("top-secret", "top-secret" * 9999, table(**{"top-secret": ["top-secret"]})):
+        registry.publish("n", value)
+        registry.sql("from n").fetchall()
+    assert not [p for p in location.rglob("*") if p.is_file() and b"top-secret" in p.read_bytes()]
+
+
+def test_gc_removes_abandoned_uploads_and_no_strangers_file(location, monkeypatch):
+    registry = Registry(location)
+    (location / "blobs" / "ab").mkdir()
+    upload, stranger = location / "tmp" / "upload", location / "blobs" / "ab" / "about.txt"
+    upload.touch()
+    stranger.touch()
+    registry.gc(grace=0)
+    assert upload.exists()
+    later(monkeypatch, 2 * 86_400)
+    registry.gc()
+    assert (upload.exists(), stranger.exists()) == (False, True)
+
+
+def fill_the_disk(_, location, size):
+    registry = Registry(location)
+    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    _, most = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, most))
+    with pytest.raises((OSError, RegistryError), match=r"too large|Could not write"):
+        for number in range(1000):
+            registry.publish("n", os.urandom(size), partition=str(number))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (most, most))
+    registry.publish("after", 1)
+    return number
+
+
+@pytest.mark.parametrize("size", [10, 300_000], ids=["catalog", "blob"])
+def test_a_write_that_the_disk_refuses_loses_nothing(location, size):
+    [landed] = together(1, fill_the_disk, location, size)
+    registry = Registry(location)
+    assert (len(registry.heads("n")), registry.load("after"), registry.verify()) == (landed, 1, [])
+    assert list((location / "tmp").iterdir()) == []

@@ -24,11 +24,16 @@ class Core:
     """Values and heads. `Registry` adds SQL and upkeep, and is the class to use."""
 
     def __init__(
-        self, location: Location | None = None, *, key: Keys = None, lease: float = 60.0
+        self,
+        location: Location | None = None,
+        *,
+        key: Keys = None,
+        lease: float = 60.0,
+        create: bool = True,
     ) -> None:
         if not lease > 0:
             raise ValueError(f"lease is a positive number of seconds, not {lease}.")
-        backend = open_backend(default_location() if location is None else location, lease)
+        backend = open_backend(default_location() if location is None else location, lease, create)
         self.arguments: dict[str, Any] = {"location": backend.location, "key": key, "lease": lease}
         self.location, self.catalog, self.blobs = backend.shown, backend.catalog, backend.blobs
         self.cipher = unlock(self.catalog, key, self.location)

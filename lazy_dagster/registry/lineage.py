@@ -71,11 +71,11 @@ def _likelihood(holder: Row, target: Revision, label: str) -> tuple[float, ...]:
     name, partition, _, plan, step, key, created_at = holder
     made = target.provenance
     same_plan = plan is not None and plan == made.plan
-    named = name in label or (same_plan and label == step)
+    # Labels are a step's name, an artifact's <name>, or <name partition> for another partition's.
+    spelt = label.removeprefix("<").removesuffix(">")
     earlier = created_at <= target.created_at.timestamp()
     return (
-        named,
-        bool(partition) and partition in label,
+        spelt in (name, f"{name} {partition}") or (same_plan and label == step),
         same_plan and key == made.key,
         partition == (target.partition or ""),
         earlier,

@@ -8,7 +8,7 @@ from lazy_dagster.registry.blobs import BlobStore
 from lazy_dagster.registry.catalog import Catalog
 from lazy_dagster.registry.errors import RegistryError
 from lazy_dagster.registry.local_blobs import LocalBlobs
-from lazy_dagster.registry.sqlite import SqliteCatalog
+from lazy_dagster.registry.sqlite import FILE, SqliteCatalog
 
 Location = str | os.PathLike[str]
 _FOLDER = ".lazy_dagster"
@@ -36,14 +36,19 @@ def default_location() -> str:
     return str(here / _FOLDER)
 
 
-def open_backend(location: Location, lease: float) -> Backend:
-    """Open a location, creating its folder if need be."""
+def open_backend(location: Location, lease: float, create: bool = True) -> Backend:
+    """Open a location. Without `create`, one that holds no registry is left alone and refused."""
     scheme, is_url, _ = os.fspath(location).partition("://")
     if is_url:
         raise RegistryError(f"A registry cannot be kept at a {scheme}:// URL. Give a folder.")
     folder = Path(location).expanduser().resolve()
+    is_new = not (folder / FILE).exists()
+    if is_new and not create:
+        raise RegistryError(f"There is no registry at {folder}.")
     try:
         blobs = LocalBlobs(folder)
+        if is_new and folder.name == _FOLDER:  # Keep the data out of the project's commits.
+            (folder / ".gitignore").write_text("*\n")
     except OSError as error:
         raise RegistryError(f"Could not keep a registry in {folder}: {error}.") from error
     return Backend(SqliteCatalog(folder, lease), blobs, str(folder), str(folder))

@@ -33,8 +33,8 @@ class Registry(Core):
 
     With no `location` it is at `$LAZY_DAGSTER_HOME`, else `.lazy_dagster/` in the project. `key`
     (default `$LAZY_DAGSTER_KEY`) encrypts a new registry and opens an encrypted one. `lease` is how
-    many seconds a suspended runner keeps others waiting. Threads may share a registry, and it
-    survives a fork and pickling.
+    many seconds a suspended runner keeps others waiting. `create=False` refuses a location that
+    holds no registry. Threads may share a registry, and it survives a fork and pickling.
     """
 
     def sql(

@@ -20,6 +20,7 @@ from lazy_dagster.registry.catalog import Row, Transaction, View
 from lazy_dagster.registry.errors import CommitUnknown, RegistryError
 from lazy_dagster.registry.faults import crash_point
 
+FILE = "catalog.sqlite"
 _BUSY_SECONDS = 60  # Only a program that ignores the file lock, such as a shell, makes us wait.
 
 
@@ -55,7 +56,7 @@ class SqliteCatalog:
     clustered = "WITHOUT ROWID"
 
     def __init__(self, folder: Path, lease: float) -> None:
-        self._path = str(folder / "catalog.sqlite")
+        self._path = str(folder / FILE)
         self._write_lock = str(folder / "write.lock")
         self._runner_locks = str(folder / "runners.lock")
         self._lease = lease
@@ -141,7 +142,7 @@ class SqliteCatalog:
 
     def _connect(self, session: _Session) -> sqlite3.Connection:
         connection = sqlite3.connect(
-            self._path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            self._path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
         )
         try:
             if connection.execute("PRAGMA journal_mode").fetchone() != ("wal",):

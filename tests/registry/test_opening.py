@@ -50,6 +50,14 @@ def test_a_failed_migration_changes_nothing(location, monkeypatch):
     assert registry.load("kept") == "value"
 
 
+def test_only_an_existing_registry_opens_without_create(location):
+    for _ in range(2):
+        with pytest.raises(RegistryError, match="There is no registry at"):
+            Registry(location, create=False)
+    Registry(location).publish("n", 1)
+    assert Registry(location, create=False).load("n") == 1
+
+
 def test_a_closed_registry_reopens_when_used(registry):
     registry.publish("n", 1)
     registry.close()

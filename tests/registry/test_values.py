@@ -1,4 +1,5 @@
 import pickle
+from dataclasses import replace
 from datetime import date
 
 import pandas as pd
@@ -81,6 +82,11 @@ def test_a_staged_value_can_be_read_but_is_not_recorded(registry):
     assert registry.summary(staged.ref).rows == 1
     with pytest.raises(MissingArtifact, match=staged.ref.hash):
         registry.ref(staged.ref.hash)
+
+
+def test_a_nested_reference_counts_by_its_hash_and_not_by_its_size_on_disk(registry):
+    ref = registry.put(table(1))
+    assert registry.put([ref]) == registry.put([replace(ref, size=ref.size + 1)])
 
 
 def test_a_value_cannot_hold_a_reference_to_nothing(registry):

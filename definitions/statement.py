@@ -18,7 +18,7 @@ _AMOUNT = re.compile(
     r"(?P<whole>\d{1,15}|[1-9]\d{0,2}(?P<group>[,.'\u2019\s])\d{3}(?:(?P=group)\d{3}){0,3})"
     r"(?:(?!(?P=group))[.,](?P<cents>\d{1,2})0{0,6})?"
 )
-_THOUSANDS_OR_DECIMALS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+_THOUSANDS_OR_DECIMALS = re.compile(r"\d{1,3}[.,]\d{3}")
 
 
 class StatementError(ValueError):

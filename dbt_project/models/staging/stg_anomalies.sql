@@ -1,0 +1,2 @@
+select day::date as day, currency, change, sigmas
+from {{ source('fx', 'anomalies') }}

@@ -1,0 +1,2 @@
+select day::date as day, currency, rate, change
+from {{ source('fx', 'moves') }}

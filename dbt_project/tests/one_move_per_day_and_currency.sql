@@ -1,0 +1,4 @@
+select day, currency
+from {{ ref('stg_moves') }}
+group by all
+having count(*) > 1

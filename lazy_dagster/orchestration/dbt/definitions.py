@@ -1,0 +1,40 @@
+"""A dbt project as Dagster definitions, and the way back from definitions to the project."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from lazy_dagster.orchestration.dbt.project import Folder, Project
+
+if TYPE_CHECKING:
+    import dagster as dg
+
+    from lazy_dagster.registry import Registry
+
+PROJECT_KEY = "lazy_dagster/dbt_project"
+
+
+def build_dbt_definitions(
+    project_dir: Folder,
+    *,
+    registry: Registry | None = None,
+    target: str | None = None,
+    automation_condition: dg.AutomationCondition | None = None,  # type: ignore[type-arg]
+) -> dg.Definitions:
+    """An asset `project/model` for each model, a check for each test, and a job `project_dbt`.
+
+    The assets are unpartitioned and read every partition of their sources, so a backfill starts
+    dbt once. The project is parsed now, unless it has not changed since it last was.
+    """
+    project = Project(project_dir, target)
+
+    from lazy_dagster.orchestration.dbt.assets import definitions_of
+
+    return definitions_of(project, registry, automation_condition)
+
+
+def dbt_projects(definitions: dg.Definitions) -> list[Path]:
+    """The folder of each dbt project in these definitions."""
+    folders = {spec.metadata.get(PROJECT_KEY) for spec in definitions.resolve_all_asset_specs()}
+    return sorted(Path(folder) for folder in folders if folder)

@@ -1,0 +1,87 @@
+"""A manifest as a graph: which nodes are artifacts, and which tests guard which nodes."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+Node = Mapping[str, Any]
+_BUILT = ("model", "seed", "snapshot")
+_TESTS = ("test", "unit_test")
+
+
+def meta(node: Node) -> dict[str, Any]:
+    """A node's `meta`, wherever it was set."""
+    return {**node.get("source_meta", {}), **node.get("meta", {}), **node["config"].get("meta", {})}
+
+
+def asset_name(node: Node) -> str:
+    """`source/table` or `project/model`, unless `meta` says otherwise. Its parts are the key."""
+    if key := meta(node).get("dagster", {}).get("asset_key"):
+        return key if isinstance(key, str) else "/".join(key)
+    if node["resource_type"] == "source":
+        return source_artifact(node)
+    return f"{node['package_name']}/{node['alias' if node.get('version') else 'name']}"
+
+
+def source_artifact(source: Node) -> str:
+    """The name in the registry that a source reads."""
+    return str(meta(source).get("artifact") or f"{source['source_name']}/{source['name']}")
+
+
+class Graph:
+    """`models` also holds seeds and snapshots. `sources` are only those in the registry."""
+
+    def __init__(self, manifest: Mapping[str, Any]) -> None:
+        self.nodes: dict[str, Node] = {
+            **manifest["nodes"],
+            **manifest["sources"],
+            **manifest.get("unit_tests", {}),
+        }
+        self._parents: Mapping[str, list[str]] = manifest["parent_map"]
+        kinds = {id: node["resource_type"] for id, node in self.nodes.items()}
+        self.models = {id for id, kind in kinds.items() if kind in _BUILT}
+        self.tests = {id for id, kind in kinds.items() if kind in _TESTS}
+        self.sources = {
+            id
+            for id, source in manifest["sources"].items()
+            if meta(source).get("registry") or meta(source).get("artifact")
+        }
+        self._guards = defaultdict(set)
+        for test in self.tests:
+            for subject in self.subjects(test):
+                self._guards[subject].add(test)
+
+    def subjects(self, test: str) -> list[str]:
+        """The node that a test is attached to; for a test in SQL of its own, all that it reads."""
+        attached = self.nodes[test].get("attached_node")
+        return [attached] if attached else self._parents[test]
+
+    def upstream(self, ids: Iterable[str]) -> set[str]:
+        """These nodes and all that they are made from."""
+        found, waiting = set(), list(ids)
+        while waiting:
+            if (id := waiting.pop()) not in found:
+                found.add(id)
+                waiting += self._parents.get(id, ())
+        return found
+
+    def guards(self, ids: Iterable[str]) -> set[str]:
+        """The tests of these nodes and of all that they are made from."""
+        return {test for id in self.upstream(ids) for test in self._guards[id]}
+
+    def needed_for(self, ids: Iterable[str]) -> set[str]:
+        """These nodes, their guards, and whatever must be built before either can run."""
+        wanted = set(ids)
+        return self.upstream(wanted | self.guards(wanted))
+
+    def selector(self, id: str) -> str:
+        """How dbt's `--select` names a node."""
+        node = self.nodes[id]
+        if node["resource_type"] == "source":
+            return f"source:{node['package_name']}.{node['source_name']}.{node['name']}"
+        return f"fqn:{'.'.join(node['fqn'])},resource_type:{node['resource_type']}"
+
+    def relation(self, id: str) -> tuple[str, str, str]:
+        """The database, schema and name of a node's table or view."""
+        node = self.nodes[id]
+        return node["database"], node["schema"], node.get("identifier") or node["alias"]

@@ -3,6 +3,20 @@
 tests/orchestration/test_private_names.py pins each, so an upgrade that moves one fails there.
 """
 
+from dagster._core.definitions.asset_checks.asset_check_evaluation import (
+    AssetCheckEvaluationTargetMaterializationData as CheckTarget,
+)
+from dagster._core.definitions.data_version import (
+    CODE_VERSION_TAG,
+    DATA_VERSION_IS_USER_PROVIDED_TAG,
+    DATA_VERSION_TAG,
+    DEFAULT_DATA_VERSION,
+    NULL_EVENT_POINTER,
+    get_input_data_version_tag,
+    get_input_event_pointer_tag,
+)
+from dagster._core.definitions.partitions.utils.multi import get_tags_from_multi_partition_key
+from dagster._core.definitions.source_asset import SYSTEM_METADATA_KEY_SOURCE_ASSET_OBSERVATION
 from dagster._core.events import (
     ASSET_CHECK_EVENTS,
     ASSET_EVENTS,
@@ -11,13 +25,33 @@ from dagster._core.events import (
 from dagster._core.storage.event_log.schema import AssetKeyTable, SqlEventLogStorageTable
 from dagster._core.storage.event_log.sqlite.sqlite_event_log import SqliteEventLogStorage
 from dagster._core.storage.sqlite import SQLITE_BUSY_TIMEOUT_SECONDS
+from dagster._core.storage.tags import (
+    ASSET_PARTITION_RANGE_END_TAG,
+    ASSET_PARTITION_RANGE_START_TAG,
+    BACKFILL_ID_TAG,
+    HIDDEN_TAG_PREFIX,
+)
 
 __all__ = [
     "ASSET_CHECK_EVENTS",
     "ASSET_EVENTS",
+    "ASSET_PARTITION_RANGE_END_TAG",
+    "ASSET_PARTITION_RANGE_START_TAG",
+    "BACKFILL_ID_TAG",
+    "CODE_VERSION_TAG",
+    "DATA_VERSION_IS_USER_PROVIDED_TAG",
+    "DATA_VERSION_TAG",
+    "DEFAULT_DATA_VERSION",
     "EVENT_TYPE_TO_PIPELINE_RUN_STATUS",
+    "HIDDEN_TAG_PREFIX",
+    "NULL_EVENT_POINTER",
     "SQLITE_BUSY_TIMEOUT_SECONDS",
+    "SYSTEM_METADATA_KEY_SOURCE_ASSET_OBSERVATION",
     "AssetKeyTable",
+    "CheckTarget",
     "SqlEventLogStorageTable",
     "SqliteEventLogStorage",
+    "get_input_data_version_tag",
+    "get_input_event_pointer_tag",
+    "get_tags_from_multi_partition_key",
 ]

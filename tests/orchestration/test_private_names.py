@@ -13,6 +13,22 @@ from lazy_dagster.orchestration import _dagster
 Event = dg.DagsterEventType
 
 PINS = {
+    "ASSET_PARTITION_RANGE_END_TAG": lambda tag: tag == "dagster/asset_partition_range_end",
+    "ASSET_PARTITION_RANGE_START_TAG": lambda tag: tag == "dagster/asset_partition_range_start",
+    "BACKFILL_ID_TAG": lambda tag: tag == "dagster/backfill",
+    "CODE_VERSION_TAG": lambda tag: tag == "dagster/code_version",
+    "DATA_VERSION_IS_USER_PROVIDED_TAG": lambda tag: tag.endswith("is_user_provided"),
+    "DATA_VERSION_TAG": lambda tag: tag == "dagster/data_version",
+    "DEFAULT_DATA_VERSION": lambda version: version.value == "INITIAL",
+    "HIDDEN_TAG_PREFIX": lambda prefix: prefix == ".dagster/",
+    "NULL_EVENT_POINTER": lambda pointer: pointer == "NULL",
+    "SYSTEM_METADATA_KEY_SOURCE_ASSET_OBSERVATION": lambda key: "observation" in key,
+    "CheckTarget": lambda cls: cls(storage_id=1, run_id="run", timestamp=0.0).storage_id == 1,
+    "get_input_data_version_tag": lambda tag: tag(dg.AssetKey(["a", "b"])).endswith("version/a/b"),
+    "get_input_event_pointer_tag": lambda tag: tag(dg.AssetKey(["a", "b"])).endswith("pointer/a/b"),
+    "get_tags_from_multi_partition_key": lambda tags: (
+        tags(dg.MultiPartitionKey({"desk": "fx"})) == {"dagster/partition/desk": "fx"}
+    ),
     "ASSET_CHECK_EVENTS": lambda kinds: Event.ASSET_CHECK_EVALUATION in kinds,
     "ASSET_EVENTS": lambda kinds: {Event.ASSET_MATERIALIZATION, Event.ASSET_OBSERVATION} <= kinds,
     "EVENT_TYPE_TO_PIPELINE_RUN_STATUS": lambda statuses: (

@@ -1,0 +1,78 @@
+"""The job through which a person answers an approval, or settles an effect, from the UI."""
+
+from typing import Any
+
+import dagster as dg
+
+from lazy_dagster.orchestration.resource import REGISTRY_KEY
+from lazy_dagster.orchestration.specs import identifier
+from lazy_dagster.registry import Registry
+from lazy_dagster.runtime import DecisionError, Plan, approvals, approve, reject, settle
+from lazy_dagster.runtime.waiting import VERDICTS
+
+_VERDICTS = dict.fromkeys(["approve", "reject", *(v for some in VERDICTS.values() for v in some)])
+_SCHEMA = {
+    "id": dg.Field(str, description="What is decided, as `lazy-dagster pending` lists it."),
+    "verdict": dg.Field(dg.Enum("PlanVerdict", [dg.EnumValue(name) for name in _VERDICTS])),
+    "by": dg.Field(str, default_value="", description="Your name, for the record."),
+    "comment": dg.Field(str, default_value=""),
+    "answer": dg.Field(
+        dg.Any, is_required=False, description="An approval's form, or what an effect returned."
+    ),
+}
+
+
+def decision_job_name(plan: Plan) -> str:
+    return f"{identifier(plan.name)}_decide"
+
+
+def decision_config(plan: Plan, id: str, verdict: str, **fields: Any) -> dict[str, Any]:
+    """Run config for a plan's decision job. `fields` are `by`, `comment` and `answer`."""
+    return {"ops": {_op_name(plan): {"config": {"verdict": verdict, **fields, "id": id}}}}
+
+
+def build_decision_job(plan: Plan, *, require_name: bool = False) -> dg.JobDefinition:
+    """The job that the Approve, Reject and settle links open. It needs the "registry" resource.
+
+    With `by` left empty, the decision is recorded under the id of the run that took it. That is
+    refused with `require_name`, and for a quorum, whose approvers must be told apart.
+    """
+
+    @dg.op(name=_op_name(plan), config_schema=_SCHEMA, required_resource_keys={REGISTRY_KEY})
+    def decide(context: dg.OpExecutionContext) -> None:
+        try:
+            context.log.info(_decide(context, context.resources.registry, require_name))
+        except DecisionError as error:
+            raise dg.Failure(f"Nothing was recorded: {error}", allow_retries=False) from None
+
+    @dg.job(
+        name=decision_job_name(plan),
+        description=f"Answer what {plan.name} waits for. The sensor then resumes it.",
+        executor_def=dg.in_process_executor,
+    )
+    def job() -> None:
+        decide()
+
+    return job
+
+
+def _op_name(plan: Plan) -> str:
+    return f"{identifier(plan.name)}_decision"
+
+
+def _decide(context: dg.OpExecutionContext, registry: Registry, require_name: bool) -> str:
+    config = context.op_config
+    id, verdict, answer = config["id"], config["verdict"], config.get("answer")
+    if not (by := config["by"].strip()):
+        ask = approvals.by_ids(registry.catalog, [id]).get(id)
+        if require_name or (verdict == "approve" and ask and ask.quorum > 1):
+            raise DecisionError("this decision needs a name. Fill in `by`, and launch it again.")
+        by = f"Dagster run {context.run.run_id}"
+    signed = {"by": by, "comment": config["comment"]}
+    if verdict == "reject":
+        reject(registry, id, **signed)
+    elif verdict != "approve":
+        settle(registry, id, verdict, value=answer, **signed)
+    elif not approve(registry, id, answer=answer, **signed):
+        return f"Recorded the approval of {by}. It needs more approvers."
+    return f"Recorded {verdict!r} by {by}. The sensor will resume the plan."

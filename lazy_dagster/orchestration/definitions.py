@@ -1,0 +1,85 @@
+"""Everything that Dagster needs to run some plans, in one call."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import dagster as dg
+
+from lazy_dagster.orchestration.assets import Ops, build_assets
+from lazy_dagster.orchestration.decisions import build_decision_job
+from lazy_dagster.orchestration.jobs import build_job, build_schedule
+from lazy_dagster.orchestration.options import AssetOptions
+from lazy_dagster.orchestration.partitions import Partitions
+from lazy_dagster.orchestration.reading import READER_KEY, plan_reader
+from lazy_dagster.orchestration.resource import REGISTRY_KEY, RegistryLike, registry_resource
+from lazy_dagster.orchestration.sensor import build_sensor
+from lazy_dagster.orchestration.specs import identifier
+from lazy_dagster.runtime import Plan
+
+T = TypeVar("T")
+
+
+def build_definitions(
+    *plans: Plan,
+    partitions_def: Partitions | Mapping[str, Partitions | None] | None = None,
+    registry: RegistryLike = None,
+    ops: Ops | Mapping[str, Ops] = "plan",
+    options: AssetOptions | None = None,
+    schedule: str | bool | Mapping[str, str | bool] = False,
+    sensor: bool = True,
+    require_name: bool = False,
+    backfill_policy: dg.BackfillPolicy | None = None,
+    resources: Mapping[str, Any] | None = None,
+) -> dg.Definitions:
+    """Each plan's assets, checks, job, resume sensor and decision job, and their resources.
+
+    `partitions_def`, `ops` and `schedule` hold for every plan, or map plan names to a value each.
+    `ops="step"` gives each step its own op. `schedule` is a cron string, or `True` to follow the
+    partitions. `require_name` refuses a decision from the UI that names nobody. A backfill is one
+    run unless `backfill_policy` says otherwise. `resources` are those that steps ask for; they may
+    also come from the definitions that these are merged with.
+    """
+    if strays := [plan for plan in plans if not isinstance(plan, Plan)]:
+        raise TypeError(f"build_definitions takes plans, one to an argument, not {strays[0]!r}")
+    for name, count in Counter(identifier(plan.name) for plan in plans).items():
+        if count > 1:
+            raise ValueError(f"{count} plans are named {name!r} in Dagster. Rename one.")
+    partitions = _by_plan("partitions_def", partitions_def, plans, None)
+    op_modes: dict[str, Ops] = _by_plan("ops", ops, plans, "plan")
+    times = _by_plan("schedule", schedule, plans, False)
+    assets, jobs, sensors, schedules = [], [], [], []
+    for plan in plans:
+        shared: dict[str, Any] = {"partitions_def": partitions[plan.name], "options": options}
+        assets += build_assets(
+            plan, ops=op_modes[plan.name], backfill_policy=backfill_policy, **shared
+        )
+        job = build_job(plan, options=options)
+        jobs += [job, build_decision_job(plan, require_name=require_name)]
+        if sensor:
+            sensors.append(build_sensor(plan, job, **shared))
+        if when := times[plan.name]:
+            schedules.append(build_schedule(job, when, partitions_def=partitions[plan.name]))
+    return dg.Definitions(
+        assets=assets,
+        jobs=jobs,
+        sensors=sensors,
+        schedules=schedules,
+        resources={**build_resources(registry), **(resources or {})},
+    )
+
+
+def build_resources(registry: RegistryLike = None) -> dict[str, Any]:
+    """The registry, and the IO manager through which ordinary assets read a plan's."""
+    return {REGISTRY_KEY: registry_resource(registry), READER_KEY: plan_reader}
+
+
+def _by_plan(
+    argument: str, value: T | Mapping[str, T], plans: tuple[Plan, ...], default: T
+) -> dict[str, T]:
+    names = [plan.name for plan in plans]
+    if not isinstance(value, Mapping):
+        return dict.fromkeys(names, value)
+    if unknown := sorted(value.keys() - names):
+        raise ValueError(f"{argument} names {unknown[0]!r}, but the plans are {names}.")
+    return {name: value.get(name, default) for name in names}

@@ -1,0 +1,60 @@
+"""Find the plans in some definitions, with what it takes to run them outside a Dagster run."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import dagster as dg
+
+from lazy_dagster.orchestration.config import PlanConfig
+from lazy_dagster.orchestration.loading import AssetLoader
+from lazy_dagster.orchestration.partitions import Partitions, calendar_of
+from lazy_dagster.orchestration.resource import REGISTRY_KEY
+from lazy_dagster.runtime import Plan
+
+
+@dataclass(frozen=True)
+class Deployment:
+    """A plan as some definitions run it."""
+
+    plan: Plan
+    partitions_def: Partitions | None
+    definitions: dg.Definitions
+
+    @contextmanager
+    def options(self, instance: dg.DagsterInstance | None = None) -> Iterator[dict[str, Any]]:
+        """The `registry`, `partitions`, `resources` and `load_asset` of a `Request`, ready to use.
+
+        Dynamic partitions, and assets that Dagster's default IO manager keeps, need the `instance`.
+        """
+        repository = self.definitions.get_repository_def()
+        offered = repository.get_top_level_resources()
+        needed = {name for asset in self.plan.wiring.assets.values() for name in asset.resources}
+        todo, chosen = [REGISTRY_KEY, *needed], {}
+        while todo:
+            if (name := todo.pop()) not in chosen:
+                chosen[name] = offered[name]
+                todo.extend(offered[name].required_resource_keys)
+        with (
+            dg.build_resources(chosen, instance) as built,
+            repository.get_asset_value_loader(instance) as values,
+        ):
+            registry = getattr(built, REGISTRY_KEY)
+            load = values.load_asset_value
+            yield {
+                "registry": registry,
+                "partitions": self.partitions_def and calendar_of(self.partitions_def, instance),
+                "resources": {name: getattr(built, name) for name in needed},
+                "load_asset": AssetLoader(
+                    registry, repository.asset_graph, offered, load, instance
+                ),
+            }
+
+
+def deployments(definitions: dg.Definitions) -> list[Deployment]:
+    """Every plan in the definitions, by name, however they were put together."""
+    assets = definitions.resolve_asset_graph().assets_defs
+    configs = {c for a in assets for c in a.resource_defs.values() if isinstance(c, PlanConfig)}
+    found = (Deployment(c.specs.plan, c.specs.partitions, definitions) for c in configs)
+    return sorted(found, key=lambda deployment: deployment.plan.name)

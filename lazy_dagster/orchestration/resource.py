@@ -1,0 +1,64 @@
+"""The registry as a Dagster resource."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import dagster as dg
+
+from lazy_dagster.registry import Registry
+
+REGISTRY_KEY = "registry"
+
+
+class RegistryResource(dg.ConfigurableResource[Registry]):
+    """Gives ops and sensors an open `Registry`. Plans look for it under the key "registry".
+
+    Dagster stores and shows a resource's config, so this holds no secret: the encryption key comes
+    from `$LAZY_DAGSTER_KEY`, and a location with a password belongs in a `dg.EnvVar`.
+    """
+
+    location: str | None = None
+
+    def create_resource(self, context: dg.InitResourceContext) -> Registry:
+        return Registry(self.location)
+
+    @contextmanager
+    def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[Registry]:
+        with self.create_resource(context) as registry:
+            yield registry
+
+
+RegistryLike = Registry | RegistryResource | str | os.PathLike[str] | None
+_SHARED: dict[str, Any] = {}
+
+
+def registry_resource(registry: RegistryLike = None) -> RegistryResource | dg.ResourceDefinition:
+    """The resource for a registry or a location.
+
+    Equal arguments give the very same object, which is what `Definitions.merge` asks of two
+    resources with one key.
+    """
+    if isinstance(registry, RegistryResource):
+        return registry
+    if isinstance(registry, Registry):
+        arguments = registry.arguments
+    else:
+        arguments = {"location": registry and os.fspath(registry)}
+    shared: RegistryResource | dg.ResourceDefinition
+    shared = _SHARED.setdefault(repr(arguments), _resource(arguments))
+    return shared
+
+
+def _resource(arguments: dict[str, Any]) -> RegistryResource | dg.ResourceDefinition:
+    if arguments.keys() == {"location"} and "://" not in (arguments["location"] or ""):
+        return RegistryResource(**arguments)
+
+    # A key or a URL may be secret, so it stays in the code that every process loads anyway.
+    @dg.resource(description="The lazy_dagster registry.")
+    def opened() -> Iterator[Registry]:
+        with Registry(**arguments) as registry:
+            yield registry
+
+    return opened

@@ -1,0 +1,138 @@
+"""The sensor that resumes a plan's keys when what they wait for has come."""
+
+import time
+from collections.abc import Iterator, Sequence
+from itertools import groupby, islice
+from typing import Any
+
+import dagster as dg
+
+from lazy_dagster.orchestration import _dagster
+from lazy_dagster.orchestration.config import config_key, run_config
+from lazy_dagster.orchestration.options import AssetOptions
+from lazy_dagster.orchestration.partitions import Partitions, calendar_of
+from lazy_dagster.orchestration.resource import REGISTRY_KEY
+from lazy_dagster.orchestration.specs import PlanSpecs
+from lazy_dagster.registry import Registry
+from lazy_dagster.runtime import Plan, Request, Wake, due, mark_woken, passes, pauses, remaining
+
+RESUME_TAG = "lazy_dagster/resumes"
+MAX_RUNS_PER_TICK = 25
+MAX_KEYS_PER_TICK = 1000
+_Status = dg.DagsterRunStatus
+_ACTIVE = sorted({*_Status} - {_Status.SUCCESS, _Status.FAILURE, _Status.CANCELED}, key=str)
+
+Batch = tuple[list[str], list[Wake]]
+"""The steps that remain, and the keys that one run resumes."""
+
+
+def build_sensor(
+    plan: Plan,
+    job: Any,
+    *,
+    partitions_def: Partitions | None = None,
+    options: AssetOptions | None = None,
+    interval: int = 10,
+    attempts: int = 5,
+    backoff: float = 60.0,
+) -> dg.SensorDefinition:
+    """A running sensor that resumes the remaining steps of each key whose condition holds.
+
+    If a resume leaves the key where it was, it is tried `attempts` times in all, after `backoff`
+    seconds and then twice as long each time. The count is in the registry: there is no cursor.
+    """
+    specs = PlanSpecs(plan, partitions_def, options or AssetOptions())
+
+    @dg.sensor(
+        name=f"{specs.name}_resume",
+        job=job,
+        description=f"Resumes {plan.name} when a file, an artifact, a time or a decision comes.",
+        minimum_interval_seconds=interval,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+        required_resource_keys={REGISTRY_KEY},
+    )
+    def resume(context: dg.SensorEvaluationContext) -> dg.SensorResult | dg.SkipReason:
+        registry, now = context.resources.registry, time.time()
+        wakes = due(registry, plan.name)
+        ready = [
+            wake
+            for wake in wakes
+            if wake.attempts < attempts
+            and (not wake.woken_at or now >= wake.woken_at + backoff * 2 ** (wake.attempts - 1))
+        ]
+        ready = _idle(context.instance, registry, plan, ready) if ready else []
+        batches = list(islice(_batches(context, specs, ready), MAX_RUNS_PER_TICK)) if ready else []
+        if not batches:
+            return dg.SkipReason(_why_none([w.key for w in wakes if w.attempts >= attempts]))
+        # Counted first: if this tick is lost now, the next attempt comes after the backoff.
+        mark_woken(registry, [wake for _, batch in batches for wake in batch])
+        return dg.SensorResult([_run_request(specs, *batch) for batch in batches])
+
+    return resume
+
+
+def _why_none(given_up: Sequence[str]) -> str:
+    if not given_up:
+        return "Nothing to resume."
+    return f"Gave up on {len(given_up)} keys; materialise them by hand: {', '.join(given_up[:20])}"
+
+
+def _idle(
+    instance: dg.DagsterInstance, registry: Registry, plan: Plan, wakes: list[Wake]
+) -> list[Wake]:
+    """Without the keys that a run is already taking further."""
+    active = instance.get_runs(dg.RunsFilter(statuses=_ACTIVE))
+    launches = {run.root_run_id or run.run_id for run in active}
+    resuming = {
+        key
+        for run in active
+        if run.tags.get(RESUME_TAG) == plan.name
+        for key in run.run_config["resources"][config_key(plan)]["config"].get("keys", ())
+    }
+
+    def between_ops(wake: Wake) -> bool:
+        if any(pause.kind != pauses.RESUME for pause in wake.pauses):
+            return False
+        current = passes.latest(registry.catalog, plan.name, wake.key)
+        return bool(current and current.launch in launches)
+
+    return [wake for wake in wakes if wake.key not in resuming and not between_ops(wake)]
+
+
+def _batches(
+    context: dg.SensorEvaluationContext, specs: PlanSpecs, wakes: list[Wake]
+) -> Iterator[Batch]:
+    """Neighbouring keys with the same steps left. A run's range must hold no other key."""
+    partitions, calendar = specs.partitions, None
+    places = {wake.key: place for place, wake in enumerate(wakes)}
+    if partitions:
+        calendar = calendar_of(partitions, context.instance)
+        known = partitions.get_partition_keys(dynamic_partitions_store=context.instance)
+        # A range of multi-dimensional keys is a rectangle, so none of them are neighbours.
+        gap = 2 if isinstance(partitions, dg.MultiPartitionsDefinition) else 1
+        places = {key: place * gap for place, key in enumerate(known)}
+    if strays := [wake.key for wake in wakes if wake.key not in places]:
+        context.log.warning(f"Not resumed, as they are not partitions: {', '.join(strays[:20])}")
+    wakes = sorted((w for w in wakes if w.key in places), key=lambda wake: places[wake.key])
+    with Request(specs.plan, context.resources.registry, only=(), partitions=calendar) as request:
+
+        def batch_of(numbered: tuple[int, Wake]) -> tuple[int, list[str]]:
+            number, wake = numbered
+            return places[wake.key] - number, remaining(request, wake.key)
+
+        for (_, steps), batch in groupby(enumerate(wakes[:MAX_KEYS_PER_TICK]), batch_of):
+            yield steps, [wake for _, wake in batch]
+
+
+def _run_request(specs: PlanSpecs, steps: list[str], wakes: list[Wake]) -> dg.RunRequest:
+    keys, tags = [wake.key for wake in wakes], {RESUME_TAG: specs.plan.name}
+    if specs.partitions and len(keys) > 1:
+        tags[_dagster.ASSET_PARTITION_RANGE_START_TAG] = keys[0]
+        tags[_dagster.ASSET_PARTITION_RANGE_END_TAG] = keys[-1]
+    return dg.RunRequest(
+        run_key=pauses.identity([(w.identity, w.pauses[0].since, w.attempts) for w in wakes]),
+        run_config=run_config(specs.plan, mode="resume", keys=keys),
+        tags=tags,
+        partition_key=keys[0] if specs.partitions and len(keys) == 1 else None,
+        asset_selection=[specs.keys[step] for step in steps],
+    )

@@ -11,7 +11,7 @@ from lazy_dagster.codecs import unsupported
 from lazy_dagster.plan import annotations
 from lazy_dagster.plan.compat import accepts, type_name
 from lazy_dagster.plan.errors import Fault, Site
-from lazy_dagster.plan.nodes import Target
+from lazy_dagster.plan.nodes import Node, Target
 from lazy_dagster.plan.position import Known, Position, Recall
 from lazy_dagster.plan.sources import (
     MISSING,
@@ -30,7 +30,7 @@ class Survey:
     """What wiring learns about a whole plan as it goes."""
 
     plan: str
-    names: set[str]
+    names: Mapping[str, Node]
     input: Any
     nested: bool
     faults: list[Fault] = field(default_factory=list)
@@ -143,10 +143,13 @@ class Binder:
     def _implicit(self, param: Parameter, first: bool) -> Read | None:
         if known := self.at.known.get(param.name):
             return self.edge(param, known)
-        elsewhere = param.name in self.survey.enclosed or (
-            not first and param.default is MISSING and param.name in self.survey.names
+        # Named after a sibling or a later node, it must not quietly get some other value.
+        unreachable = param.name in self.survey.enclosed or (
+            param.default is MISSING
+            and param.name in self.survey.names
+            and not (first and self._is_around(param.name))
         )
-        if elsewhere or _hint(param.name, self.at.known):
+        if unreachable or _hint(param.name, self.at.known):
             return self._unknown(param, param.name)
         previous = self.at.previous if first else None
         if param.default is MISSING:
@@ -157,6 +160,10 @@ class Binder:
         fits = accepts(annotations.referent(_declared(param)), self.type_of(previous))
         return self.edge(param, previous) if fits else None
 
+    def _is_around(self, name: str) -> bool:
+        """Whether it names this node or one that holds it, as in `def order(order: Order)`."""
+        return any(node.name == self.name for node in self.survey.names[name].walk())
+
     def _unknown(self, param: Parameter, name: str) -> None:
         subject = f"parameter {param.name!r}" + (f" reads {name!r}, which" * (name != param.name))
         if holder := self.survey.enclosed.get(name):
@@ -165,7 +172,10 @@ class Binder:
                 f"have run. Read {holder!r} instead."
             )
         elif name in self.survey.names:
-            self.fault(f"{subject} names a node that does not come before this one. Move it up.")
+            self.fault(
+                f"{subject} names a node that does not come before this one. "
+                "Move that node up, or rename the parameter."
+            )
         else:
             fix = _hint(name, self.at.known) or (
                 " Rename it or wire it with inputs=. If it is a node of an enclosing plan, declare "

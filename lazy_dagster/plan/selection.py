@@ -59,8 +59,8 @@ class Splitter:
     def __fingerprint__(self) -> Any:
         return self.key, self.literal
 
-    def __call__(self, items: Any = None) -> dict[str, Any]:
-        items = self.literal if items is None else items
+    def __call__(self, **given: Any) -> dict[str, Any]:
+        items = given.get("items", self.literal)
         if not isinstance(items, list | tuple):
             raise TypeError(f"a Map runs over a list or a tuple, not {type(items).__name__}")
         if len(items) > MAX_ITEMS:

@@ -42,6 +42,11 @@ class FromArtifact:
         if self.window is not None and not 0 <= self.window <= MAX_WINDOW:
             raise ValueError(f"window of {self.name!r} must be 0 to {MAX_WINDOW:,}: {self.window}")
 
+    def __str__(self) -> str:
+        """As it is fingerprinted. A `partition` function counts by the partition that it gives."""
+        chosen = "chosen" if callable(self.partition) else self.partition
+        return f"{self.name} {self.window} {self.allow_missing} {chosen}"
+
 
 @dataclass(frozen=True)
 class FromAsset(FromArtifact):

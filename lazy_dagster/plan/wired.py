@@ -52,7 +52,7 @@ class Call:
 
     def fingerprint(self, memo: dict[Any, Any]) -> str:
         """Covers the code and the wiring. `memo` shares the work among a plan's calls."""
-        wiring = [(read.param, getattr(read.source, "name", read.source)) for read in self.reads]
+        wiring = [(read.param, str(read.source)) for read in self.reads]
         version = repr((self.version, wiring))
         if defaults := [read.default for read in self.reads if read.recalled]:
             return fingerprint((self.fn, defaults), version, memo=memo)

@@ -1,47 +1,40 @@
 """Wire a plan's tree of nodes, and find every fault that can be found without running it."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from inspect import Parameter
 from typing import Any
 
 from typing_extensions import TypedDict
 
 from lazy_dagster.codecs import unsupported
-from lazy_dagster.plan import annotations, nodes, wired
+from lazy_dagster.plan import annotations, nodes, rules, wired
 from lazy_dagster.plan.binding import Binder, Survey
 from lazy_dagster.plan.compat import accepts, type_name
-from lazy_dagster.plan.errors import Fault, PlanError
+from lazy_dagster.plan.errors import PlanError
 from lazy_dagster.plan.outline import Wiring
-from lazy_dagster.plan.policies import seconds
 from lazy_dagster.plan.position import Known, Position
-from lazy_dagster.plan.selection import Chooser, Splitter, is_predicate, same_label
+from lazy_dagster.plan.selection import Chooser, Splitter
 from lazy_dagster.plan.sources import MISSING, FromStep
-from lazy_dagster.plan.wire_step import NAME, wire_step
+from lazy_dagster.plan.wire_step import wire_step
 from lazy_dagster.plan.wired import Call, Read, Wired
-
-MAX_DEPTH = 50
 
 
 def wire(plan: nodes.Chain, outer: Iterable[str] | None = None) -> Wiring:
     """Wire a plan or raise `PlanError`. With `outer`, as if it stood after nodes of those names."""
-    if _depth(plan) > MAX_DEPTH:
-        raise PlanError([Fault(plan.name, f"nodes nest over {MAX_DEPTH} deep.", plan.site)])
-    names = {node.name for child in plan.nodes for node in child.walk()}
+    rules.check_depth(plan)
+    names = {node.name: node for child in plan.nodes for node in child.walk()}
     declared = MISSING if plan.input is None else plan.input
     wirer = _Wirer(Survey(plan.name, names, declared, nested=outer is not None))
     start = Known(wired.INPUT, declared)
     at = Position(previous=start, start=start)
     at.known.update({name: Known(name, Any) for name in outer or () if name not in names})
     binder = Binder(wirer.survey, at, plan.name, plan.site)
-    if not NAME.fullmatch(plan.name):
-        binder.fault("a plan's name must be letters, digits and underscores.")
+    rules.check_settings(plan, binder)
     if declared is not MISSING and (why := unsupported(declared)):
         binder.fault(f"its input cannot be stored: {why}")
     root = wirer.chain(plan, binder, node=plan, name=plan.name, owner="")
-    wirer.check_unique(root)
-    if wirer.survey.faults:
-        raise PlanError(wirer.survey.faults)
+    if faults := [*wirer.survey.faults, *rules.duplicates(root)]:
+        raise PlanError(faults)
     return Wiring(root, wirer.survey.input, wirer.shapes, frozenset(wirer.survey.read))
 
 
@@ -56,9 +49,7 @@ class _Wirer:
             node.site.or_definition_of(node.target) if isinstance(node, nodes.Step) else node.site
         )
         binder = Binder(self.survey, at, node.name, site)
-        if not NAME.fullmatch(node.name):
-            binder.fault("a name must be letters, digits and underscores. Pass name=.")
-        _check_settings(node, binder)
+        rules.check_settings(node, binder)
         artifact = getattr(node, "produces", None) or f"{self.survey.plan}/{node.name}"
         common: dict[str, Any] = {"node": node, "name": node.name, "owner": at.owner or node.name}
         if isinstance(node, nodes.Chain):
@@ -97,8 +88,6 @@ class _Wirer:
         raise TypeError(f"{node!r} is not a kind of node")
 
     def chain(self, plan: nodes.Chain, binder: Binder, /, **common: Any) -> wired.WiredChain:
-        if not plan.nodes:
-            binder.fault("a plan needs at least one node.")
         children = tuple(self.wire(node, binder.at) for node in plan.nodes)
         anchors = tuple(anchor for child in children for anchor in child.anchors)
         result = binder.type_of(binder.at.previous)
@@ -134,7 +123,7 @@ class _Wirer:
             verdict = at.known.get(route.selector.name)
         else:
             read = verdict and binder.edge(_param("verdict"), verdict)
-        _check_labels(route, binder.type_of(verdict), binder)
+        rules.check_labels(route, binder.type_of(verdict), binder)
         chooser = Chooser(
             tuple(label for label, _ in route.branches), route.by, bool(route.default)
         )
@@ -198,12 +187,12 @@ class _Wirer:
         inside = at.fork(published=False, recalls=[], shape=at.shape + wired.ROUND_SHAPE)
         body = self.enclosed(loop.children[0], binder, inside)
         until = Binder(self.survey, inside, loop.name, loop.site).call(loop.until, annotated=False)
-        in_round = {**inside.known.maps[0], loop.name: Known(body.result, body.type)}
-        in_body = {inner.name: Known(inner.result, inner.type) for inner in body.walk()} | in_round
+        in_round = {inner.name: inner for inner in _same_scope(body)} | {loop.name: body}
         remembered: dict[str, str] = {}
         for recall in inside.recalls or ():
             reader = Binder(self.survey, at, recall.where, recall.site)
-            if known := in_body.get(recall.name):
+            if inner := in_round.get(recall.name):
+                known = Known(inner.result, inner.type)
                 remembered[wired.PREVIOUS_ROUND.format(recall.name)] = known.name
                 self.survey.read.add(known.name)
                 if not accepts(recall.wanted, known.type):
@@ -212,7 +201,9 @@ class _Wirer:
             elif at.recalls is not None:
                 at.recalls.append(recall)
             elif not self.survey.nested:
-                reader.fault(f"{recall.name!r} is not in its loop, which has {sorted(in_round)}.")
+                reader.fault(
+                    f"{recall.name!r} is not among its loop's own values, {sorted(in_round)}."
+                )
         return wired.WiredLoop(
             **common, type=body.type, body=body, call=until, remembered=remembered
         )
@@ -234,53 +225,13 @@ class _Wirer:
         at.approvals.append((gate, frozenset(existing)))
         return gate
 
-    def check_unique(self, root: Wired) -> None:
-        inside = [inner for child in root.children for inner in child.walk()]
-        fixes: Mapping[str, str] = {"name": "name=", "artifact": "produces=", "effect_id": "id="}
-        reported: set[Wired] = set()
-        for attribute, fix in fixes.items():
-            seen: Counter[str] = Counter()
-            for node in inside:
-                value = getattr(node, attribute, None)
-                seen[value or ""] += 1
-                if value and seen[value] > 1 and node not in reported:
-                    reported.add(node)
-                    message = f"duplicate name: {value!r} is used twice. Pass another {fix}."
-                    self.survey.faults.append(
-                        Fault(f"{root.name}/{node.name}", message, node.node.site)
-                    )
 
-
-def _check_labels(route: nodes.Route, verdict: Any, binder: Binder) -> None:
-    given = [label for label, _ in route.branches]
-    if route.by and (field := annotations.field_type(verdict, route.by)) is MISSING:
-        return binder.fault(f"by={route.by!r} is not a field of {type_name(verdict)}.")
-    if any(map(is_predicate, given)):
-        return None if route.default else binder.fault("predicates need a default= branch.")
-    possible = annotations.labels(field if route.by else verdict)
-    if possible is None:
-        if not route.by and hasattr(annotations.bare(verdict), "model_fields"):
-            binder.fault(f"its selector gives {type_name(verdict)}. Name the label's field in by=.")
-        return None
-    if unknown := [label for label in given if not any(same_label(label, p) for p in possible)]:
-        binder.fault(f"no verdict can take the branches {unknown}; the verdicts are {possible}.")
-    uncovered = [p for p in possible if not any(same_label(label, p) for label in given)]
-    if uncovered and not route.default:
-        binder.fault(f"no branch covers {uncovered}. Add one for each, or a default=.")
-    return None
-
-
-def _check_settings(node: nodes.Node, binder: Binder) -> None:
-    for setting in ("concurrency", "max_iterations", "quorum", "timeout", "expires"):
-        value = getattr(node, setting, None)
-        if value is not None and seconds(value) <= 0:
-            binder.fault(f"{setting} must be above zero, not {value!r}.")
-    if getattr(node, "on_exhausted", "fail") not in ("fail", "last"):
-        binder.fault('on_exhausted must be "fail" or "last".')
-    if isinstance(node, nodes.Parallel | nodes.Fallback | nodes.Route) and not node.children:
-        binder.fault(f"a {type(node).__name__} needs at least one node.")
-    if getattr(node, "produces", None) and not binder.at.published:
-        binder.fault("a step in a Map, Loop or Fallback has no head. Remove produces=.")
+def _same_scope(node: Wired) -> Iterator[Wired]:
+    """A node, and those inside it whose values outlast it."""
+    yield node
+    if not isinstance(node, wired.WiredRepeat | wired.WiredFallback):
+        for child in node.children:
+            yield from _same_scope(child)
 
 
 def _has_effect(node: nodes.Node) -> bool:
@@ -297,10 +248,3 @@ def _blocks(node: Wired) -> bool:
 
 def _param(name: str, annotation: Any = Any) -> Parameter:
     return Parameter(name, Parameter.KEYWORD_ONLY, annotation=annotation)
-
-
-def _depth(plan: nodes.Node) -> int:
-    depth, level = 0, plan.children
-    while level:
-        depth, level = depth + 1, tuple(child for node in level for child in node.children)
-    return depth

@@ -10,11 +10,15 @@ RUN_TABLES = (
     """CREATE TABLE passes (
         plan TEXT NOT NULL, key TEXT NOT NULL, pass BIGINT NOT NULL,
         partition TEXT NOT NULL, status TEXT NOT NULL, reason TEXT,
-        input TEXT, wanted TEXT, calendar TEXT, launch TEXT, batch TEXT, run_id TEXT,
+        input TEXT, wanted TEXT, calendar TEXT, batch TEXT, run_id TEXT,
         launched_at DOUBLE PRECISION NOT NULL, opened_at DOUBLE PRECISION NOT NULL,
         ended_at DOUBLE PRECISION,
         PRIMARY KEY (plan, key, pass))""",
     "CREATE INDEX passes_unpartitioned ON passes (plan, launched_at) WHERE partition = ''",
+    # The keys that each launch has opened. Its retries and its other ops only join them.
+    """CREATE TABLE launches (
+        plan TEXT NOT NULL, launch TEXT NOT NULL, key TEXT NOT NULL,
+        PRIMARY KEY (plan, launch, key))""",
     # state: done, stopped, rejected, paused, blocked or failed. inputs maps a label to a hash.
     # memo is set on pure steps alone, so other commits do not pay for its index.
     """CREATE TABLE checkpoints (

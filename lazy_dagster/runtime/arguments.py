@@ -5,17 +5,14 @@ from copy import deepcopy
 from functools import partial
 from typing import Any
 
-from lazy_dagster.codecs import ArtifactRef
 from lazy_dagster.plan import FromArtifact, FromAsset
 from lazy_dagster.plan.annotations import is_handle, load_type
-from lazy_dagster.plan.wired import Call, Read, Wired
+from lazy_dagster.plan.wired import Call, Read, Wired, WiredApproval
 from lazy_dagster.runtime import artifacts
-from lazy_dagster.runtime.artifacts import ArtifactUnavailable
+from lazy_dagster.runtime.artifacts import ArtifactUnavailable, Found
 from lazy_dagster.runtime.checkpoints import Value
 from lazy_dagster.runtime.frame import Frame
 from lazy_dagster.runtime.walk import Walk
-
-Found = dict[str | None, ArtifactRef[Any]]
 
 
 class Arguments:
@@ -28,7 +25,7 @@ class Arguments:
         self._loaders: dict[str, Callable[[], Any]] = {}
         for read in reads:
             if isinstance(read.source, FromArtifact):
-                self._external(read, read.source)
+                self._external(read, read.source, pin=isinstance(node, WiredApproval))
             elif read.recalled and read.source not in frame.values:
                 self._loaders[read.param] = partial(deepcopy, read.default)
             else:
@@ -42,16 +39,20 @@ class Arguments:
         arguments = {read.param: self._loaders[read.param]() for read in call.reads}
         return arguments | surroundings(self._walk, call, context)
 
-    def _external(self, read: Read, source: FromArtifact) -> None:
-        registry = self._walk.registry
+    def _external(self, read: Read, source: FromArtifact, pin: bool) -> None:
+        registry, pinned = self._walk.registry, self._walk.pinned
         try:
-            found = _find(self._walk, source, read.type)
+            found = pinned[source] if source in pinned else _find(self._walk, source, read.type)
         except Exception as problem:
-            self.problem = self.problem or problem
+            found = problem
+        if pin:
+            found = pinned.setdefault(source, found)
+        if isinstance(found, Exception):
+            self.problem = self.problem or found
             self.inputs[f"<{source.name}>"] = Value("unavailable")
             return
         for partition, ref in found.items():
-            own = partition in (None, self._walk.partition)
+            own = source.window is None and partition in (None, self._walk.partition)
             label = f"<{source.name}>" if own else f"<{source.name} {partition}>"
             self.inputs[label] = Value(ref.hash, ref=ref)
         if source.window is not None:
@@ -68,8 +69,6 @@ class Arguments:
 
 def load(walk: Walk, value: Value, wanted: Any = Any) -> Any:
     """A fresh copy of a value, or its handle if that is what is wanted."""
-    if not value.hash:
-        raise ArtifactUnavailable("it reads an effect that was settled without a value")
     ref = value.ref or walk.registry.ref(value.hash)
     if wanted is not value.type and is_handle(wanted):
         return ref

@@ -11,6 +11,9 @@ from lazy_dagster.runtime import checkpoints, passes
 from lazy_dagster.runtime.checkpoints import Checkpoint
 from lazy_dagster.runtime.halts import Address
 
+Found = dict[str | None, ArtifactRef[Any]]
+"""Values by partition."""
+
 
 class ArtifactUnavailable(LookupError):
     """A step reads an artifact that is missing or out of date."""
@@ -18,7 +21,7 @@ class ArtifactUnavailable(LookupError):
 
 def current(
     registry: Registry, name: str, partitions: Sequence[str | None]
-) -> tuple[dict[str | None, ArtifactRef[Any]], dict[str | None, str]]:
+) -> tuple[Found, dict[str | None, str]]:
     """The heads that are current, and for those whose producer has not finished, why not.
 
     A partition that is in neither was never produced, or was left out by a route or a `Stop`.
@@ -91,7 +94,7 @@ def _fault(rows: Mapping[Address, Checkpoint], step: str) -> str | None:
             if label.startswith("<"):
                 continue
             source = rows.get((label, ""))
-            if source and source.state == "done" and source.value != hash:
+            if source and source.state == "done" and (source.value or "") != hash:
                 return f"{name!r} is out of date, because {label!r} changed"
             if label not in seen:
                 seen.add(label)

@@ -1,7 +1,7 @@
 """The checkpoints of one pass, and the fence that every commit to them goes through."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -94,6 +94,24 @@ class Book:
         sql = "SELECT 1 FROM passes WHERE plan = ? AND key = ? AND pass > ?"
         return not db.rows(sql, self._pass)
 
+    def is_abreast(self, db: Reader, owners: Container[str]) -> bool:
+        """Whether no other runner has changed what this one knows of these nodes."""
+        found = db.rows(f"SELECT node, scope, state, value {_OF_PASS}", self._pass)
+        now = {(node, scope): (state, value) for node, scope, state, value in found}
+        return all(
+            now.get(address) == (row.state, row.value)
+            for address, row in self.rows.copy().items()
+            if row.owner in owners
+        )
+
+    def reopen(self, tx: Transaction) -> None:
+        """Work goes on in a pass that had ended, so readers must not take it for finished."""
+        tx.execute(
+            "UPDATE passes SET status = 'open', reason = NULL, ended_at = NULL "
+            "WHERE plan = ? AND key = ? AND pass = ? AND ended_at IS NOT NULL",
+            self._pass,
+        )
+
     def fence(self, tx: Transaction, basis: Iterable[Value]) -> None:
         """Refuse to go on if this pass, or any checkpoint that the work rests on, was replaced."""
         if not self.is_current(tx):
@@ -116,6 +134,11 @@ class Book:
         for address in addresses:
             tx.execute(f"DELETE {_ONE}", (*self._pass, *address))
             self.rows.pop(address, None)
+
+    def discard(self, tx: Transaction, row: Checkpoint) -> None:
+        """Erase this very commit, but not one that another runner has made since."""
+        tx.execute(f"DELETE {_ONE} AND token = ?", (*self._pass, *row[:2], row.token))
+        self.rows.pop((row.node, row.scope), None)
 
     def erase_under(self, tx: Transaction, prefix: str) -> None:
         sql = f"SELECT node, scope {_OF_PASS} AND scope >= ? AND scope < ?"

@@ -7,6 +7,7 @@ from lazy_dagster.plan import MISSING, CheckResult
 from lazy_dagster.plan.wired import Call, WiredStep
 from lazy_dagster.runtime.arguments import load, surroundings
 from lazy_dagster.runtime.checkpoints import Value
+from lazy_dagster.runtime.context import Context
 from lazy_dagster.runtime.result import CheckReport
 from lazy_dagster.runtime.walk import Walk
 
@@ -15,7 +16,7 @@ MAX_TEXT = 2000
 
 
 def evaluate(
-    walk: Walk, step: WiredStep, value: Value, names: Collection[str] | None = None
+    walk: Walk, step: WiredStep, scope: str, value: Value, names: Collection[str] | None = None
 ) -> tuple[CheckReport, ...]:
     """Every check's verdict. A check that raises, or gives no clear verdict, has failed."""
     reports = []
@@ -23,11 +24,11 @@ def evaluate(
         if names is not None and check.name not in names:
             continue
         try:
-            result = _verdict(walk, step, call, value)
+            result = _verdict(walk, walk.context(step.name, scope), call, value)
         except AssertionError as error:
             result = CheckResult(False, str(error) or "an assertion failed")
         except Exception as error:
-            walk.logger(step.name).exception(f"check {check.name!r} raised")
+            walk.warn(step.name + scope, f"check {check.name!r} raised", error)
             result = CheckResult(False, f"{type(error).__name__}: {error}")
         sample = [
             {str(column): _cell(cell) for column, cell in row.items()}
@@ -39,9 +40,9 @@ def evaluate(
     return tuple(reports)
 
 
-def _verdict(walk: Walk, step: WiredStep, call: Call, value: Value) -> CheckResult:
+def _verdict(walk: Walk, ctx: Context, call: Call, value: Value) -> CheckResult:
     (read,) = call.reads
-    arguments = surroundings(walk, call, walk.context(step.name, ""))
+    arguments = surroundings(walk, call, ctx)
     result = walk.request.loop.call(
         call.fn, arguments | {read.param: load(walk, value, read.type)}, None
     )

@@ -93,7 +93,7 @@ class Context(Injected):
         if settling and settling <= _LONGEST_SETTLING:
             time.sleep(settling + 0.01)
         if files.is_complete(full, calm, os.fspath(marker) if marker else None, files.Writers()):
-            stamp, hash = files.stamp(full), files.content_hash(full)
+            stamp, hash = files.stamp(full), files.content_hash(full, self.registry)
             if stamp and hash:
                 self.files[full] = [hash, stamp]
                 return Path(full)

@@ -81,10 +81,5 @@ def about(db: Reader, registry: Registry, subjects: Iterable[str]) -> list[Decis
     ]
 
 
-def counts(db: Reader, subjects: Iterable[str]) -> dict[str, int]:
-    sql = "SELECT subject, count(*) FROM decisions WHERE subject IN ({}) GROUP BY subject"
-    return dict(rows_in(db, sql, subjects))
-
-
 def moment(timestamp: float) -> datetime:
     return datetime.fromtimestamp(timestamp, UTC)

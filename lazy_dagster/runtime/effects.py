@@ -1,25 +1,24 @@
-"""Rule 9: a completed effect is never repeated, changed or left behind without a person."""
+"""Rule 9: a completed effect is never repeated or changed without a person."""
 
 from __future__ import annotations
 
 import json
 import time
 import uuid
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 from lazy_dagster.plan import AtMostOnce
 from lazy_dagster.plan.annotations import NoneType
 from lazy_dagster.plan.wire_step import host_anchor
-from lazy_dagster.plan.wired import Call, Wired, WiredStep
+from lazy_dagster.plan.wired import Call, WiredStep
 from lazy_dagster.registry import Staged
 from lazy_dagster.registry.faults import crash_point
-from lazy_dagster.runtime import decisions, files, ledger, pauses, scopes
-from lazy_dagster.runtime.frame import Frame
-from lazy_dagster.runtime.halts import Halt, Paused, Superseded, gravest
+from lazy_dagster.runtime import decisions, files, ledger, notes, pauses
+from lazy_dagster.runtime.halts import Halt, Paused, Superseded
 from lazy_dagster.runtime.ledger import IN_DOUBT, Record
-from lazy_dagster.runtime.signals import NotPerformed, PlanPaused, Signal
-from lazy_dagster.runtime.task import HOST, Product, Task, differences, digest
+from lazy_dagster.runtime.signals import NotPerformed, PlanPaused, Signal, Stop
+from lazy_dagster.runtime.task import Product, Task, differences, digest
 
 if TYPE_CHECKING:
     from lazy_dagster.runtime.steps import Attempt
@@ -35,13 +34,18 @@ def perform(
         raise problem
     effect = _Effect(task, step, prepare)
     record = effect.governing()
+    if record and record.state == "started" and effect.once:
+        record = effect.advance(record, state="doubt")  # It was at-least-once when it was sent.
     if record and record.state in IN_DOUBT:
         record = effect.reconcile(record)
     if record is None:
         return effect.send(None)
     change = effect.change_since(record)
-    if record.state == "repeat" and change == record.disputed:
-        return effect.send(record)
+    if record.state == "repeat":
+        if change == record.disputed:
+            return effect.send(record)
+        # The repeat was allowed for other inputs than these.
+        record = effect.advance(record, state="done" if record.ended_at else "started")
     if change:
         raise effect.dispute(record, change)
     return effect.send(record) if record.state == "started" else effect.recall(record)
@@ -64,21 +68,23 @@ class _Effect:
     def change_since(self, record: Record) -> str | None:
         """What the effect would be sent now, if that is not what it was sent."""
         read = json.loads(record.files or "{}")
-        changed = files.changed(read)
+        changed = files.changed(read, self.registry)
         if record.inputs == self.inputs and not changed:
             return None
         now = read | {path: [hash, ""] for path, hash in changed.items()}
         return json.dumps([self.inputs, json.dumps(now) if now else None])
 
-    def dispute(self, record: Record, change: str) -> Paused:
-        state = "done" if record.state == "repeat" else record.state
+    def advance(self, record: Record, **columns: Any) -> Record:
         with self.registry.catalog.write() as tx:
             self.walk.book.fence(tx, self.task.basis)
-            ledger.update(tx, record.id, record.state, disputed=change, state=state)
+            return ledger.advance(tx, record, **columns)
+
+    def dispute(self, record: Record, change: str) -> Paused:
         what = differences(json.loads(record.inputs), self.task.hashes) or "a file"
-        happened = "may have happened" if state == "started" else "has happened"
+        happened = "may have happened" if record.state == "started" else "has happened"
         reason = f"it {happened}, and {what} changed since. Decide to keep it or repeat it."
-        return _hold(self.frame, self.step, record._replace(state=state), "changed", reason)
+        record = self.advance(record, disputed=change)
+        return pauses.on_effect(self.frame, self.step, record, "changed", reason)
 
     def recall(self, record: Record) -> Product | None:
         task = self.task
@@ -99,10 +105,10 @@ class _Effect:
                 problem = f"the result given does not fit: {error}"
         elif task.type is NoneType:
             return self.registry.stage(None)
-        elif not (self.frame.host or self.step.checks or task.name in self.walk.wiring.read):
+        elif not task.is_read:
             return None
         reason = f"it has happened, but {problem}. Settle it as happened again, with a value."
-        raise _hold(self.frame, self.step, record, "doubt", reason)
+        raise pauses.on_effect(self.frame, self.step, record, "doubt", reason)
 
     def reconcile(self, record: Record) -> Record | None:
         """Ask the receiver about an effect in doubt. If that settles nothing, a person must."""
@@ -120,12 +126,12 @@ class _Effect:
                 # A call that timed out, or whose runner is only suspended, may yet arrive.
                 if record.state != "timed_out" and not self.task.passed_over:
                     with self.registry.catalog.write() as tx:
-                        ledger.update(tx, record.id, record.state, state="not_performed")
+                        ledger.advance(tx, record, state="not_performed", ended_at=time.time())
                         decisions.record(tx, self.registry, record, "not_happened", "reconcile")
                     return self.governing()
-            except (Exception, PlanPaused):
-                self.walk.logger(self.task.name).exception("reconcile could not tell")
-        raise _hold(self.frame, self.step, record, "doubt", reason)
+            except (Exception, PlanPaused, Stop) as error:
+                self.walk.warn(self.task.name + self.frame.scope, "reconcile could not tell", error)
+        raise pauses.on_effect(self.frame, self.step, record, "doubt", reason)
 
     def send(self, earlier: Record | None) -> Product:
         attempt = self.prepare(self.step.call)
@@ -153,7 +159,7 @@ class _Effect:
             attempts = ledger.attempts(tx, *self.identity)
             if ledger.governing(attempts) != ([earlier] if earlier else []):
                 raise Superseded("another runner claimed this effect meanwhile. Run the key again.")
-            if earlier and earlier.state == "started" and not self.once:
+            if earlier and earlier.state == "started":
                 return earlier
             repeats = sum(attempt.state == "repeat" for attempt in attempts)
             host = self.frame.host
@@ -185,79 +191,19 @@ class _Effect:
             if decided:
                 decisions.record(tx, self.registry, record, "happened", "reconcile")
 
-    def _end(self, record: Record, state: str, note: str | None = None) -> None:
+    def _end(self, record: Record, state: str, note: str | None = None) -> Record:
+        sealed = note and notes.sealed(self.registry, note)
         with self.registry.catalog.write() as tx:
-            sealed = note and self.registry.seal(note[:500])
-            ledger.update(
-                tx, record.id, record.state, state=state, note=sealed, ended_at=time.time()
-            )
+            return ledger.advance(tx, record, state=state, note=sealed, ended_at=time.time())
 
     def _doubt(self, record: Record, error: BaseException) -> Halt:
-        note = f"{type(error).__name__}: {error}"
+        note = f"{type(error).__name__}: {error}"[:500]
         state = "timed_out" if "Timeout" in type(error).__name__ else "doubt"
-        self._end(record, state, note)
+        record = self._end(record, state, note)
         reason = ledger.doubt_reason(note)
         if isinstance(error, Signal):
             reason += " Wait, or stop, in a step before the effect."
         failure = self.frame.failed(self.task.name, reason, final=True)
         failure.error.__cause__ = error
-        failure.pauses = _hold(
-            self.frame, self.step, record._replace(state=state), "doubt", reason
-        ).pauses
+        failure.pauses = pauses.on_effect(self.frame, self.step, record, "doubt", reason).pauses
         return failure
-
-
-def bound(frame: Frame, node: Wired, anchors: Iterable[str]) -> list[Record]:
-    """The effects among `anchors`, in this scope or below, that cannot simply be left behind."""
-    anchors = set(anchors)
-    if not anchors or not frame.may_run(node):
-        return []
-    walk, host = frame.walk, frame.host
-    wanted = [host_anchor(host.name)] if host else anchors
-    records = ledger.under(
-        walk.registry.catalog, walk.pass_.plan, walk.pass_.key, wanted, frame.scope
-    )
-    return [record for record in records if record.binds and (not host or record.effect in anchors)]
-
-
-def abandon(frame: Frame, node: Wired, records: Iterable[Record], because: str) -> None:
-    """Pause for each of these effects, if there are any."""
-    halts = [
-        _hold(frame, node, record, "doubt", f"it is in doubt, and {because}. Settle it.")
-        if record.state in IN_DOUBT
-        else _hold(
-            frame, node, record, "abandoned", f"it has happened, but {because}. Decide to keep it."
-        )
-        for record in records
-    ]
-    if halts:
-        raise gravest(halts)
-
-
-def check_inner(task: Task, salt: str) -> None:
-    """After a step has run: did it leave out an effect that it ran inside itself before?"""
-    walk, frame = task.frame.walk, task.frame
-    anchor = host_anchor(frame.host.name if frame.host else task.name)
-    prefix = scopes.inside(frame.scope, task.name)
-
-    def visited(record: Record) -> bool:
-        row = walk.book.refresh((record.node, record.scope))
-        return row is not None and json.loads(row.inputs).get(HOST, "").startswith(salt)
-
-    records = ledger.under(walk.registry.catalog, walk.pass_.plan, walk.pass_.key, [anchor], prefix)
-    left = [record for record in records if record.binds and not visited(record)]
-    abandon(frame, task.node, left, f"{task.name!r} no longer runs it")
-
-
-def _hold(frame: Frame, node: Wired, record: Record, kind: str, reason: str) -> Paused:
-    # The pause is over once the record has one more decision, or at once if it has moved on.
-    catalog = frame.walk.registry.catalog
-    made = decisions.counts(catalog, [record.id]).get(record.id, 0)
-    now = ledger.by_ids(catalog, [record.id])[record.id]
-    same = (now.state, now.released, now.inputs) == (record.state, record.released, record.inputs)
-    condition = {"decisions": made if same else -1}
-    address = record.node, record.scope
-    paused = pauses.hold(frame, frame.owner(node), address, kind, reason, condition, id=record.id)
-    if record.node != node.name:
-        paused.reason = f"effect {record.node + record.scope!r}: {reason}"
-    return paused

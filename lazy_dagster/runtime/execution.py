@@ -12,8 +12,8 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from lazy_dagster.plan.policies import Retry, seconds
-from lazy_dagster.runtime.halts import Failed
-from lazy_dagster.runtime.signals import NotPerformed, Signal, StepTimeout
+from lazy_dagster.runtime.halts import Failed, Superseded
+from lazy_dagster.runtime.signals import NotPerformed, PlanFailed, Signal, StepTimeout
 
 if TYPE_CHECKING:
     import asyncio
@@ -152,10 +152,13 @@ def with_retries(policy: Retry | int | None, frame: Frame, name: str, work: Call
     retry = policy if isinstance(policy, Retry) else Retry(policy)
 
     def worth_retrying(error: BaseException) -> bool:
+        if frame.expired or isinstance(error, Superseded):
+            return False
         cause = error.error.__cause__ if isinstance(error, Failed) and not error.final else error
-        # NotPerformed is usually raised from the error that the policy names.
-        behind = cause.__cause__ if isinstance(cause, NotPerformed) else None
-        return not frame.expired and any(isinstance(e, retry.on) for e in (cause, behind))
+        # These two are usually raised from the error that the policy names.
+        while isinstance(cause, NotPerformed | PlanFailed) and not isinstance(cause, retry.on):
+            cause = cause.__cause__
+        return isinstance(cause, retry.on)
 
     backoff = tenacity.wait_exponential(
         seconds(retry.delay), max=seconds(retry.max_delay), exp_base=retry.backoff

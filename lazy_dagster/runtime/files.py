@@ -10,6 +10,8 @@ from functools import cached_property
 
 from blake3 import blake3
 
+from lazy_dagster.registry import Registry
+
 QUIET_SECONDS = 2.0
 
 Files = Mapping[str, list[str]]
@@ -25,7 +27,8 @@ def stamp(path: str) -> str | None:
     return f"{found.st_size}:{found.st_mtime_ns}:{found.st_ctime_ns}"
 
 
-def content_hash(path: str) -> str | None:
+def content_hash(path: str, registry: Registry) -> str | None:
+    """Keyed like a value's hash, so that an encrypted catalog confirms no guess at the content."""
     digest = blake3()
     try:
         with open(path, "rb") as file:
@@ -33,12 +36,12 @@ def content_hash(path: str) -> str | None:
                 digest.update(chunk)
     except (FileNotFoundError, NotADirectoryError):
         return None
-    return digest.hexdigest()
+    return registry.cipher.disguise(digest.hexdigest())
 
 
-def changed(files: Files) -> dict[str, str]:
+def changed(files: Files, registry: Registry) -> dict[str, str]:
     """The new hash of each file that differs. One that was archived or deleted has not changed."""
-    now = {path: content_hash(path) for path in files}
+    now = {path: content_hash(path, registry) for path in files}
     return {path: found for path, found in now.items() if found and found != files[path][0]}
 
 

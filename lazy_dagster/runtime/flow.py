@@ -17,7 +17,7 @@ from lazy_dagster.plan.wired import (
     WiredRoute,
 )
 from lazy_dagster.registry import Staged
-from lazy_dagster.runtime import effects, scopes
+from lazy_dagster.runtime import scopes, strays
 from lazy_dagster.runtime.arguments import load
 from lazy_dagster.runtime.checkpoints import Value
 from lazy_dagster.runtime.execution import together, with_retries
@@ -50,17 +50,24 @@ def settle_route(route: WiredRoute, frame: Frame) -> Value:
     walk = frame.walk
     if route.selector:
         _settle_all(frame, route, [route.selector], lambda node: walk.settle(node, frame), 1)
-    choice = decide(frame, route, "choice", route.choose, walk.registry.stage)
-    taken = route.branches[load(walk, choice)]
-    untaken = [branch for branch in route.branches if branch is not taken]
-    left = effects.bound(frame, route, (anchor for branch in untaken for anchor in branch.anchors))
-    effects.abandon(frame, route, left, f"{route.name!r} now takes another branch")
-    skipped = [node for branch in untaken for node in branch.walk()]
+
+    def untaken(position: int) -> list[Wired]:
+        others = route.branches[:position] + route.branches[position + 1 :]
+        return [node for branch in others for node in branch.walk()]
+
+    def store(position: int, task: Task) -> Product:
+        # In the same commit, so that no reader takes an old branch's head for a current one.
+        task.also = lambda tx: walk.retract(tx, frame, untaken(position))
+        return walk.registry.stage(position)
+
+    choice = decide(frame, route, "choice", route.choose, store)
+    position = load(walk, choice)
+    taken, skipped = route.branches[position], untaken(position)
+    left = strays.bound(frame, route, (anchor for node in skipped for anchor in node.anchors))
+    strays.abandon(frame, route, left, f"{route.name!r} now takes another branch")
     walk.skip(frame, skipped, "the route took another branch")
     value = walk.settle(taken, replace(frame, guards=(*frame.guards, choice)))
-    task = _forwarding(frame, route, value, {taken.result: value, f"{route.name}.choice": choice})
-    task.also = lambda tx: walk.retract(tx, frame, skipped)
-    return task.settle(lambda: _ref(frame, value))
+    return _forward(frame, route, value, {taken.result: value, f"{route.name}.choice": choice})
 
 
 def settle_parallel(group: WiredParallel, frame: Frame) -> Value:
@@ -79,7 +86,7 @@ def settle_parallel(group: WiredParallel, frame: Frame) -> Value:
 def settle_map(each: WiredMap, frame: Frame) -> Value:
     walk, registry = frame.walk, frame.walk.registry
 
-    def store(items: dict[str, Any]) -> Product:
+    def store(items: dict[str, Any], _: Task) -> Product:
         staged = {
             key: item if isinstance(item, ArtifactRef) else registry.stage(item, as_=each.item_type)
             for key, item in items.items()
@@ -92,9 +99,9 @@ def settle_map(each: WiredMap, frame: Frame) -> Value:
 
     items = decide(frame, each, "items", each.call, store)
     by_scope = {scopes.item(frame.scope, key): ref for key, ref in load(walk, items, Items)}
-    records = effects.bound(frame, each, each.anchors)
+    records = strays.bound(frame, each, each.anchors)
     left = [record for record in records if scopes.child(record.scope, frame.scope) not in by_scope]
-    effects.abandon(frame, each, left, f"{each.name!r} no longer has that item")
+    strays.abandon(frame, each, left, f"{each.name!r} no longer has that item")
 
     def settle_item(scope: str) -> Value:
         item = {ITEM.format(each.name): Value(by_scope[scope].hash, each.item_type)}
@@ -116,28 +123,22 @@ def settle_loop(loop: WiredLoop, frame: Frame) -> Value:
         inside = frame.enter(scopes.round_(frame.scope, number), dict(recalled), *guards)
         rounds.add(inside.scope)
         value = walk.settle(loop.body, inside)
-        verdict = decide(inside, loop, "until", loop.call, _truth(frame), **{"<round>": value})
+        verdict = decide(inside, loop, "until", loop.call, _truth, **{"<round>": value})
         if finished := load(walk, verdict):
             break
         made = inside.values.maps[0]
         recalled = {label: made[name] for label, name in loop.remembered.items() if name in made}
         guards = (verdict,)
-    records = effects.bound(frame, loop, loop.anchors)
+    records = strays.bound(frame, loop, loop.anchors)
     left = [record for record in records if scopes.child(record.scope, frame.scope) not in rounds]
-    effects.abandon(frame, loop, left, f"{loop.name!r} now ends before that round")
+    strays.abandon(frame, loop, left, f"{loop.name!r} now ends before that round")
     accepted = finished or declared.on_exhausted == "last"
-
-    def conclude() -> Product:
-        if not accepted:
-            raise frame.failed(
-                loop.name,
-                f"until was still false after {number} rounds. Raise max_iterations, keep the last "
-                'value with on_exhausted="last", or start over with mode="fresh".',
-            )
-        return _ref(frame, value)
-
+    problem = (
+        f"until was still false after {number} rounds. Raise max_iterations, keep the last "
+        'value with on_exhausted="last", or start over with mode="fresh".'
+    )
     inputs = {"<result>": value, "<accepted>": Value(str(accepted))}
-    return _forwarding(frame, loop, value, inputs).settle(conclude)
+    return _forward(frame, loop, value, inputs, None if accepted else problem)
 
 
 def settle_fallback(group: WiredFallback, frame: Frame) -> Value:
@@ -145,15 +146,14 @@ def settle_fallback(group: WiredFallback, frame: Frame) -> Value:
     guarded = group.anchors and frame.may_run(group)
     with frame.walk.lock((f"{group.name}.turn", frame.scope), True) if guarded else nullcontext():
         value = _first_success(group, frame)
-        task = _forwarding(frame, group, value, {"<result>": value})
-        return task.settle(lambda: _ref(frame, value))
+        return _forward(frame, group, value, {"<result>": value})
 
 
 def _first_success(group: WiredFallback, frame: Frame) -> Value:
     walk = frame.walk
     marks = [_failure_mark(frame, group, node) for node in group.nodes]
     # An alternative that has performed an effect is not undercut by an earlier one that recovered.
-    acted = [n for n, node in enumerate(group.nodes) if effects.bound(frame, group, node.anchors)]
+    acted = [n for n, node in enumerate(group.nodes) if strays.bound(frame, group, node.anchors)]
     for position, (node, mark) in enumerate(zip(group.nodes, marks, strict=True)):
         last = node is group.nodes[-1]
         seen = walk.book.refresh(mark.address)
@@ -170,8 +170,8 @@ def _first_success(group: WiredFallback, frame: Frame) -> Value:
                     walk.book.erase(tx, [mark.address for mark in marks])
                 raise
             because = f"{node.name!r} then failed ({failure.reason})"
-            effects.abandon(frame, group, effects.bound(frame, group, node.anchors), because)
-            walk.logger(group.name).warning(f"falling back after {failure.error}")
+            strays.abandon(frame, group, strays.bound(frame, group, node.anchors), because)
+            walk.warn(group.name + frame.scope, f"falling back from {node.name!r}", failure.error)
         mark.settle(lambda: walk.registry.stage(True))
     raise AssertionError("the last alternative returns or raises")
 
@@ -204,14 +204,19 @@ def _settle_all(
     return [value for value in outcomes if isinstance(value, Value)]
 
 
-def _forwarding(frame: Frame, node: Wired, value: Value, inputs: dict[str, Value]) -> Task:
-    """The task of a node whose value is one of its children's."""
-    return Task(frame, node, node.name, "", in_reach(frame, node.outer_reads) | inputs, value.type)
+def _forward(
+    frame: Frame, node: Wired, value: Value, inputs: dict[str, Value], problem: str | None = None
+) -> Value:
+    """Settle a node whose value is one of its children's, or that fails with `problem`."""
+
+    def work() -> Product:
+        if problem:
+            raise frame.failed(node.name, problem)
+        return value.ref or frame.walk.registry.ref(value.hash)
+
+    inputs = in_reach(frame, node.outer_reads) | inputs
+    return Task(frame, node, node.name, "", inputs, value.type).settle(work)
 
 
-def _ref(frame: Frame, value: Value) -> ArtifactRef[Any]:
-    return value.ref or frame.walk.registry.ref(value.hash)
-
-
-def _truth(frame: Frame) -> Callable[[Any], Product]:
-    return lambda answer: frame.walk.registry.stage(bool(answer))
+def _truth(answer: Any, task: Task) -> Product:
+    return task.frame.walk.registry.stage(bool(answer))

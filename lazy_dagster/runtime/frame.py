@@ -90,8 +90,9 @@ class Frame:
         problem = f"its ancestor {root}. Select that step too, or run it first."
         return self.failed(node.name, problem, final=True)
 
-    def due(self, node: Wired, reason: str, root: str) -> Due:
-        return Due(reason, root, blocks=self.owner(node) in self.walk.request.selected)
+    def due(self, node: Wired, reason: str, root: str, status: str = "open") -> Due:
+        blocks = self.owner(node) in self.walk.request.selected
+        return Due(reason, root, blocks=blocks, status=status)
 
     def failed(self, name: str, problem: Any, *, final: bool = False) -> Failed:
         """A failure of the node `name` here. `problem` is an exception or a sentence."""

@@ -6,13 +6,13 @@ import uuid
 from contextlib import suppress
 
 from lazy_dagster.plan.policies import seconds
-from lazy_dagster.plan.wired import WiredApproval
+from lazy_dagster.plan.wired import Wired, WiredApproval
 from lazy_dagster.runtime import approvals, decisions, pauses
 from lazy_dagster.runtime.approvals import Ask
 from lazy_dagster.runtime.arguments import Arguments
 from lazy_dagster.runtime.checkpoints import Value
 from lazy_dagster.runtime.frame import Frame
-from lazy_dagster.runtime.halts import Due, Rejected
+from lazy_dagster.runtime.halts import Failed, Rejected, Stopped
 from lazy_dagster.runtime.task import Product, Task, digest
 
 
@@ -29,8 +29,17 @@ def settle_approval(gate: WiredApproval, frame: Frame) -> Value:
         return task.settle(lambda: _pass(task, gate, form, given))
     except Rejected:
         if gate.on_reject:
-            with suppress(Due):
-                frame.walk.settle(gate.on_reject, frame)
+            _handle_rejection(gate.on_reject, frame)
+        raise
+
+
+def _handle_rejection(handler: Wired, frame: Frame) -> None:
+    """Whatever the handler does, a no leads to no fallback, and to no pass that is done."""
+    try:
+        with suppress(Stopped):
+            frame.walk.settle(handler, frame)
+    except Failed as failure:
+        failure.final = True
         raise
 
 
@@ -46,6 +55,8 @@ def _pass(task: Task, gate: WiredApproval, form: str | None, given: Value | None
         raise Rejected(f"rejected by {made[-1].by}{made[-1].comment and ': '}{made[-1].comment}")
     if ask.state == "approved":
         task.note = f"approved by {', '.join(decision.by for decision in made)}"
+        unneeded = gate.on_reject.walk() if gate.on_reject else ()
+        task.also = lambda tx: frame.walk.retract(tx, frame, unneeded)
         if not form:
             return given.ref or registry.ref(given.hash) if given else registry.stage(None)
         try:
@@ -54,28 +65,17 @@ def _pass(task: Task, gate: WiredApproval, form: str | None, given: Value | None
         except ValueError as error:  # The model's own validators can refuse what its schema allows.
             with registry.catalog.write() as tx:
                 approvals.set_state(tx, ask.id, "void")
-            ask, reason = (
-                _current_ask(task, gate, form),
-                f"{reason}; the last answer failed: {error}",
-            )
-    condition = {"passes_on": gate.passes_on}
-    owner = frame.owner(gate)
-    raise pauses.hold(
-        frame,
-        owner,
-        task.address,
-        "approval",
-        reason,
-        condition,
-        id=ask.id,
-        deadline=ask.expires_at,
-    )
+            ask = _current_ask(task, gate, form)
+            reason += f"; the last answer failed: {error}"
+    condition, columns = {"passes_on": gate.passes_on}, {"id": ask.id, "deadline": ask.expires_at}
+    raise pauses.hold(frame, gate, task.address, "approval", reason, condition, **columns)
 
 
 def _current_ask(task: Task, gate: WiredApproval, form: str | None) -> Ask:
     """The request for these very values. Any other that is open or approved is now void."""
     walk, declared = task.frame.walk, gate.node
     covers = json.dumps(task.hashes, sort_keys=True)
+    terms = (covers, declared.quorum, form)
     where = (*walk.pass_.id[:2], *task.address)
     with walk.registry.catalog.write() as tx:
         walk.book.fence(tx, task.basis)
@@ -84,11 +84,7 @@ def _current_ask(task: Task, gate: WiredApproval, form: str | None) -> Ask:
         for ask in asks:
             if ask.state not in ("pending", "approved"):
                 continue
-            if not current and (ask.covers, ask.quorum, ask.form) == (
-                covers,
-                declared.quorum,
-                form,
-            ):
+            if not current and (ask.covers, ask.quorum, ask.form) == terms:
                 current = ask
             else:
                 approvals.set_state(tx, ask.id, "void")

@@ -46,13 +46,14 @@ class Due(Halt):
 
     `root` names the first such ancestor and why. It `blocks` what follows if the node is selected
     but belongs to another op; nodes that were not selected at all are simply passed by.
+    `status` is that of the pass: `open`, unless the node's last run `paused` or `failed`.
     """
 
     state = "due"
 
-    def __init__(self, reason: str, root: str, *, blocks: bool) -> None:
+    def __init__(self, reason: str, root: str, *, blocks: bool, status: str = "open") -> None:
         super().__init__(reason)
-        self.root, self.blocks = root, blocks
+        self.root, self.blocks, self.status = root, blocks, status
 
 
 class Superseded(Exception):
@@ -72,6 +73,9 @@ def gravest(halts: Sequence[Halt]) -> Halt:
 
     worst = max(halts, key=gravity)
     worst.pauses = [pause for halt in halts for pause in halt.pauses]
+    if isinstance(worst, Due):
+        statuses = (halt.status for halt in halts if isinstance(halt, Due))
+        worst.status = max(statuses, key=["open", "paused", "failed"].index)
     if isinstance(worst, Failed) and (more := sum(h.state == "failed" for h in halts) - 1):
         worst.error.add_note(f"{more} more failed beside it.")
     return worst

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from lazy_dagster.codecs import ArtifactRef
 from lazy_dagster.plan import MISSING, Wiring
 from lazy_dagster.plan.wired import INPUT
 from lazy_dagster.runtime import scopes
@@ -40,9 +41,7 @@ class Inner:
         task = Task(frame, node, f"{node.name}.checkpoint", "", {}, returns)
 
         def work() -> Product:
-            before = dict(ctx.files)
             value = frame.walk.request.loop.call(fn, {}, frame.deadline)
-            task.files.update({p: file for p, file in ctx.files.items() if p not in before})
             return frame.walk.registry.stage(value, as_=returns)
 
         try:
@@ -56,7 +55,8 @@ class Inner:
         if wiring.input is not MISSING:
             if input is MISSING:
                 raise ValueError(f"plan {wiring.name!r} needs an input")
-            ref = walk.request.store_input(input, wiring)
+            is_ref = isinstance(input, ArtifactRef)
+            ref = input if is_ref else walk.registry.put(input, as_=wiring.input)
             values[INPUT] = Value(ref.hash, wiring.input, ref=ref)
         frame = self._enter(label, values, ctx)
         try:
@@ -70,6 +70,7 @@ class Inner:
 
     def forget(self) -> None:
         walk = self.frame.walk
+        self.frame.check_deadline()  # An attempt that was given up on must not undo the next one.
         with walk.registry.catalog.write() as tx:
             walk.book.erase_under(tx, scopes.inside(self.frame.scope, self.task.name))
 

@@ -37,6 +37,7 @@ def remaining(request: Request, key: str) -> list[str]:
     wanted = set(json.loads(current.wanted) if current.wanted else request.wiring.selectable)
     nodes = outcome.run(request.walk(current)).nodes
     names = [name for name in request.wiring.selectable if name in wanted]
+    names = names or list(request.wiring.selectable)  # What was wanted has left the plan.
     # With nothing left, one step is still selected, so that a run comes to close the pass.
     return [name for name in names if not nodes[name].has_value] or names[-1:]
 
@@ -52,7 +53,7 @@ def run_checks(
         raise MissingHead(f"{address(node.artifact or '', walk.partition)} has no value to check.")
     if not isinstance(node, WiredStep):
         return ()
-    return checks.evaluate(walk, node, Value(head.ref.hash, node.type, ref=head.ref), names)
+    return checks.evaluate(walk, node, "", Value(head.ref.hash, node.type, ref=head.ref), names)
 
 
 def _current(request: Request, key: Key) -> Pass:

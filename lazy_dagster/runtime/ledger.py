@@ -14,6 +14,8 @@ import json
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from blake3 import blake3
+
 from lazy_dagster.registry.catalog import Reader, Transaction, rows_in
 from lazy_dagster.runtime import scopes
 
@@ -52,6 +54,11 @@ class Record(NamedTuple):
     def binds(self) -> bool:
         """Whether leaving this effect behind needs a person's decision."""
         return self.state in ("done", "repeat", *IN_DOUBT) and not self.released
+
+    @property
+    def stamp(self) -> str:
+        """Changes with the record. A pause on an effect lasts for as long as this does."""
+        return blake3(json.dumps(self).encode()).hexdigest(8)
 
 
 _COLUMNS = ", ".join(Record._fields)
@@ -95,12 +102,16 @@ def insert(tx: Transaction, record: Record) -> None:
     tx.execute(f"INSERT INTO effects ({_COLUMNS}) VALUES ({', '.join('?' * len(record))})", record)
 
 
-def update(tx: Transaction, id: str, only_from: str | None = None, **columns: Any) -> bool:
-    """Set columns of a record; with `only_from`, only while it is in that state."""
-    sql = f"UPDATE effects SET {', '.join(f'{column} = ?' for column in columns)} WHERE id = ?"
-    if only_from:
-        return bool(tx.execute(f"{sql} AND state = ?", (*columns.values(), id, only_from)))
-    return bool(tx.execute(sql, (*columns.values(), id)))
+def update(tx: Transaction, id: str, **columns: Any) -> None:
+    assignments = ", ".join(f"{column} = ?" for column in columns)
+    tx.execute(f"UPDATE effects SET {assignments} WHERE id = ?", (*columns.values(), id))
+
+
+def advance(tx: Transaction, record: Record, **columns: Any) -> Record:
+    """Update a record unless it has changed since it was read. Gives it as it was meant to be."""
+    if by_ids(tx, [record.id])[record.id] == record:
+        update(tx, record.id, **columns)
+    return record._replace(**columns)
 
 
 def lock_name(plan: str, key: str, node: str, scope: str, number: int | None = None) -> str:

@@ -1,6 +1,7 @@
 """Rules 1 and 2: which key a request runs, and whether it joins a pass or opens one."""
 
 import json
+import re
 import time
 import uuid
 from collections.abc import Collection
@@ -15,6 +16,7 @@ Mode = Literal["auto", "resume", "fresh"]
 Key = str | date | None
 MAX_KEY_LENGTH = 1000
 ENDED = ("done", "rejected")
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
 class Pass(NamedTuple):
@@ -29,7 +31,6 @@ class Pass(NamedTuple):
     input: str | None = None
     wanted: str | None = None
     calendar: str | None = None
-    launch: str | None = None
     batch: str | None = None
     run_id: str | None = None
     launched_at: float = 0.0
@@ -62,7 +63,7 @@ def latest_launch(db: Reader, plan: str) -> Pass | None:
 def key_text(key: str | date) -> str:
     """A key as it is stored."""
     text = key.isoformat() if type(key) is date else key
-    if not isinstance(text, str) or not 0 < len(text) <= MAX_KEY_LENGTH or "\0" in text:
+    if not isinstance(text, str) or not 0 < len(text) <= MAX_KEY_LENGTH or _UNSTORABLE.search(text):
         raise ValueError(
             f"a key is a date, or text of 1 to {MAX_KEY_LENGTH} characters: not {key!r:.80}"
         )
@@ -88,22 +89,27 @@ class Opening:
         given = input or (current and current.input)
         if self.wiring.input is not MISSING and given is None:
             raise ValueError(f"{self.wiring.name} [{name}]: this plan needs an input. Pass input=.")
-        if current and self.joins(tx, current, given):
+        joining = current and self.joins(tx, current, given)
+        if self.launch:
+            sql = "INSERT INTO launches (plan, launch, key) VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
+            tx.execute(sql, (self.wiring.name, self.launch, name))
+        if current and joining:
             return self._join(tx, current)
         now = time.time()
         opened = Pass(
             *(self.wiring.name, name, current.number + 1 if current else 1),
             partition=current.partition if current else "" if key is None else name,
             input=given,
-            wanted=None if self.selection is None else json.dumps(sorted(self.selection)),
+            wanted=self._wanted(current if current and current.status not in ENDED else None),
             calendar=self.calendar,
-            launch=self.launch,
             batch=self.batch,
             run_id=self.run_id,
             launched_at=current.launched_at if current else self._launch_time(tx, key, now),
             opened_at=now,
         )
-        tx.execute(f"INSERT INTO passes ({_COLUMNS}) VALUES ({', '.join('?' * 15)})", opened)
+        tx.execute(
+            f"INSERT INTO passes ({_COLUMNS}) VALUES ({', '.join('?' * len(opened))})", opened
+        )
         if current:
             self._carry_over(tx, current)
         return opened
@@ -116,31 +122,49 @@ class Opening:
                     'Leave input= out to resume it, or use mode="auto" to open a new pass.'
                 )
             return False
-        if self.mode == "resume" or (self.launch and self.launch == current.launch):
+        if self.mode == "resume" or self._has_opened(db, current.key):
             return True
         if self.mode == "fresh":
             return False
         if current.status in ENDED and current.reason is not None:  # Stopped early or rejected.
             return False
-        finished = db.rows(
-            "SELECT node FROM checkpoints WHERE plan = ? AND key = ? AND pass = ? "
+        return not self._is_finished(db, current)
+
+    def _has_opened(self, db: Reader, key: str) -> bool:
+        sql = "SELECT 1 FROM launches WHERE plan = ? AND launch = ? AND key = ?"
+        return bool(self.launch and db.rows(sql, (self.wiring.name, self.launch, key)))
+
+    def _is_finished(self, db: Reader, current: Pass) -> bool:
+        """Whether each selected node has a value, made from the values that the pass has now."""
+        rows = db.rows(
+            "SELECT node, value, inputs FROM checkpoints WHERE plan = ? AND key = ? AND pass = ? "
             "AND scope = '' AND state = 'done'",
             current.id,
         )
-        return not {node for (node,) in finished} >= set(self.selection or self.wiring.selectable)
+        values = {node: value or "" for node, value, _ in rows}
+        selected = set(self.selection or self.wiring.selectable)
+        return values.keys() >= selected and (
+            current.status == "done"
+            or all(
+                values.get(source, hash) == hash
+                for node, _, inputs in rows
+                if node in selected
+                for source, hash in json.loads(inputs).items()
+            )
+        )
+
+    def _wanted(self, unfinished: Pass | None) -> str | None:
+        """What was asked for stays wanted until it is done, or the sensor would not resume it."""
+        earlier = unfinished.wanted if unfinished else "[]"
+        if self.selection is None or earlier is None:
+            return None
+        return json.dumps(sorted({*json.loads(earlier), *self.selection}))
 
     def _join(self, tx: Transaction, current: Pass) -> Pass:
-        wanted = None
-        if self.selection is not None and current.wanted is not None:
-            wanted = json.dumps(sorted({*json.loads(current.wanted), *self.selection}))
-        launch, batch = self.launch or current.launch, current.batch or self.batch
-        joined = current._replace(wanted=wanted, launch=launch, batch=batch)
+        joined = current._replace(wanted=self._wanted(current), batch=current.batch or self.batch)
         if joined != current:
-            tx.execute(
-                "UPDATE passes SET wanted = ?, launch = ?, batch = ? "
-                "WHERE plan = ? AND key = ? AND pass = ?",
-                (wanted, launch, batch, *current.id),
-            )
+            sql = "UPDATE passes SET wanted = ?, batch = ? WHERE plan = ? AND key = ? AND pass = ?"
+            tx.execute(sql, (joined.wanted, joined.batch, *current.id))
         return joined
 
     def _carry_over(self, tx: Transaction, old: Pass) -> None:
@@ -163,15 +187,15 @@ class Opening:
         )
 
     def _launch_key(self, tx: Transaction) -> str:
+        sql = "SELECT key FROM launches WHERE plan = ? AND launch = ?"
+        for (opened,) in tx.rows(sql, (self.wiring.name, self.launch)) if self.launch else ():
+            return str(opened)
         stamp = f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:8]}"
-        key = f"launch-{self.launch or stamp}"
-        if self.launch and latest(tx, self.wiring.name, key):
-            return key
         # A resume that names no launch, or a selection that leans on steps left out, can only
         # mean the newest key.
         continues = (self.mode == "resume" and not self.launch) or self._leans_on_others()
         newest = latest_launch(tx, self.wiring.name) if continues else None
-        return newest.key if newest else key
+        return newest.key if newest else f"launch-{self.launch or stamp}"
 
     def _leans_on_others(self) -> bool:
         if self.selection is None:

@@ -11,9 +11,10 @@ from blake3 import blake3
 from lazy_dagster.plan.policies import seconds
 from lazy_dagster.plan.wired import Wired
 from lazy_dagster.registry.catalog import Reader, Transaction
-from lazy_dagster.runtime import conditions
+from lazy_dagster.runtime import conditions, notes
 from lazy_dagster.runtime.frame import Frame
 from lazy_dagster.runtime.halts import Address, Halt, Paused
+from lazy_dagster.runtime.ledger import Record
 from lazy_dagster.runtime.signals import PlanPaused, StepTimeout
 
 # Two kinds of row serve the sensor alone: files whose correction should resume the key, and a
@@ -57,14 +58,15 @@ def save(tx: Transaction, pause: Pause) -> None:
     """Store a pause. If it is the same as before, it keeps its age and its count of wakes."""
     earlier = _find(tx, *pause[:4])
     if earlier and earlier.id == pause.id:
-        pause = earlier._replace(reason=pause.reason, condition=pause.condition, kind=pause.kind)
+        kept = ("since", "wakes", "woken_for", "woken_at")
+        pause = pause._replace(**{column: getattr(earlier, column) for column in kept})
     tx.execute(f"DELETE FROM pauses WHERE {AT}", pause[:4])
     tx.execute(f"INSERT INTO pauses ({_COLUMNS}) VALUES ({', '.join('?' * len(pause))})", pause)
 
 
 def hold(
     frame: Frame,
-    owner: str,
+    node: Wired,
     address: Address,
     kind: str,
     reason: str,
@@ -75,20 +77,21 @@ def hold(
     walk = frame.walk
     text = json.dumps(condition, sort_keys=True)
     columns = {"id": identity(walk.pass_.id, address, text), "since": time.time(), **columns}
-    reason_sealed = walk.registry.seal(reason)
-    pause = Pause(
-        *walk.pass_.id[:2],
-        *address,
-        owner=owner,
-        kind=kind,
-        reason=reason_sealed,
-        condition=text,
-        **columns,
-    )
+    columns |= {"owner": frame.owner(node), "reason": notes.sealed(walk.registry, reason)}
+    pause = Pause(*walk.pass_.id[:2], *address, kind=kind, condition=text, **columns)
     with walk.registry.catalog.write() as tx:
         if walk.book.is_current(tx):
             save(tx, pause)
     return Paused(reason, [address])
+
+
+def on_effect(frame: Frame, node: Wired, record: Record, kind: str, reason: str) -> Paused:
+    """Pause `node` until a person, or a late runner, changes the effect's record."""
+    address = record.node, record.scope
+    paused = hold(frame, node, address, kind, reason, {"record": record.stamp}, id=record.id)
+    if record.node != node.name:
+        paused.reason = f"effect {record.node + record.scope!r}: {reason}"
+    return paused
 
 
 def wait(frame: Frame, node: Wired, name: str, signal: PlanPaused) -> Halt:
@@ -107,7 +110,7 @@ def wait(frame: Frame, node: Wired, name: str, signal: PlanPaused) -> Halt:
     except TypeError as error:
         return frame.failed(name, error)
     columns = {"since": since, "deadline": deadline, "polls": polls}
-    return hold(frame, frame.owner(node), address, kind, str(signal.reason), condition, **columns)
+    return hold(frame, node, address, kind, str(signal.reason), condition, **columns)
 
 
 def release(

@@ -73,7 +73,9 @@ class Plan(Chain):
         that are not days or hours.
         """
         options = {"select": select, "resources": resources, "partitions": partitions}
-        return self.run_many([key], registry=registry, input=input, mode=mode, **options)[0]
+        return self.run_many(
+            [key], registry=registry, input=input, mode=mode, batch=None, **options
+        )[0]
 
     def run_many(
         self,

@@ -8,8 +8,8 @@ from typing import Any, Protocol, Self, get_args
 
 from lazy_dagster.codecs import ArtifactRef
 from lazy_dagster.plan import MISSING, FromArtifact, Wiring
-from lazy_dagster.plan.wired import Call
-from lazy_dagster.registry import Registry
+from lazy_dagster.plan.wired import Call, Wired
+from lazy_dagster.registry import Registry, Staged
 from lazy_dagster.runtime import outcome
 from lazy_dagster.runtime.calendar import IsoCalendar, as_calendar
 from lazy_dagster.runtime.execution import EventLoop, together
@@ -91,7 +91,7 @@ class Request:
         if inputs is not None and len(inputs) != len(keys):
             raise ValueError(f"{len(keys)} keys need {len(keys)} inputs, not {len(inputs)}")
         given = [input] if inputs is None else inputs
-        staged = [None if value is MISSING else self._stage(value, self.wiring) for value in given]
+        staged = [None if value is MISSING else self._stage(value) for value in given]
         opening = self.opening(launch)
         names = []
         # Work in a pass is synced with this commit behind it, so it needs no sync of its own.
@@ -101,7 +101,8 @@ class Request:
             opened: dict[Key, Pass] = {}
             for position, key in enumerate(keys):
                 product = staged[0 if inputs is None else position]
-                hash = product and getattr(product, "ref", product).hash
+                ref = product.ref if isinstance(product, Staged) else product
+                hash = ref.hash if ref else None
                 if key in opened and hash and opened[key].input != hash:
                     raise ValueError(f"key {key!r} is given twice, with different inputs")
                 opened[key] = opened.get(key) or opening.open(tx, key, hash)
@@ -147,6 +148,11 @@ class Request:
     def walk(self, pass_: Pass) -> Walk:
         return Walk(self, pass_, outcome.MEANINGS)
 
+    @property
+    def first_live(self) -> Wired:
+        """The first node that this request may run."""
+        return self.wiring.nodes[next(name for name in self.wiring.selectable if name in self.only)]
+
     def code(self, call: Call) -> str:
         return self._codes.get(call) or call.fingerprint({})
 
@@ -162,19 +168,11 @@ class Request:
             )
         return self.calendar.preceding(key, count)
 
-    def store_input(self, value: Any, wiring: Wiring) -> ArtifactRef[Any]:
-        return (
-            value if isinstance(value, ArtifactRef) else self.registry.put(value, as_=wiring.input)
-        )
-
-    def _stage(self, value: Any, wiring: Wiring) -> Any:
-        if wiring.input is MISSING:
-            raise ValueError(f"plan {wiring.name!r} takes no input. Declare Plan(..., input=T).")
-        return (
-            value
-            if isinstance(value, ArtifactRef)
-            else self.registry.stage(value, as_=wiring.input)
-        )
+    def _stage(self, value: Any) -> Staged | ArtifactRef[Any]:
+        declared = self.wiring.input
+        if declared is MISSING:
+            raise ValueError(f"{self.wiring.name} takes no input. Declare Plan(..., input=T).")
+        return value if isinstance(value, ArtifactRef) else self.registry.stage(value, as_=declared)
 
     @cached_property
     def _known_calendar(self) -> str | None:

@@ -37,7 +37,7 @@ class Stop(Signal):
 
     def __init__(self, reason: str = "") -> None:
         super().__init__(reason)
-        self.reason = reason
+        self.reason = str(reason)
 
 
 class NotPerformed(Exception):

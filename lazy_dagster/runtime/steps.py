@@ -9,7 +9,7 @@ from lazy_dagster.codecs import ArtifactRef
 from lazy_dagster.plan.annotations import referent
 from lazy_dagster.plan.wired import Call, Wired, WiredStep
 from lazy_dagster.registry import Staged
-from lazy_dagster.runtime import checks, effects, files
+from lazy_dagster.runtime import checks, effects, files, strays
 from lazy_dagster.runtime.arguments import Arguments
 from lazy_dagster.runtime.checkpoints import Value
 from lazy_dagster.runtime.conditions import FileReady
@@ -48,20 +48,25 @@ def settle_step(step: WiredStep, frame: Frame) -> Value:
             walk.logger(step.name + frame.scope).info(f"runs again, because {task.note}")
         product = with_retries(declared.retry, frame, step.name, attempt)
         if step.call.contexts and task.performed:
-            effects.check_inner(task, Inner(task, frame).salt)
+            strays.check_inner(task, Inner(task, frame).salt)
         return product
 
     return task.settle(work)
 
 
 def decide(
-    frame: Frame, node: Wired, name: str, call: Call, shape: Callable[[Any], Any], **extra: Value
+    frame: Frame,
+    node: Wired,
+    name: str,
+    call: Call,
+    store: Callable[[Any, Task], Product],
+    **extra: Value,
 ) -> Value:
-    """Settle a hidden step of a node, such as a route's choice. `shape` stores its result."""
+    """Settle a hidden step of a node, such as a route's choice. `store` stages its result."""
     arguments = Arguments(frame, node, call.reads)
     code = frame.walk.request.code(call)
     task = Task(frame, node, f"{node.name}.{name}", code, arguments.inputs | extra)
-    return task.settle(lambda: shape(Attempt.prepare(task, frame, call, arguments).result()))
+    return task.settle(lambda: store(Attempt.prepare(task, frame, call, arguments).result(), task))
 
 
 @dataclass(frozen=True)
@@ -105,7 +110,7 @@ class Attempt:
 
     def produce_from_settled_files(self) -> Product:
         product = self.produce()
-        for path in files.changed(self.ctx.files if self.ctx else {}):
+        for path in files.changed(self.ctx.files, self.ctx.registry) if self.ctx else ():
             raise PlanPaused(f"{path} changed while it was being read", FileReady(path))
         return product
 
@@ -133,7 +138,7 @@ def _verify(task: Task, step: WiredStep, product: Product) -> None:
         with walk.registry.catalog.write(durable=False) as tx:
             walk.registry.commit(tx, product)
     ref = product.ref if isinstance(product, Staged) else product
-    reports = checks.evaluate(walk, step, Value(ref.hash, step.type, ref=ref))
+    reports = checks.evaluate(walk, step, task.frame.scope, Value(ref.hash, step.type, ref=ref))
     task.checks = walk.registry.seal(json.dumps([asdict(report) for report in reports]))
     if failed := [report for report in reports if report.blocking and not report.passed]:
         raise CheckFailed("; ".join(map(str, failed)))

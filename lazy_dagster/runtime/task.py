@@ -14,7 +14,7 @@ from lazy_dagster.plan.wired import Wired
 from lazy_dagster.registry import MissingArtifact, Provenance, Staged
 from lazy_dagster.registry.catalog import Transaction
 from lazy_dagster.registry.faults import crash_point
-from lazy_dagster.runtime import files, pauses
+from lazy_dagster.runtime import files, notes, pauses
 from lazy_dagster.runtime.checkpoints import Checkpoint, Value
 from lazy_dagster.runtime.frame import Frame
 from lazy_dagster.runtime.halts import Halt, Rejected, Stopped, Superseded
@@ -22,7 +22,6 @@ from lazy_dagster.runtime.signals import CheckFailed, PlanPaused, Stop
 
 Product = Staged | ArtifactRef[Any]
 HOST = "<host>"
-MAX_NOTE = 4000
 _SETTLED = ("done", "stopped", "rejected")
 _UNFINISHED = {"failed": "it failed", "paused": "it was paused", "blocked": "a check failed"}
 
@@ -76,6 +75,11 @@ class Task:
     def full_code(self) -> str:
         return f"{self.code}+{self.checks_code}" if self.checks_code else self.code
 
+    @property
+    def is_read(self) -> bool:
+        """Whether anything needs its value. An effect that a person settled may have none."""
+        return bool(self.frame.host or self.checks_code) or self.name in self.frame.walk.wiring.read
+
     def settle(self, work: Callable[[], Product | None]) -> Value:
         """The value of this task, from its checkpoint or else from `work`. Raises a `Halt`."""
         walk = self.frame.walk
@@ -100,6 +104,8 @@ class Task:
         """Why a checkpoint does not stand, if it does not."""
         if seen.state not in _SETTLED:
             return _UNFINISHED[seen.state]
+        if seen.state == "done" and not seen.value and self.is_read:
+            return "a later step now reads its result"
         return (
             self._outdated(seen) or (seen.code != self.full_code and "its checks changed") or None
         )
@@ -109,7 +115,7 @@ class Task:
             return f"input {differences(*map(json.loads, (seen.inputs, self.inputs_json)))} changed"
         if seen.code.partition("+")[0] != self.code:
             return "its code changed"
-        if seen.files and (changed := files.changed(seen.watched)):
+        if seen.files and (changed := files.changed(seen.watched, self.frame.walk.registry)):
             return f"file {os.path.basename(next(iter(changed)))!r} changed"
         return None
 
@@ -133,9 +139,10 @@ class Task:
             return Value(reused[0].value or "", self.type, reused[0])
         if not (why := self._why(seen)):
             raise self.frame.due(self.node, "it has not run", f"{self.name!r} has not run")
-        unfinished = seen and seen.state not in _SETTLED
-        root = f"{self.name!r} is {'not finished' if unfinished else 'out of date'} ({why})"
-        raise self.frame.due(self.node, why, root)
+        if not seen or seen.state in _SETTLED:
+            raise self.frame.due(self.node, why, f"{self.name!r} is out of date ({why})")
+        status = "paused" if seen.state == "paused" else "failed"
+        raise self.frame.due(self.node, why, f"{self.name!r} is not finished ({why})", status)
 
     @property
     def _memo(self) -> str | None:
@@ -171,12 +178,24 @@ class Task:
         except Superseded:
             raise
         except (Halt, PlanPaused, Stop, Exception, SystemExit) as signal:
-            halt = self._halt(signal)
-            state = "blocked" if isinstance(signal, CheckFailed) else halt.state
-            self.note = halt.reason
-            self._commit(state, product, seen, started)
-            raise halt from None
-        return self._commit("done", product, seen, started)
+            blocked = isinstance(signal, CheckFailed)
+            raise self._halted(signal, product if blocked else None, seen, started) from None
+        try:
+            return self._commit("done", product, seen, started)
+        except MissingArtifact as error:  # The value is, or holds, a handle on nothing.
+            raise self._halted(error, None, seen, started) from None
+
+    def _halted(
+        self,
+        signal: BaseException,
+        refused: Product | None,
+        seen: Checkpoint | None,
+        started: float,
+    ) -> Halt:
+        halt = self._halt(signal)
+        self.note = halt.reason
+        self._commit("blocked" if refused else halt.state, refused, seen, started)
+        return halt
 
     def _halt(self, signal: BaseException) -> Halt:
         match signal:
@@ -195,6 +214,8 @@ class Task:
         frame, walk = self.frame, self.frame.walk
         ref = product.ref if isinstance(product, Staged) else product
         done = state == "done"
+        # Inner work may have been handed any file that its step has waited for.
+        read = frame.host.files | self.files if frame.host else self.files
         row = Checkpoint(
             *self.address,
             owner=frame.owner(self.node),
@@ -202,24 +223,28 @@ class Task:
             value=ref.hash if ref else None,
             code=self.full_code,
             inputs=self.inputs_json,
-            files=json.dumps(self.files) if self.files else None,
+            files=json.dumps(read) if read else None,
             checks=self.checks,
             memo=self._memo if done and self.performed else None,
-            note=walk.registry.seal(self.note[:MAX_NOTE]) if self.note else None,
+            note=notes.sealed(walk.registry, self.note) if self.note else None,
             token=os.urandom(8).hex(),
             run_id=walk.request.run_id,
             finished_at=time.time(),
             seconds=time.perf_counter() - started,
         )
         published = done and self.name == self.node.name and not frame.host
+        name = self.node.artifact if published else None
         crash_point("checkpoint.before")
         # Losing the record of a reuse to a power cut loses no work, so it need not be synced.
         with walk.registry.catalog.write(durable=self.performed) as tx:
             walk.book.fence(tx, self.basis)
             walk.book.write(tx, row, seen)
+            if seen or walk.pass_.ended_at:
+                walk.book.reopen(tx)
             if product is not None:
-                name = self.node.artifact if published else None
                 walk.registry.commit(tx, product, name, walk.partition, self._provenance(name))
+            elif name:
+                walk.unpublish(tx, name)
             if self.also and state in _SETTLED:
                 self.also(tx)
         crash_point("checkpoint.after")

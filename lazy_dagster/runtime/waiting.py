@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from lazy_dagster.codecs import ArtifactRef
 from lazy_dagster.registry import Registry
-from lazy_dagster.registry.catalog import Reader
+from lazy_dagster.registry.catalog import Reader, Transaction
 from lazy_dagster.runtime import approvals, decisions, ledger, pauses
 from lazy_dagster.runtime.decisions import Decision, DecisionError, moment
 from lazy_dagster.runtime.ledger import IN_DOUBT, Record
@@ -110,10 +110,10 @@ def answered(db: Reader, rows: list[Pause]) -> dict[str, str]:
     asks = approvals.by_ids(db, (pause.id for pause in rows if pause.kind == "approval"))
     over = {id: ask.state for id, ask in asks.items() if ask.state != "pending"}
     disputes = [pause for pause in rows if pause.kind in VERDICTS]
-    made = decisions.counts(db, (pause.id for pause in disputes))
+    records = ledger.by_ids(db, (pause.id for pause in disputes))
     for pause in disputes:
-        if made.get(pause.id, 0) > json.loads(pause.condition)["decisions"]:
-            over[pause.id] = f"decision {made.get(pause.id, 0)}"
+        if (stamp := records[pause.id].stamp) != json.loads(pause.condition)["record"]:
+            over[pause.id] = stamp
     return over
 
 
@@ -144,19 +144,23 @@ def settle(
         if not waiting:  # A crash left no pause, and the sensor needs one to resume the key.
             pauses.save(tx, _pause_for(registry, record))
         decisions.record(tx, registry, record, verdict, by, comment)
-        ledger.update(tx, id, **_settled(registry, record, kind, verdict, value))
+        ledger.update(tx, id, **_settled(tx, registry, record, kind, verdict, value))
 
 
 def _settled(
-    registry: Registry, record: Record, kind: str | None, verdict: Verdict, value: Any
+    tx: Transaction,
+    registry: Registry,
+    record: Record,
+    kind: str | None,
+    verdict: Verdict,
+    value: Any,
 ) -> dict[str, Any]:
     """The columns that a verdict sets."""
     if verdict == "happened":
-        from pydantic_core import to_json
-
         if isinstance(value, ArtifactRef):
-            return {"state": "done", "value": value.hash}
-        answer = None if value is None else registry.seal(to_json(value).decode())
+            registry.commit(tx, value)
+            return {"state": "done", "value": value.hash, "ended_at": time.time()}
+        answer = None if value is None else registry.seal(_as_json(value))
         return {"state": "done", "answer": answer, "ended_at": time.time()}
     if verdict == "not_happened":
         return {"state": "not_performed", "ended_at": time.time()}
@@ -165,7 +169,23 @@ def _settled(
     if kind == "abandoned":
         return {"released": 1}
     inputs, files = json.loads(record.disputed or "")
-    return {"inputs": inputs, "files": files, "disputed": None, "state": "done"}
+    ended_at = record.ended_at or time.time()
+    return {
+        "inputs": inputs,
+        "files": files,
+        "disputed": None,
+        "state": "done",
+        "ended_at": ended_at,
+    }
+
+
+def _as_json(value: Any) -> str:
+    from pydantic_core import PydanticSerializationError, to_json
+
+    try:
+        return to_json(value, by_alias=True).decode()
+    except PydanticSerializationError as error:
+        raise DecisionError(f"{error}. Pass registry.put(value) instead.") from None
 
 
 def _under_way(registry: Registry, record: Record) -> bool:
@@ -180,6 +200,6 @@ def _pause_for(registry: Registry, record: Record) -> Pause:
         owner=record.node,
         kind="doubt",
         reason=registry.seal(ledger.doubt_reason(note)),
-        condition=json.dumps({"decisions": 0}),
+        condition=json.dumps({"record": record.stamp}),
         since=record.claimed_at,
     )

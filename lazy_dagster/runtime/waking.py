@@ -34,7 +34,7 @@ def due(registry: Registry, plan: str) -> list[Wake]:
     published = _published(registry, [pause for pause in rows if pause.kind == "artifact"])
     ended: dict[str, list[tuple[Pause, str]]] = {}
     for pause in rows:
-        cause = decided.get(pause.id) or published.get(pause.id) or _cause(pause, now, writers)
+        cause = decided.get(pause.id) or published.get(pause.id) or _cause(registry, pause, writers)
         if not cause and pause.deadline and now >= pause.deadline:
             cause = "deadline"
         if cause:
@@ -59,19 +59,19 @@ def mark_woken(registry: Registry, wakes: Iterable[Wake]) -> None:
         tx.executemany(sql, rows)
 
 
-def _cause(pause: Pause, now: float, writers: files.Writers) -> str | None:
+def _cause(registry: Registry, pause: Pause, writers: files.Writers) -> str | None:
     condition = json.loads(pause.condition)
     match pause.kind:
         case pauses.RESUME:
             return "steps remain"
-        case "time" | "poll" if now >= condition["at"]:
+        case "time" | "poll" if time.time() >= condition["at"]:
             return "time"
         case "file" if files.is_complete(**condition, writers=writers):
             return files.stamp(condition["path"])
         case pauses.WATCH:
             stamps = {path: files.stamp(path) for path in condition}
             touched = {p: condition[p] for p, stamp in stamps.items() if stamp != condition[p][1]}
-            for path, hash in files.changed(touched).items():
+            for path, hash in files.changed(touched, registry).items():
                 if files.is_complete(path, files.QUIET_SECONDS, None, writers):
                     return hash
     return None

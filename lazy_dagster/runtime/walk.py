@@ -9,9 +9,11 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
+from lazy_dagster.plan import FromArtifact
 from lazy_dagster.plan.wired import Wired, WiredChain
 from lazy_dagster.registry.catalog import Transaction
 from lazy_dagster.runtime import ledger
+from lazy_dagster.runtime.artifacts import Found
 from lazy_dagster.runtime.checkpoints import Book, Checkpoint, Value
 from lazy_dagster.runtime.context import Context
 from lazy_dagster.runtime.frame import Frame
@@ -26,7 +28,10 @@ Meanings = Mapping[type[Wired], Callable[[Any, Frame], Value]]
 
 
 class Walk:
-    """`reached` collects the effects that this run came to, whether or not it ran them."""
+    """`reached` collects the effects that this run came to, whether or not it ran them.
+
+    `pinned` holds the artifacts that an approval looked at, which later steps must get unchanged.
+    """
 
     def __init__(self, request: Request, pass_: Pass, meanings: Meanings) -> None:
         self.request, self.pass_, self._meanings = request, pass_, meanings
@@ -35,6 +40,7 @@ class Walk:
         self.book = Book(self.registry.catalog, pass_)
         self.reports: dict[Address, NodeReport] = {}
         self.reached: set[tuple[str, str]] = set()
+        self.pinned: dict[FromArtifact, Found | Exception] = {}
 
     def settle(self, node: Wired, frame: Frame) -> Value:
         """Give a node its value in the frame, or raise the `Halt` that keeps it from having one."""
@@ -57,17 +63,18 @@ class Walk:
         row = self.book.rows.get(address)
         if isinstance(halt, Due):
             frame.absent[node.name] = halt.root
-            unfinished = row and row.state in ("paused", "failed", "blocked")
-            if row and unfinished and not halt.reason.startswith("waits for"):
+            if halt.status == "open":
+                self._report(node, frame, "due", None, reason=halt.reason)
+            elif row and row.state in ("paused", "failed", "blocked"):
                 self._report(node, frame, row.state, row)
             else:
-                self._report(node, frame, "due", None, reason=halt.reason)
+                self._report(node, frame, halt.status, None, reason=halt.root)
             return
         if row and row.state == "done" and node.children and frame.may_run(node):
             # Something inside it has to run again, so its last result no longer counts.
             with self.registry.catalog.write() as tx:
-                if self.book.is_current(tx):
-                    self.book.erase(tx, [address])
+                self.book.discard(tx, row)
+                self.book.reopen(tx)
         error = halt.error if isinstance(halt, Failed) else None
         blocked = row and row.state == "blocked" and error and error.step == node.name + frame.scope
         details = {"reason": halt.reason, "error": error, "pauses": tuple(halt.pauses)}
@@ -80,11 +87,25 @@ class Walk:
                 self._report(node, frame, "skipped", None, reason=reason)
 
     def retract(self, tx: Transaction, frame: Frame, nodes: Iterable[Wired]) -> None:
-        """Withdraw the heads that an earlier run of this key gave to nodes that now have none."""
+        """Drop the checkpoints and heads of nodes that now have no value."""
         for node in nodes:
             if node.artifact and not frame.host:
                 self.book.erase(tx, [(node.name, frame.scope)])
-                self.registry.retract(tx, node.artifact, self.partition, self.pass_.key)
+                self.unpublish(tx, node.artifact)
+
+    def unpublish(self, tx: Transaction, name: str) -> None:
+        """Withdraw a head that this key, or an older launch of this plan, published."""
+        head = self.registry.revisions.one(tx, name, self.partition)
+        made = head and head.provenance
+        if made and made.plan == self.pass_.plan and (made.order or 0) <= self.pass_.launched_at:
+            self.registry.retract(tx, name, self.partition, made.key or "")
+
+    def warn(self, step: str, what: str, error: BaseException) -> None:
+        """Log an error that ends nothing. Its text may quote data, so an encrypted run omits it."""
+        if self.registry.encrypted:
+            self.logger(step).warning(f"{what} ({type(error.__cause__ or error).__name__})")
+        else:
+            self.logger(step).warning(f"{what}: {error}", exc_info=error)
 
     def lock(self, address: Address, spans_passes: bool) -> AbstractContextManager[Any]:
         plan, key, number = self.pass_.id

@@ -1,0 +1,100 @@
+"""Rule 9: an effect that has happened is not left behind without a person.
+
+A route, a map, a loop, a fallback, a step's inner work, a `Stop` or an edit can each leave one.
+"""
+
+import json
+from collections.abc import Iterable, Sequence
+
+from lazy_dagster.plan.wire_step import host_anchor
+from lazy_dagster.plan.wired import Wired
+from lazy_dagster.runtime import ledger, pauses, scopes
+from lazy_dagster.runtime.frame import Frame
+from lazy_dagster.runtime.halts import Halt, gravest
+from lazy_dagster.runtime.ledger import IN_DOUBT, Record
+from lazy_dagster.runtime.task import HOST, Task
+
+
+def bound(frame: Frame, node: Wired, anchors: Iterable[str]) -> list[Record]:
+    """The effects among `anchors`, in this scope or below, that cannot simply be left behind."""
+    anchors = set(anchors)
+    if not anchors or not frame.may_run(node):
+        return []
+    records = _under(frame, [host_anchor(frame.host.name)] if frame.host else anchors, frame.scope)
+    return [record for record in records if not frame.host or record.effect in anchors]
+
+
+def abandon(frame: Frame, node: Wired, records: Iterable[Record], because: str) -> None:
+    """Pause `node` for each of these effects, if there are any."""
+
+    def hold(record: Record) -> Halt:
+        if record.state in IN_DOUBT:
+            reason = f"it is in doubt, and {because}. Settle it."
+            return pauses.on_effect(frame, node, record, "doubt", reason)
+        reason = f"it has happened, but {because}. Decide to keep it."
+        return pauses.on_effect(frame, node, record, "abandoned", reason)
+
+    if halts := [hold(record) for record in records]:
+        raise gravest(halts)
+
+
+def check_inner(task: Task, salt: str) -> None:
+    """After a step has run: did it leave out an effect that it ran inside itself before?"""
+    frame = task.frame
+
+    def visited(record: Record) -> bool:
+        row = frame.walk.book.refresh((record.node, record.scope))
+        return row is not None and json.loads(row.inputs).get(HOST, "").startswith(salt)
+
+    anchor = host_anchor(frame.host.name if frame.host else task.name)
+    records = _under(frame, [anchor], scopes.inside(frame.scope, task.name))
+    left = [record for record in records if not visited(record)]
+    abandon(frame, task.node, left, f"{task.name!r} no longer runs it")
+
+
+def check_removed(frame: Frame) -> None:
+    """Before anything runs, since a renamed effect would otherwise look new."""
+    shapes = frame.walk.wiring.shapes
+    gone = [r for r in _of_key(frame) if shapes.get(r.anchor) != scopes.shape(r.scope)]
+    because = (
+        "the plan no longer has it in that place. If it was only renamed, give it its old id=, or "
+        "it will be performed again"
+    )
+    _abandon_to_plan(frame, gone, because)
+
+
+def check_unreached(frame: Frame) -> None:
+    """After a `Stop`."""
+    walk = frame.walk
+    # A node that this request may not run has not been left behind, only left for later.
+    passed_by = {anchor for name in frame.absent for anchor in walk.wiring.nodes[name].anchors}
+    left = [
+        record
+        for record in _of_key(frame)
+        if record.anchor not in passed_by
+        and (record.anchor, scopes.declared(record.scope)) not in walk.reached
+    ]
+    _abandon_to_plan(frame, left, "the pass now stops before it")
+
+
+def _abandon_to_plan(frame: Frame, records: Sequence[Record], because: str) -> None:
+    """These belong to no node that is left, so the first selected asset shows them."""
+    if records:
+        node = frame.walk.request.first_live
+        try:
+            abandon(frame, node, records, because)
+        except Halt as halt:
+            frame.walk.halted(node, frame, halt)
+            raise
+
+
+def _under(frame: Frame, anchors: Iterable[str], prefix: str) -> list[Record]:
+    walk = frame.walk
+    records = ledger.under(walk.registry.catalog, *walk.pass_.id[:2], anchors, prefix)
+    return [record for record in records if record.binds]
+
+
+def _of_key(frame: Frame) -> list[Record]:
+    walk = frame.walk
+    records = [] if frame.dry else ledger.of_key(walk.registry.catalog, *walk.pass_.id[:2])
+    return [record for record in records if record.binds]

@@ -1,6 +1,7 @@
 """The assets and checks that dagster-dbt derives from a manifest, and the op that builds them."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import dagster as dg
@@ -9,41 +10,48 @@ from dagster_dbt.asset_utils import DAGSTER_DBT_UNIQUE_ID_METADATA_KEY as UNIQUE
 
 from lazy_dagster.orchestration.dbt.build import Build, DbtResult
 from lazy_dagster.orchestration.dbt.definitions import PROJECT_KEY
-from lazy_dagster.orchestration.dbt.graph import asset_name
+from lazy_dagster.orchestration.dbt.graph import asset_name, in_registry, meta
 from lazy_dagster.orchestration.dbt.manifest import load_manifest
 from lazy_dagster.orchestration.dbt.project import Project
+from lazy_dagster.orchestration.metadata import escaped, ref_metadata, shown
+from lazy_dagster.orchestration.options import AssetOptions
+from lazy_dagster.orchestration.resource import REGISTRY_KEY, RegistryLike, registry_resource
 from lazy_dagster.registry import Registry
 
 Event = dg.MaterializeResult[Any] | dg.AssetCheckResult
-Condition = dg.AutomationCondition[Any] | None
 
 
 class _Translator(DagsterDbtTranslator):
-    """Keys are artifact names, which is what joins plans and models in the lineage."""
+    """Keys are those of artifacts, which is what joins plans and models in the lineage."""
 
-    def __init__(self, project: Project, condition: Condition) -> None:
+    def __init__(self, project: Project, options: AssetOptions) -> None:
         super().__init__()
-        self._project, self._condition = project, condition
+        self._project, self._options = project, options
 
     def get_asset_key(self, dbt_resource_props: Mapping[str, Any]) -> dg.AssetKey:
-        return dg.AssetKey(asset_name(dbt_resource_props).split("/"))
+        node = dbt_resource_props
+        has_key = "asset_key" in meta(node).get("dagster", {})
+        if node["resource_type"] == "source" and (has_key or not in_registry(node)):
+            return dg.AssetKey(asset_name(node).split("/"))
+        return self._options.key(asset_name(node))
 
     def get_asset_spec(
         self, manifest: Mapping[str, Any], unique_id: str, project: DbtProject | None
     ) -> dg.AssetSpec:
-        spec = super().get_asset_spec(manifest, unique_id, project)
+        spec, options = super().get_asset_spec(manifest, unique_id, project), self._options
         if unique_id in manifest["sources"]:
             return spec
-        return spec.merge_attributes(
-            metadata={PROJECT_KEY: str(self._project.folder)}
-        ).replace_attributes(
-            group_name=spec.group_name or self._project.settings["name"],
-            automation_condition=spec.automation_condition or self._condition,
+        return spec.replace_attributes(
+            metadata={**spec.metadata, PROJECT_KEY: str(self._project.folder)},
+            group_name=spec.group_name or options.group or self._project.settings["name"],
+            owners=spec.owners or options.owners,
+            tags={**options.tags, **spec.tags},
+            automation_condition=spec.automation_condition or options.automation_condition,
         )
 
 
 def definitions_of(
-    project: Project, registry: Registry | None, condition: Condition
+    project: Project, registry: RegistryLike, options: AssetOptions | None
 ) -> dg.Definitions:
     """See `build_dbt_definitions`."""
     name = project.settings["name"]
@@ -51,14 +59,21 @@ def definitions_of(
     @dbt_assets(
         manifest=load_manifest(project),
         name=f"{name}_dbt_build",
-        dagster_dbt_translator=_Translator(project, condition),
+        dagster_dbt_translator=_Translator(project, options or AssetOptions()),
+        required_resource_keys={REGISTRY_KEY},
     )
     def models(context: dg.AssetExecutionContext) -> Iterator[Event]:
-        build = Build(project, registry or Registry(), context.run.run_id, context.log.info)
+        opened: Registry = getattr(context.resources, REGISTRY_KEY)
+        build = Build(project, opened, context.run.run_id)
+        if not opened.encrypted:  # DuckDB's errors quote values, and the run's log is plain text.
+            build.log = context.log.info
         yield from _events(context, build)
 
-    job = dg.define_asset_job(f"{name}_dbt", selection=[models])
-    return dg.Definitions(assets=[models], jobs=[job])
+    return dg.Definitions(
+        assets=[models],
+        jobs=[dg.define_asset_job(f"{name}_dbt", selection=[models])],
+        resources={REGISTRY_KEY: registry_resource(registry)},
+    )
 
 
 def _events(context: dg.AssetExecutionContext, build: Build) -> Iterator[Event]:
@@ -76,30 +91,32 @@ def _events(context: dg.AssetExecutionContext, build: Build) -> Iterator[Event]:
             yield _materialization(models[id], results[id], build.registry)
     for id, key in checks.items():
         if results[id].status != "skipped":
-            yield _evaluation(key, results[id])
+            yield _evaluation(key, results[id], build.registry)
     if any(results[id].failed for id in (*models, *checks)):
-        failures = "\n".join(str(result) for result in results.values() if result.failed)
-        raise dg.Failure(f"dbt did not pass everything. What failed is not published.\n{failures}")
+        failures = (
+            str(replace(result, message=shown(build.registry, result.message)))
+            for result in results.values()
+            if result.failed
+        )
+        raise dg.Failure("\n".join(["These did not pass, and are not published:", *failures]))
 
 
 def _materialization(key: dg.AssetKey, result: DbtResult, registry: Registry) -> Event:
-    metadata: dict[str, Any] = {"seconds": round(result.seconds, 3)}
-    if result.ref is None:
-        return dg.MaterializeResult(asset_key=key, metadata=metadata)
-    summary = registry.summary(result.ref)
-    metadata |= {"dagster/row_count": summary.rows, "hash": result.ref.hash}
-    if not registry.encrypted:
-        metadata["preview"] = dg.MetadataValue.md(summary.markdown())
-    version = dg.DataVersion(result.ref.hash)
-    return dg.MaterializeResult(asset_key=key, metadata=metadata, data_version=version)
+    ref = result.ref
+    metadata = ref_metadata(registry, ref) if ref else {}
+    return dg.MaterializeResult(
+        asset_key=key,
+        metadata=metadata | {"seconds": round(result.seconds, 3)},
+        data_version=dg.DataVersion(ref.hash) if ref else None,
+    )
 
 
-def _evaluation(key: dg.AssetCheckKey, result: DbtResult) -> Event:
+def _evaluation(key: dg.AssetCheckKey, result: DbtResult, registry: Registry) -> Event:
     return dg.AssetCheckResult(
         asset_key=key.asset_key,
         check_name=key.name,
         passed=result.passed,
         severity=dg.AssetCheckSeverity.ERROR if result.blocking else dg.AssetCheckSeverity.WARN,
-        description=result.message or None,
+        description=escaped(shown(registry, result.message)) or None,
         metadata={"status": result.status, "dagster_dbt/failed_row_count": result.failures},
     )

@@ -10,7 +10,8 @@ from lazy_dagster.orchestration.dbt.project import Folder, Project
 if TYPE_CHECKING:
     import dagster as dg
 
-    from lazy_dagster.registry import Registry
+    from lazy_dagster.orchestration.options import AssetOptions
+    from lazy_dagster.orchestration.resource import RegistryLike
 
 PROJECT_KEY = "lazy_dagster/dbt_project"
 
@@ -18,20 +19,21 @@ PROJECT_KEY = "lazy_dagster/dbt_project"
 def build_dbt_definitions(
     project_dir: Folder,
     *,
-    registry: Registry | None = None,
+    registry: RegistryLike = None,
     target: str | None = None,
-    automation_condition: dg.AutomationCondition | None = None,  # type: ignore[type-arg]
+    options: AssetOptions | None = None,
 ) -> dg.Definitions:
     """An asset `project/model` for each model, a check for each test, and a job `project_dbt`.
 
     The assets are unpartitioned and read every partition of their sources, so a backfill starts
-    dbt once. The project is parsed now, unless it has not changed since it last was.
+    dbt once. The project is parsed now, unless it has not changed since it last was. Give the
+    same `registry` and `options` as to `build_definitions`, and merge the two results.
     """
     project = Project(project_dir, target)
 
     from lazy_dagster.orchestration.dbt.assets import definitions_of
 
-    return definitions_of(project, registry, automation_condition)
+    return definitions_of(project, registry, options)
 
 
 def dbt_projects(definitions: dg.Definitions) -> list[Path]:

@@ -23,6 +23,11 @@ def asset_name(node: Node) -> str:
     return f"{node['package_name']}/{node['alias' if node.get('version') else 'name']}"
 
 
+def in_registry(source: Node) -> bool:
+    """Whether a source is an artifact. Any other is left to dbt."""
+    return bool(meta(source).get("registry") or meta(source).get("artifact"))
+
+
 def source_artifact(source: Node) -> str:
     """The name in the registry that a source reads."""
     return str(meta(source).get("artifact") or f"{source['source_name']}/{source['name']}")
@@ -41,11 +46,7 @@ class Graph:
         kinds = {id: node["resource_type"] for id, node in self.nodes.items()}
         self.models = {id for id, kind in kinds.items() if kind in _BUILT}
         self.tests = {id for id, kind in kinds.items() if kind in _TESTS}
-        self.sources = {
-            id
-            for id, source in manifest["sources"].items()
-            if meta(source).get("registry") or meta(source).get("artifact")
-        }
+        self.sources = {id for id, source in manifest["sources"].items() if in_registry(source)}
         self._guards = defaultdict(set)
         for test in self.tests:
             for subject in self.subjects(test):

@@ -1,0 +1,65 @@
+import dagster as dg
+import pytest
+
+from lazy_dagster.orchestration.dbt import build_dbt_definitions, dbt_projects
+
+TOTALS = dg.AssetKey(["shop", "totals"])
+
+
+def launch(definitions, **selection):
+    job = definitions.resolve_job_def("shop_dbt").get_subset(**selection)
+    result = job.execute_in_process(raise_on_error=False)
+    made = {
+        e.asset_key.path[-1]: e.materialization for e in result.get_asset_materialization_events()
+    }
+    return result, made, {check.check_name: check for check in result.get_asset_check_evaluations()}
+
+
+def test_a_model_is_an_asset_below_its_artifacts_and_can_be_built_alone(shop, registry, sell):
+    definitions = build_dbt_definitions(shop, registry=registry)
+    graph = definitions.resolve_asset_graph()
+    assert dbt_projects(definitions) == [shop]
+    assert graph.get(dg.AssetKey(["shop", "sales"])).parent_keys == {dg.AssetKey(["till", "sales"])}
+
+    result, made, checks = launch(definitions, asset_selection={TOTALS})
+
+    assert result.success
+    assert registry.names("shop/") == ["shop/totals"]
+    assert list(made) == ["totals"]
+    assert made["totals"].tags["dagster/data_version"] == registry.head("shop/totals").ref.hash
+    assert made["totals"].metadata["dagster/row_count"].value == 2
+    assert {name: c.passed for name, c in checks.items()} == {
+        "unique_totals_total": True,
+        "usual": True,
+    }
+
+
+@pytest.mark.slow
+def test_a_failed_test_holds_back_its_model_and_those_after_it(shop, registry, sell):
+    definitions = build_dbt_definitions(shop, registry=registry)
+    sell("wed", 9)
+    result, made, checks = launch(definitions)
+    assert result.success
+    assert (checks["usual"].passed, checks["usual"].severity) == (False, dg.AssetCheckSeverity.WARN)
+    published = registry.head("shop/totals")
+
+    sell("thu", 5000)
+    sell("fri", 5000)
+    result, made, checks = launch(definitions)
+
+    assert not result.success
+    assert sorted(made) == ["refunded", "sales"]
+    assert checks["unique_totals_total"].metadata["dagster_dbt/failed_row_count"].value == 1
+    assert registry.head("shop/totals") == published
+    assert registry.sql("from shop.large").fetchall() == []
+
+
+@pytest.mark.slow
+def test_a_check_runs_alone_and_publishes_nothing(shop, registry, sell):
+    definitions = build_dbt_definitions(shop, registry=registry)
+    only = {dg.AssetCheckKey(TOTALS, "unique_totals_total")}
+
+    result, made, checks = launch(definitions, asset_selection=set(), asset_check_selection=only)
+
+    assert (result.success, made, list(checks)) == (True, {}, ["unique_totals_total"])
+    assert registry.names("shop/") == []

@@ -248,9 +248,12 @@ class Agent(Generic[T]):
             handed = {
                 name.removeprefix("t_"): run.handles.find(name, table=True) for name in tables
             }
+            before = len(run.done)
             try:
                 return self.within(run, input, handed).output
             except DeadEnd as error:
+                if self.gates and len(run.done) > before:
+                    raise  # Told only that it failed, the caller would have it act again.
                 raise ToolError(f"{self.name} gave no answer: {error}") from error
 
         takes = {Any: str, None: MISSING}.get(self.input, self.input)

@@ -15,13 +15,14 @@ import uuid
 from contextlib import suppress
 from itertools import accumulate, takewhile
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from lazy_dagster.agents.budget import Purse
 from lazy_dagster.agents.conversation import digest
 from lazy_dagster.agents.errors import AgentError, ModelUnavailable, RequestRejected
 from lazy_dagster.agents.model import TRANSIENT_ERRORS, Json, Model, Transient, api_errors
 from lazy_dagster.agents.run import Run
-from lazy_dagster.runtime import PlanPaused, Poll
+from lazy_dagster.runtime import PlanPaused, Poll, Request
 
 MAX_REQUESTS = 10_000
 MAX_BYTES = 100 << 20
@@ -29,6 +30,8 @@ MAX_ATTEMPTS = 3
 # A batch that the API does not list this long after its claim was never created.
 LOST_AFTER = 900
 CLOCK_SKEW = 3_600
+# The claims that a run has asked about: it asks once for all the keys in a batch.
+_POLLED: WeakKeyDictionary[Request, set[str]] = WeakKeyDictionary()
 
 
 class Batched:
@@ -38,24 +41,27 @@ class Batched:
         ctx = run.ctx
         self._ctx, self._model, self._catalog = ctx, model, ctx.registry.catalog
         self._purse = Purse(ctx, run.budgets, model, run.deadline)
-        self._id = digest(ctx.plan, ctx.key, ctx.pass_, ctx.step, ctx.scope, run.label, model.name)
+        # A new pass, or a change to the step, leaves its earlier requests behind.
+        self._slot = digest(ctx.plan, ctx.key, ctx.step, ctx.scope)
+        self._current = f"{self._slot}/{digest(ctx.pass_, ctx._runtime.salt)}/"
+        self._id = self._current + digest(run.label)
+        self._polled = _POLLED.setdefault(ctx._runtime.frame.walk.request, set())
         # One agent has one client, so no request is sent under another's account.
         self._queue = digest(ctx.plan, ctx.step, run.agent, model.name)
 
     def reply(self, request: Json) -> Json:
         """The model's message; until there is one, this pauses the step."""
+        with self._catalog.lock(f"batches/{self._queue}"), suppress(Transient):
+            self._settle_left_behind()
+            if self._row():
+                self._advance()
         if not self._row():
             self._enqueue(self._model.body(request))
-        else:
-            with self._catalog.lock(f"batches/{self._queue}"), suppress(Transient):
-                self._advance()
         state, remote, attempts, sealed = self._row()[0]
         if state == "ended":
-            result = json.loads(self._ctx.registry.unseal(sealed))
+            result = self._bill(self._id, remote, sealed)
             if result["type"] == "succeeded":
                 message: Json = result["message"]
-                cost = self._model.cost(message["usage"], batch=True)
-                self._ctx.spend(cost, model=self._model.name, id=f"{remote}/{self._id}")
                 return message
             self._after_failure(result, attempts)
         where = f"Message Batch {remote}" if state == "submitted" else "the next Message Batch"
@@ -64,8 +70,47 @@ class Batched:
     def clear(self) -> None:
         """Forget the turn, once its reply is checkpointed or it has failed."""
         if self._row():
-            self._purse.release(self._id)
-            self._write("DELETE FROM batch_requests WHERE id = ?", self._id)
+            self._drop(self._id)
+
+    def _drop(self, id_: str) -> None:
+        self._purse.release(id_)
+        self._write("DELETE FROM batch_requests WHERE id = ?", id_)
+
+    def _bill(self, id_: str, remote: str, sealed: str) -> Json:
+        """An ended request's result, with its cost on record once."""
+        result: Json = json.loads(self._ctx.registry.unseal(sealed))
+        if result["type"] == "succeeded":
+            cost = self._model.cost(result["message"]["usage"], batch=True)
+            self._ctx.spend(cost, model=self._model.name, id=f"{remote}/{id_}")
+        return result
+
+    def _settle_left_behind(self) -> None:
+        """Withdraw the requests that nobody will read, or if they were sent, count their cost."""
+        rows = self._catalog.rows(
+            "SELECT id, state, claim, remote, result FROM batch_requests "
+            "WHERE id > ? AND id < ? AND queue = ?",
+            (f"{self._slot}/", f"{self._slot}/~", self._queue),
+        )
+        for id_, state, claim, remote, sealed in rows:
+            if id_.startswith(self._current):
+                continue
+            with suppress(ModelUnavailable, RequestRejected):  # a batch that is gone stops nothing
+                if (
+                    state == "submitted"
+                    and self._first_poll(claim)
+                    and self._collect(remote, claim)
+                ):
+                    return self._settle_left_behind()
+            if state == "ended":
+                self._bill(id_, remote, sealed)
+            if state in ("queued", "ended"):
+                self._drop(id_)
+        return None
+
+    def _first_poll(self, claim: str) -> bool:
+        first = claim not in self._polled
+        self._polled.add(claim)
+        return first
 
     def _row(self) -> list[Any]:
         query = "SELECT state, remote, attempts, result FROM batch_requests WHERE id = ?"
@@ -103,9 +148,9 @@ class Batched:
     def _advance(self) -> None:
         query = "SELECT state, claim, claimed_at, remote FROM batch_requests WHERE id = ?"
         ((state, claim, claimed_at, remote),) = self._catalog.rows(query, (self._id,))
-        if state == "claimed":
+        if state == "claimed" and self._first_poll(claim):
             self._recover(claim, claimed_at)
-        elif state == "submitted":
+        elif state == "submitted" and self._first_poll(claim):
             self._collect(remote, claim)
         while self._row()[0][0] == "queued":
             self._submit()
@@ -113,6 +158,7 @@ class Batched:
     def _submit(self) -> None:
         batches = self._model.connect().messages.batches
         claim = uuid.uuid4().hex
+        self._polled.add(claim)
         with self._catalog.write() as tx:
             queued = tx.rows(
                 "SELECT id, size FROM batch_requests WHERE queue = ? AND state = 'queued' LIMIT ?",

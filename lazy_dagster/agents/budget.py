@@ -112,7 +112,7 @@ class Purse:
             )
         is_live = self.ctx.registry.catalog.is_locked
         spent += sum(usd for id_, usd, queued in holds if not queued and is_live(id_))
-        return spent + most <= limit
+        return bool(spent + most <= limit)
 
     def _spent(self, tx: Transaction, where: str, who: Sequence[str]) -> float:
         rows = tx.rows(

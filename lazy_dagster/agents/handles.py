@@ -54,10 +54,10 @@ class Handles:
     def show(self, value: Any, name: str) -> tuple[str, ArtifactRef[str] | None]:
         """`value` as bounded text, and the whole text as an artifact if it had to be cut."""
         plain = self._plain(value, name, 0)
-        if not isinstance(plain, str):
-            plain = to_json(plain, bytes_mode="base64", inf_nan_mode="constants", fallback=_number)
-        # A lone surrogate, as in an undecodable file name, cannot be sent.
-        text = (plain.encode(errors="replace") if isinstance(plain, str) else plain).decode()
+        if isinstance(plain, str):
+            text = plain
+        else:
+            text = to_json(plain, bytes_mode="base64", fallback=_number).decode()
         if len(text) <= self.chars:
             return text, None
         whole = self.registry.put(text)
@@ -66,7 +66,10 @@ class Handles:
 
     def _plain(self, value: Any, name: str, depth: int) -> Any:
         """`value` with each table in it replaced by its name and summary."""
-        if value is None or isinstance(value, str | int | float):
+        if isinstance(value, str):
+            # A lone surrogate, as in an undecodable file name, cannot be sent.
+            return value.encode(errors="replace").decode()
+        if value is None or isinstance(value, int | float):
             return value
         if depth > MAX_DEPTH:
             raise ValueError(f"{name} is nested over {MAX_DEPTH} deep. Hand the agent less.")

@@ -60,7 +60,8 @@ class Memory:
         new = _exchange(run, task[: self.chars], answer[: self.chars])
         with registry.catalog.lock(name):
             kept = [old for old in self.exchanges(registry) if not _same(old, new)]
-            registry.publish(name, [*kept, new][-self.keep :], as_=list[Exchange])
+            ordered = sorted([*kept, new], key=lambda exchange: exchange.date or "")
+            registry.publish(name, ordered[-self.keep :], as_=list[Exchange])
 
 
 def _exchange(run: Run, task: str, answer: str) -> Exchange:
@@ -69,7 +70,7 @@ def _exchange(run: Run, task: str, answer: str) -> Exchange:
         date = ctx.date.isoformat()
     except ValueError:
         date = None
-    place = f"{ctx.plan}/{ctx.step}/{ctx.scope}/{run.label}"
+    place = f"{ctx.plan}/{ctx.step}/{ctx.scope}/{run.path}"
     return Exchange(key=ctx.key, place=place, date=date, task=task, answer=answer)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from lazy_dagster.agents.errors import (
     AgentTimeout,
@@ -88,6 +88,8 @@ class Model:
     def connect(self) -> Anthropic:
         """The client, with the SDK's retries off: they would pass budgets and repeat batches."""
         client = self.client() if callable(self.client) else self.client
+        if type(client).__name__.startswith("Async"):
+            raise TypeError(f"{self.name}: pass a synchronous client, not {type(client).__name__}.")
         is_fake = client is not None and client.base_url.host.endswith(".invalid")
         if os.environ.get(FORBID, "0") not in ("", "0") and not is_fake:
             raise RequestForbidden(
@@ -116,7 +118,7 @@ class Model:
             finally:
                 if started:
                     message = stream.current_message_snapshot.to_dict(mode="json", warnings=False)
-                    used(message["usage"])
+                    used(cast(Json, message["usage"]))
         if message.get("stop_reason") is None:
             raise Transient(f"the reply of {self.name} broke off.")
         for block in message["content"]:
@@ -166,6 +168,8 @@ def _meaning(error: APIStatusError, model: str) -> Exception:
 @cache
 def _default_client(pid: int) -> Anthropic:
     """One client a process: a forked child must not share its parent's connections."""
-    from anthropic import Anthropic
-
+    try:
+        from anthropic import Anthropic
+    except ImportError as error:
+        raise ImportError("A real model needs the `agents` extra of lazy-dagster.") from error
     return Anthropic()

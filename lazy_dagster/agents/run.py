@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import time
-from dataclasses import dataclass, replace
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
 from weakref import WeakKeyDictionary
 
 from lazy_dagster.agents.budget import Budget
@@ -12,6 +13,8 @@ from lazy_dagster.runtime import Context
 
 # Agents that one step calls in turn number their effects on from each other.
 _DONE: WeakKeyDictionary[Context, dict[str, str]] = WeakKeyDictionary()
+# The budgets of the agent whose tool is running, which also bind any agent that the tool starts.
+AROUND: ContextVar[tuple[Budget, ...]] = ContextVar("budgets", default=())
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,7 @@ class Run:
     path: str
     handles: Handles
     agent: str = ""
-    budgets: tuple[Budget, ...] = ()
+    budgets: tuple[Budget, ...] = field(default_factory=AROUND.get)
     deadline: float | None = None
 
     @property

@@ -1,6 +1,7 @@
 """Runs a model's SQL in a process of its own, which holds only the tables it was handed."""
 
 import json
+import os
 import re
 import signal
 import subprocess
@@ -18,6 +19,7 @@ from lazy_dagster.registry import Registry
 MAX_QUERY_CHARS = 20_000
 # No secrets, and no thread pools or arenas that would count against the memory limit.
 _ENVIRONMENT = {"ARROW_DEFAULT_MEMORY_POOL": "system", "OMP_NUM_THREADS": "1"}
+_NEEDED = {"LD_LIBRARY_PATH", "PYTHONHOME"}  # by some builds of Python, to start at all
 _START = (
     "import runpy, sys; sys.path[:] = sys.argv[2:]; runpy.run_path(sys.argv[1], None, '__main__')"
 )
@@ -56,7 +58,7 @@ def run_query(
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
-        env=_ENVIRONMENT,
+        env=_ENVIRONMENT | {name: os.environ[name] for name in _NEEDED & os.environ.keys()},
     ) as worker:
         assert worker.stdin is not None
         try:

@@ -1,7 +1,7 @@
 """The process that runs one query written by a model, and then ends.
 
-It is started as a script with no environment. It reads a JSON line and an Arrow stream per table
-from stdin, and writes one JSON object. It is never told where the registry is.
+It is started as a script, with no secrets in its environment. It reads a JSON line and an Arrow
+stream per table from stdin, and writes one JSON object. It is never told where the registry is.
 """
 
 import csv
@@ -52,7 +52,7 @@ def _objects(tree: Any) -> Iterator[dict[str, Any]]:
 
 def _require_reading(connection: Any, query: str) -> None:
     """Judge the query by DuckDB's own parse, so that no second parser can read it differently."""
-    tree = json.loads(connection.execute("select json_serialize_sql(?)", [query]).fetchone()[0])
+    tree = json.loads(connection.execute("select json_serialize_sql(?)", [query]).fetchall()[0][0])
     if tree["error"] and tree["error_type"] == "parser":
         raise ValueError(tree["error_message"])
     if tree["error"] or len(tree["statements"]) != 1:

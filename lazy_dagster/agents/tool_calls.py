@@ -10,7 +10,7 @@ from lazy_dagster.agents.errors import ToolError
 from lazy_dagster.agents.gates import Done, Order, free_label, noted, through_gates
 from lazy_dagster.agents.model import time_left
 from lazy_dagster.agents.policy import Policy, Progress, Withhold
-from lazy_dagster.agents.run import Run
+from lazy_dagster.agents.run import AROUND, Run
 from lazy_dagster.agents.tools import Tool
 from lazy_dagster.agents.transcript import ToolCall
 from lazy_dagster.codecs import ArtifactRef
@@ -161,11 +161,17 @@ class _Call:
             arguments[param] = ref if is_handle(kind) else ctx.registry.get(ref, as_=kind)
         frame = ctx._runtime.frame.within(limit)
         loop = frame.walk.request.loop
-        return by_deadline(frame, lambda: loop.call(self.tool.fn, arguments, frame.deadline))
+        token = AROUND.set(self.run.budgets)
+        try:
+            return by_deadline(frame, lambda: loop.call(self.tool.fn, arguments, frame.deadline))
+        finally:
+            AROUND.reset(token)
 
     def _shown(self, value: Any) -> ToolCall:
         value = self.policy.admit(self.asked, value, self.progress)
         if isinstance(value, Withhold):
-            return self.asked.model_copy(update={"result": value.notice, "withheld": True})
+            # A model that thought its effect had failed would ask for it again.
+            notice = "The call was completed. " * bool(self.tool.effect) + value.notice
+            return self.asked.model_copy(update={"result": notice, "withheld": True})
         text, whole = self.run.handles.show(value, self.tool.name)
         return self.asked.model_copy(update={"result": text, "whole": whole})

@@ -1,7 +1,6 @@
 """The record of an agent's run: what was said, which tools ran, and what it cost."""
 
 import json
-import re
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -9,7 +8,8 @@ from pydantic import BaseModel, TypeAdapter
 
 from lazy_dagster.agents.conversation import Conversation
 from lazy_dagster.agents.model import Json
-from lazy_dagster.codecs import ArtifactRef
+from lazy_dagster.codecs import ArtifactRef, Summary
+from lazy_dagster.codecs.summary import clip
 from lazy_dagster.registry import Provenance, Registry
 from lazy_dagster.runtime import Context, Cost
 
@@ -130,9 +130,4 @@ def _section(role: str, block: Json) -> tuple[str, str]:
 
 
 def _fenced(text: str) -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}\n{re.sub(_CONTROL, chr(0xFFFD), text)}\n{fence}"
-
-
-# A terminal would obey these.
-_CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f]"
+    return Summary("text", preview=clip(text, len(text))).markdown()

@@ -81,7 +81,7 @@ def _attempt(run: Run, model: Model, body: Json) -> Json:
 
 
 def _wait(state: RetryCallState) -> float:
-    asked = state.outcome and getattr(state.outcome.exception(), "wait", None)
+    asked = getattr(state.outcome and state.outcome.exception(), "wait", None)
     return backoff(multiplier=1, max=MAX_WAIT)(state) if asked is None else float(asked)
 
 

@@ -97,7 +97,9 @@ class MockAgent(Agent[T]):
     def __post_init__(self) -> None:
         vars(self).update(output_mode="tool", batch=False)
         super().__post_init__()
-        vars(self).update(models=(replace(self.models[0], answer=self.answer), *self.models[1:]))
+        model, *fallbacks = self.models
+        assert isinstance(model, _ScriptedModel), "a MockAgent's model cannot be replaced"
+        vars(self).update(models=(replace(model, answer=self.answer), *fallbacks))
 
     def within(self, run: Run, task: Any, handed: Any = None, after: Any = None) -> Outcome[T]:
         """Note the call, then run as any agent does."""

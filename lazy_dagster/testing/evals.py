@@ -132,10 +132,17 @@ def enough_cases_pass(report: Report) -> CheckResult:
 
 
 def expect(*expectations: Expectation, name: str = "expectations", blocking: bool = True) -> Check:
-    """A check that holds each key's real answer to these expectations."""
+    """A check that holds each key's real answer to these expectations.
+
+    A check has no checkpoints, so a judge runs as a plan of its own, where its cost is recorded.
+    """
 
     def check(answer: Any, ctx: Context) -> CheckResult:
-        faults = _faults(expectations, {"answer": answer}, ctx, name)
+        faults = _faults(
+            expectations,
+            answer,
+            lambda judge, _: judge.run({"answer": answer}, registry=ctx.registry).value,
+        )
         return CheckResult(not faults, "; ".join(faults))
 
     return Check(check, name, blocking)
@@ -148,18 +155,20 @@ def _failure(agent: Agent[Any], case: Case, number: int, ctx: Context) -> dict[s
     else:
         answer = outcome.output
         exchange = {"task": case.input, "answer": answer}
-        faults = _faults(case.expectations, exchange, ctx, f"case {number}")
+        faults = _faults(
+            case.expectations,
+            answer,
+            lambda judge, n: judge.converse(ctx, exchange, label=f"case {number} judge {n}").output,
+        )
     shown = {"input": repr(case.input)[:200], "answer": repr(answer)[:200]}
     return {"case": number, **shown, "why": "; ".join(faults)} if faults else None
 
 
 def _faults(
-    expectations: tuple[Expectation, ...], exchange: dict[str, Any], ctx: Context, label: str
+    expectations: tuple[Expectation, ...], answer: Any, ask: Callable[[Agent[Any], int], Any]
 ) -> list[str]:
     verdicts = [
-        test.as_judge().converse(ctx, exchange, label=f"{label} judge {n}").output
-        if isinstance(test, Agent)
-        else test(exchange["answer"])
+        ask(test.as_judge(), n) if isinstance(test, Agent) else test(answer)
         for n, test in enumerate(expectations, 1)
     ]
     return [fault for fault in map(objection, verdicts) if fault]

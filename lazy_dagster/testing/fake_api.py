@@ -123,8 +123,7 @@ class FakeAPI:
         return reply if isinstance(reply, Fault) else as_reply(reply)
 
     def _answer(self, body: Json, reply: Reply) -> Json:
-        number = next(self._ids)
-        message = reply.message(body["model"], str(number))
+        message = reply.message(body["model"], f"{next(self._ids)}_{signature(body)[:8]}")
         thinking = {"type": "thinking", "thinking": "Hm.", "signature": signature(body)}
         message["content"].insert(0, thinking)
         usage = {"input_tokens": len(json.dumps(body)) // 4, "output_tokens": 20}

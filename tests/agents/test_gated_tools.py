@@ -180,3 +180,10 @@ def test_retry_after_a_dead_end_repeats_no_payment(reg, paid):
         run(reg, [pay_tool(paid)], A, max_turns=1)
     assert run(reg, [pay_tool(paid)], A).status == "done"
     assert paid.entries == ["A"]
+
+
+def test_sub_agent_that_fails_after_paying_fails_the_step(reg, paid):
+    clerk = MockAgent([A], name="clerk", tools=[pay_tool(paid)], max_turns=1)
+    with pytest.raises(PlanFailed, match="TurnLimit"):
+        run(reg, [clerk], call("clerk", input="Go."))
+    assert paid.entries == ["A"]

@@ -76,7 +76,7 @@ $(BIN)/uv:
 # pip honours a machine's own choice of torch build, such as one without CUDA; uv does not.
 .venv/.local: .venv/.dev
 	$(BIN)/python -m pip install --quiet -c constraints.txt torch==2.13.0
-	$(INSTALL) -e ".[local]"
+	$(INSTALL) -e ".[local]" gguf
 	@touch $@
 
 .demo/dagster/dagster.yaml: definitions/dagster.yaml

@@ -11,6 +11,7 @@ from lazy_dagster.codecs.base import (
     content_hash,
 )
 from lazy_dagster.codecs.custom import register_codec
+from lazy_dagster.codecs.dynamic import Undeclared
 from lazy_dagster.codecs.summary import Summary
 from lazy_dagster.codecs.values import (
     decode,
@@ -31,6 +32,7 @@ __all__ = [
     "Source",
     "Stored",
     "Summary",
+    "Undeclared",
     "content_hash",
     "decode",
     "decode_many",

@@ -10,7 +10,7 @@ from lazy_dagster.codecs.base import CodecError
 from lazy_dagster.codecs.containers import MAPPINGS, SEQUENCES, Items, Pairs
 from lazy_dagster.codecs.leaves import BY_CLASS, leaf_for_class, leaf_for_tag
 from lazy_dagster.codecs.manifest import Node, Reader, Writer, tag_of
-from lazy_dagster.codecs.shape import Shape
+from lazy_dagster.codecs.shape import Shape, stored_name
 
 JSON_SCALARS = frozenset({str, float, bool, type(None)})
 NAMED_BY_READER = frozenset({"object", "enum", "instance"})
@@ -19,9 +19,9 @@ NAMED_BY_READER = frozenset({"object", "enum", "instance"})
 class Anything(Shape):
     """Any value. Instances of users' classes are taken only where a reader can name the class."""
 
-    def __init__(self, takes_classes: bool) -> None:
+    def __init__(self, takes_classes: bool, gives_plain_data: bool = True) -> None:
         super().__init__(Any)
-        self.takes_classes = takes_classes
+        self.takes_classes, self.gives_plain_data = takes_classes, gives_plain_data
         items, pairs = Items(Any, Collection, self), Pairs(Any, Mapping, self, self)
         self._items = items
         self._by_tag: dict[str | None, Shape] = {
@@ -71,6 +71,11 @@ class Anything(Shape):
             return leaf_for_tag(node["$"]).unpack(node, reader)
         if reader.exact:
             raise self.not_stored_as_this(node)
+        if not self.gives_plain_data:
+            raise CodecError(
+                f"the stored {stored_name(node)} comes back only to a reader that names its "
+                "class; annotate the parameter"
+            )
         if tag == "object":
             return self._by_tag[None].unpack(node, reader)
         return self.unpack(node["v"], reader)
@@ -80,3 +85,9 @@ OPEN = Anything(takes_classes=True)
 """For a value with no declared type."""
 CLOSED = Anything(takes_classes=False)
 """For an `Any` inside a declared type, which is all that its reader will know."""
+EXACT = Anything(takes_classes=False, gives_plain_data=False)
+"""For a reader that declares no type, and must not be handed a model as a dict."""
+
+
+class Undeclared:
+    """As `as_`: the value exactly as it was written, or an error if that needs its class."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from lazy_dagster.codecs.base import CodecError, Encoded, PartKind, Source, Stored, open_source
 from lazy_dagster.codecs.declared import shape_of
-from lazy_dagster.codecs.dynamic import OPEN
+from lazy_dagster.codecs.dynamic import EXACT, OPEN, Undeclared
 from lazy_dagster.codecs.manifest import Node, Writer, parse, tag_of, to_text
 from lazy_dagster.codecs.preview import plain, preview
 from lazy_dagster.codecs.raw import copy_and_hash
@@ -19,6 +19,8 @@ _OWN_CODEC = {"bytes", "file", "numpy"}
 
 
 def _shape(as_: Any) -> Shape:
+    if as_ is Undeclared:
+        return EXACT
     return OPEN if as_ is Any or as_ is object else shape_of(as_)
 
 
@@ -69,7 +71,7 @@ def decode(
     from lazy_dagster.codecs.tables.scan import Scan
 
     kind = stored_kind(_table_node(node))
-    if shape is not OPEN:
+    if shape not in (OPEN, EXACT):
         kind = _table_shape(shape).kind
     assert kind is not None
     return read_as(kind, Scan(node, reader, columns, where))

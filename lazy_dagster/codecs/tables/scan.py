@@ -136,7 +136,7 @@ class Scan:
         sizes = [file.metadata.row_group(at).num_rows for at in range(file.num_row_groups)]
         starts = np.cumsum([0, *sizes])
         try:
-            test = pq.filters_to_expression(self.where)
+            test = pq.filters_to_expression(_typed(self.where, file.schema_arrow))
             file.schema_arrow.empty_table().filter(test)
         except (ValueError, TypeError, pa.ArrowException) as error:
             raise CodecError(f"the row filter does not fit the table: {error}") from error
@@ -173,6 +173,22 @@ class Scan:
         ]
         columns = map(self.restore_column, self.chosen, physical.columns)
         return pa.Table.from_arrays(list(columns), schema=pa.schema(fields, metadata))
+
+
+def _typed(where: Any, schema: pa.Schema) -> Any:
+    """A filter whose text is read as its column's type, so that JSON can spell a date."""
+    match where:
+        case [str(name), str(operator), value] if name in schema.names:
+            kind = schema.field(name).type
+            many = isinstance(value, list | tuple | set)
+            texts = list(value) if many else [value]
+            is_spelt = pa.types.is_temporal(kind) or pa.types.is_decimal(kind)
+            if is_spelt and all(isinstance(text, str) for text in texts):
+                values = pa.array(texts, pa.string()).cast(kind)
+                return name, operator, values if many else values[0]
+        case [list() | tuple(), *_]:
+            return [_typed(each, schema) for each in where]
+    return where
 
 
 def _bare(field: pa.Field) -> pa.Field:

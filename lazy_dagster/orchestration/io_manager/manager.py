@@ -1,0 +1,181 @@
+"""Stores the outputs of assets and ops in the registry, and loads their inputs from it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import dagster as dg
+
+from lazy_dagster.codecs import ArtifactRef, CodecError
+from lazy_dagster.orchestration.io_manager.errors import PartitionError
+from lazy_dagster.orchestration.io_manager.inputs import Input, Refs
+from lazy_dagster.orchestration.io_manager.ranges import divide
+from lazy_dagster.orchestration.io_manager.step import (
+    code_version,
+    report_range,
+    running_step,
+    set_data_version,
+)
+from lazy_dagster.orchestration.metadata import ref_metadata
+from lazy_dagster.orchestration.resource import REGISTRY_KEY
+from lazy_dagster.orchestration.specs import HEAD_METADATA
+from lazy_dagster.registry import Provenance, Registry
+from lazy_dagster.registry.artifacts import Staged
+
+OP_OUTPUTS = "@ops/"
+"""How the names of op outputs start. Their partition keys start with the run's id."""
+
+# Every partition of a range lists its inputs, so a longer list would grow as a square.
+_MOST_INPUTS_IN_A_RANGE = 400
+# What each running step has loaded, by name. Its inputs and outputs may have different managers.
+_READ: WeakKeyDictionary[Any, dict[str, Refs]] = WeakKeyDictionary()
+
+
+class RegistryIOManager(dg.ConfigurableIOManagerFactory["Manager"]):
+    """Keeps assets and op outputs in a registry, exactly and under the hash of their content.
+
+    An asset's head is named by its key, joined with slashes. Annotations choose how a value is
+    stored and read. An input's metadata may hold `columns`, `where` and
+    `allow_missing_partitions`; an asset's may hold `partition_expr`, the column by which a table
+    is split when one run computes many partitions. `location` defaults as in `Registry()`.
+    """
+
+    location: str | None = None
+
+    def create_io_manager(self, context: dg.InitResourceContext) -> "Manager":
+        """The IO manager of one run or step."""
+        return Manager(Registry(self.location))
+
+    @contextmanager
+    def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator["Manager"]:
+        manager = self.create_io_manager(context)
+        with manager.registry:
+            yield manager
+
+
+@dg.io_manager(required_resource_keys={REGISTRY_KEY})
+def registry_io_manager(context: dg.InitResourceContext) -> "Manager":
+    """`RegistryIOManager` on the registry that the resource "registry" names."""
+    return Manager(context.resources.registry)
+
+
+def stores_in(step: Any, io_manager_key: str, registry: Registry) -> bool:
+    """Whether the IO manager under that key, in a step's job, keeps its assets in `registry`."""
+    manager = step.job_def.resource_defs.get(io_manager_key)
+    if not issubclass(getattr(manager, "configurable_resource_cls", type), RegistryIOManager):
+        return manager is registry_io_manager
+    with dg.build_resources(
+        {"it": manager}, resource_config=_config(step, io_manager_key)
+    ) as built:
+        return bool(built.it.registry.location == registry.location)
+
+
+def _config(step: Any, key: str) -> dict[str, Any]:
+    return {"it": given} if (given := step.run_config.get("resources", {}).get(key)) else {}
+
+
+class Manager(dg.IOManager):
+    """`RegistryIOManager` at run time."""
+
+    def __init__(self, registry: Registry) -> None:
+        self.registry = registry
+
+    def load_input(self, context: dg.InputContext) -> Any:
+        """The upstream value, as the type that the input declares."""
+        upstream: Any = context.upstream_output
+        if context.has_asset_key or upstream.has_asset_key:
+            source = Input(self.registry, context, _head_name(context, upstream))
+            with _naming(source.name):
+                value = source.load_asset()
+        else:
+            source = Input(self.registry, context, _op_output_name(upstream))
+            with _naming(source.name):
+                value = source.load_output("/".join(upstream.get_identifier()))
+        if step := running_step(context):
+            _READ.setdefault(step, {}).setdefault(source.name, {}).update(source.refs)
+        return value
+
+    def handle_output(self, context: dg.OutputContext, obj: Any) -> None:
+        """Publish the value. The partitions of a range move together or not at all."""
+        is_asset = context.has_asset_key
+        name = "/".join(context.asset_key.path) if is_asset else _op_output_name(context)
+        with _naming(name):
+            staged = {key: self._stage(*piece) for key, *piece in _pieces(context, obj)}
+        provenance = self._provenance(context, list(staged))
+        with self.registry.catalog.write() as tx:
+            for key, value in staged.items():
+                self.registry.commit(tx, value, name, key, provenance[key])
+        refs = {key: v.ref if isinstance(v, Staged) else v for key, v in staged.items()}
+        if obj is None:
+            return  # The asset's work was done elsewhere, so a hash of None would hide changes.
+        if len(refs) > 1:
+            versions: Any = {key: ref.hash for key, ref in refs.items()}
+            described: Any = {key: ref_metadata(self.registry, ref) for key, ref in refs.items()}
+            report_range(context, versions, described)
+            return
+        (ref,) = refs.values()
+        ours = ref_metadata(self.registry, ref)
+        context.add_output_metadata({k: ours[k] for k in ours if k not in context.output_metadata})
+        if is_asset:
+            set_data_version(context, ref.hash)
+
+    def _stage(self, value: Any, declared: Any) -> Staged | ArtifactRef[Any]:
+        if isinstance(value, ArtifactRef):
+            return value
+        return self.registry.stage(value, declared)
+
+    def _provenance(
+        self, context: dg.OutputContext, keys: list[str | None]
+    ) -> dict[str | None, Provenance]:
+        step = running_step(context)
+        if step is None:
+            return dict.fromkeys(keys, Provenance())
+        shared: dict[str, str] = {}
+        apart: dict[str, Refs] = {}
+        for name, refs in _READ.get(step, {}).items():
+            if len(keys) > 1 and (refs.keys() == set(keys) or len(refs) > _MOST_INPUTS_IN_A_RANGE):
+                apart[name] = refs
+            else:
+                shared |= {_label(name, key): ref.hash for key, ref in refs.items()}
+        return {
+            key: Provenance(
+                step=context.step_key,
+                run_id=context.run_id,
+                code=code_version(context),
+                inputs=shared | {_label(n, key): r[key].hash for n, r in apart.items() if key in r},
+            )
+            for key in keys
+        }
+
+
+def _pieces(context: dg.OutputContext, value: Any) -> Iterator[tuple[str | None, Any, Any]]:
+    declared = context.dagster_type.typing_type if running_step(context) else Any
+    if not context.has_asset_key:
+        yield "/".join(context.get_identifier()), value, declared
+    elif context.has_asset_partitions:
+        yield from divide(context, value, declared)
+    else:
+        yield None, value, declared
+
+
+def _head_name(context: dg.InputContext, upstream: Any) -> str:
+    """A plan's asset names its head, which a key prefix does not change."""
+    declared = upstream and (upstream.definition_metadata or {}).get(HEAD_METADATA)
+    return declared or "/".join((context if context.has_asset_key else upstream).asset_key.path)
+
+
+def _op_output_name(output: dg.OutputContext) -> str:
+    return f"{OP_OUTPUTS}{output.step_key.partition('[')[0]}.{output.name}"
+
+
+def _label(name: str, partition: str | None) -> str:
+    return f"<{name} {partition}>" if partition else f"<{name}>"
+
+
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (CodecError, PartitionError) as error:
+        raise type(error)(f"{name}: {error}") from error

@@ -1,0 +1,47 @@
+"""Divides what an asset returns among the partitions of its run. No row is lost or repeated."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, get_args, get_origin
+
+import dagster as dg
+
+from lazy_dagster.codecs import is_table_type
+from lazy_dagster.orchestration.io_manager.errors import PartitionError, listed
+from lazy_dagster.orchestration.io_manager.step import running_step, takes_ranges
+
+Piece = tuple[str, Any, Any]
+"""A partition key, its value, and the type that it is stored as."""
+
+
+def divide(context: dg.OutputContext, value: Any, declared: Any) -> Iterator[Piece]:
+    """The value of each partition in the run, or a `PartitionError` that says why it has none."""
+    keys = context.asset_partition_keys
+    columns = (context.definition_metadata or {}).get("partition_expr")
+    ranged = len(keys) > 1 or takes_ranges(running_step(context))
+    if ranged and isinstance(value, Mapping):
+        item = get_args(declared)[1] if get_origin(declared) in (dict, Mapping) else Any
+        yield from ((key, piece, item) for key, piece in _by_key(value, keys))
+    elif is_table_type(type(value)) and (ranged or columns):
+        from lazy_dagster.orchestration.io_manager.rows import split
+
+        pieces = split(value, context.asset_partitions_def, keys, columns, ranged)
+        yield from ((key, piece, Any) for key, piece in pieces)
+    elif len(keys) == 1 or value is None:
+        yield from ((key, value, declared) for key in keys)
+    else:
+        raise PartitionError(
+            f"this run has {len(keys)} partitions, and one {type(value).__name__} does not say "
+            "what belongs to each. Return a dict by partition key."
+        )
+
+
+def _by_key(values: Mapping[Any, Any], keys: Sequence[str]) -> Iterator[tuple[str, Any]]:
+    wanted = set(keys)
+    if strays := [repr(key) for key in values if key not in wanted]:
+        raise PartitionError(
+            f"an asset that runs over ranges returns its dict by partition key, and this run has "
+            f"no partition {listed(strays)}. Its keys are {listed(keys)}."
+        )
+    if absent := [key for key in keys if key not in values]:
+        raise PartitionError(f"the dict has no value for {listed(absent)}. Give one for every key.")
+    return ((key, values[key]) for key in keys)

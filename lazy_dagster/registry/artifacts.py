@@ -13,7 +13,7 @@ from lazy_dagster import codecs
 from lazy_dagster.codecs import ArtifactRef, Part, PartKind, Stored, Summary
 from lazy_dagster.registry.catalog import Catalog, Reader, Row, Transaction, rows_in
 from lazy_dagster.registry.errors import CorruptArtifact, MissingArtifact
-from lazy_dagster.registry.parts import PartFile, Parts, PartSource
+from lazy_dagster.registry.parts import STREAM_COLLECTED, PartFile, Parts, PartSource
 
 Handle = ArtifactRef[Any] | str
 INLINE_LIMIT = 16_384
@@ -215,13 +215,10 @@ class Artifacts:
 
     def _restore(self, staged: Staged) -> None:
         for index, part in enumerate(staged.rewritable):
-            if self.parts.blobs.exists(staged.files[index].file):
+            if self.parts.blobs.stat(staged.files[index].file):
                 continue
             if part is None:
-                raise MissingArtifact(
-                    f"The stream {staged.ref.hash} was collected before it was committed. "
-                    "Write it again, and give gc a longer grace period."
-                )
+                raise MissingArtifact(STREAM_COLLECTED)
             staged.files[index] = self.parts.write(part)
 
     def _record_files(self, tx: Transaction, digest: str, files: list[PartFile]) -> None:

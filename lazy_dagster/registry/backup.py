@@ -42,6 +42,6 @@ def _copy(registry: Core, copies: Parts, file: str) -> str | None:
 
     if copies.damage(file) is None:  # An interrupted backup got this far.
         return None
-    if registry.blobs.exists(file):
+    if registry.blobs.stat(file):
         copies.blobs.put(copy)
     return copies.damage(file)

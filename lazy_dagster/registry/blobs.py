@@ -30,8 +30,8 @@ class BlobStore(Protocol):
     def path(self, name: str) -> str | None:
         """Where the file is on this machine, if it is."""
 
-    def exists(self, name: str) -> bool:
-        """Whether the file is there now."""
+    def stat(self, name: str) -> Blob | None:
+        """The file as `scan` would list it now, if it is there."""
 
     def untouched(self, name: str) -> bool:
         """Whether, judging without reading it, the file is there and is as it was written."""

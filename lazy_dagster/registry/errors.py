@@ -2,7 +2,7 @@
 
 
 class RegistryError(Exception):
-    """The registry could not do what was asked. Nothing was changed, unless a subclass says so."""
+    """The registry could not do what was asked."""
 
 
 class HeadConflict(RegistryError):

@@ -50,8 +50,12 @@ class LocalBlobs:
     def path(self, name: str) -> str:
         return f"{self._blobs}/{name[:2]}/{name}"
 
-    def exists(self, name: str) -> bool:
-        return os.path.exists(self.path(name))
+    def stat(self, name: str) -> Blob | None:
+        try:
+            status = os.stat(self.path(name))
+        except FileNotFoundError:
+            return None
+        return Blob(name, status.st_size, status.st_mtime)
 
     def untouched(self, name: str) -> bool:
         try:
@@ -60,10 +64,7 @@ class LocalBlobs:
             return False
 
     def scan(self) -> Iterator[Blob]:
-        for path in self._blobs.glob("??/*"):
-            with suppress(FileNotFoundError):
-                status = path.stat()
-                yield Blob(path.name, status.st_size, status.st_mtime)
+        return filter(None, (self.stat(path.name) for path in self._blobs.glob("??/*")))
 
     def delete(self, name: str) -> None:
         crash_point("blob.before_delete")

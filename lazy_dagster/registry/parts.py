@@ -15,8 +15,13 @@ from lazy_dagster.codecs import Part
 from lazy_dagster.registry.blobs import BlobStore
 from lazy_dagster.registry.catalog import Reader
 from lazy_dagster.registry.cipher import Cipher
+from lazy_dagster.registry.errors import MissingArtifact
 
 FILE_NAME = re.compile(r"[0-9a-f]{64}\.[0-9a-f]{16}\.(parquet|raw)(\.enc)?")
+STREAM_COLLECTED = (
+    "A stream's file was collected before it was committed. "
+    "Write it again, and give gc a longer grace period."
+)
 _CHUNK = 1 << 18
 
 
@@ -70,8 +75,14 @@ class Parts:
             part.write(sink)
             return self.cipher.disguise(cast(str, part.hash))  # A stream has one by now.
 
+        is_stream = part.hash is None
         file, size = self.write_bytes(part.kind, plain)
-        shape = self._shape(file) if part.kind == "parquet" else None
+        try:
+            shape = self._shape(file) if part.kind == "parquet" else None
+        except FileNotFoundError:  # gc was deleting an unused file of this name just then.
+            if is_stream:
+                raise MissingArtifact(STREAM_COLLECTED) from None
+            return self.write(part)
         return PartFile(hash_of(file), file, size, shape)
 
     def write_bytes(self, kind: str, plain: Callable[[IO[bytes]], str]) -> tuple[str, int]:

@@ -138,7 +138,9 @@ def _delete_files(registry: Core, garbage: list[Blob]) -> Iterator[Blob]:
             hashes = [hash_of(blob.name) for blob in batch]
             query = "SELECT file FROM parts WHERE hash IN ({})"
             needed = {file for (file,) in rows_in(tx, query, hashes)}
-            deleted = [blob for blob in batch if blob.name not in needed]
+            # A file that has been written again since the scan is about to be committed.
+            stat = registry.blobs.stat
+            deleted = [b for b in batch if b.name not in needed and stat(b.name) == b]
             for blob in deleted:
                 registry.blobs.delete(blob.name)
         yield from deleted

@@ -9,6 +9,7 @@ import fcntl
 import os
 import sqlite3
 import threading
+import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -17,11 +18,12 @@ from typing import Any
 
 from lazy_dagster.registry import file_locks
 from lazy_dagster.registry.catalog import Row, Transaction, View
-from lazy_dagster.registry.errors import CommitUnknown, RegistryError
+from lazy_dagster.registry.errors import RegistryError
 from lazy_dagster.registry.faults import crash_point
 
 FILE = "catalog.sqlite"
 _BUSY_SECONDS = 60  # Only a program that ignores the file lock, such as a shell, makes us wait.
+_sync = getattr(os, "fdatasync", os.fsync)
 
 
 class _Session:
@@ -30,7 +32,6 @@ class _Session:
     def __init__(self) -> None:
         self.mutex = threading.RLock()
         self.connection: sqlite3.Connection | None = None
-        self.durable = True
 
 
 class _Statements:
@@ -76,15 +77,12 @@ class SqliteCatalog:
                     "This thread is already in a write transaction. Inside one, use "
                     "commit(tx, ...) instead of put() or publish()."
                 )
-            if durable != writer.durable:
-                connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
-                writer.durable = durable
             turn = _take_turn(self._write_lock)
             try:
                 connection.execute("BEGIN IMMEDIATE")
                 yield _Statements(connection)
                 crash_point("catalog.before_commit")
-                self._commit(connection)
+                connection.execute("COMMIT")
             except sqlite3.OperationalError as error:
                 raise RegistryError(f"Could not write to {self._path}: {error}.") from error
             finally:
@@ -92,17 +90,29 @@ class SqliteCatalog:
                     connection.rollback()
                 finally:
                     _end_turn(turn)
+        if durable:
+            crash_point("catalog.before_sync")
+            self._sync_log()
         crash_point("catalog.after_commit")
 
-    def _commit(self, connection: sqlite3.Connection) -> None:
+    def _sync_log(self) -> None:
+        """What `synchronous = FULL` adds, but after the turn, so that writers share their syncs.
+
+        The log is in commit order, so this also makes durable every commit that ours has seen.
+        """
         try:
-            connection.execute("COMMIT")
-        except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode == sqlite3.SQLITE_IOERR_FSYNC:
-                raise CommitUnknown(
-                    f"The disk did not confirm a commit to {self._path}."
-                ) from error
-            raise
+            log = os.open(f"{self._path}-wal", os.O_RDONLY)
+        except FileNotFoundError:  # Another thread closed the catalog, which synced it.
+            return
+        try:
+            _sync(log)
+        except OSError as error:
+            raise RegistryError(
+                f"A commit to {self._path} was made, but the disk did not confirm it ({error}), so "
+                "a power cut may undo it. Check the disk."
+            ) from error
+        finally:
+            os.close(log)
 
     @contextmanager
     def read(self) -> Iterator[View]:
@@ -151,11 +161,11 @@ class SqliteCatalog:
                     connection.execute("PRAGMA journal_mode = WAL")
                 finally:
                     _end_turn(turn)
-            connection.execute("PRAGMA synchronous = FULL")
+            connection.execute("PRAGMA synchronous = NORMAL")
         except sqlite3.DatabaseError as error:
             connection.close()
             raise RegistryError(f"Could not open the catalog {self._path}: {error}.") from error
-        session.connection, session.durable = connection, True
+        session.connection = connection
         return connection
 
 
@@ -205,16 +215,28 @@ _paused: list[_Session] = []
 
 def _before_fork() -> None:
     _opening.acquire()
-    for catalog in list(_catalogs):
-        for session in catalog._sessions:
-            session.mutex.acquire()
-            _paused.append(session)
+    catalogs = list(_catalogs)
+    # A thread may hold one session and want another, so give all back rather than wait for ever.
+    while not all(_pause(session) for catalog in catalogs for session in catalog._sessions):
+        _resume()
+        time.sleep(0.01)
+    for catalog in catalogs:
         _close_unused(catalog._write_lock, catalog._sessions)
 
 
-def _after_fork() -> None:
+def _pause(session: _Session) -> bool:
+    if paused := session.mutex.acquire(timeout=1):
+        _paused.append(session)
+    return paused
+
+
+def _resume() -> None:
     while _paused:
         _paused.pop().mutex.release()
+
+
+def _after_fork() -> None:
+    _resume()
     _opening.release()
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from lazy_dagster.registry import CorruptArtifact, Registry, RegistryError, generate_key
+from lazy_dagster.registry import CorruptArtifact, Registry, RegistryError, generate_key, sqlite
 from tests.registry.support import files, flip, later, table, together
 
 
@@ -85,6 +85,18 @@ def test_gc_removes_abandoned_uploads_and_no_strangers_file(location, monkeypatc
     later(monkeypatch, 2 * 86_400)
     registry.gc()
     assert (upload.exists(), stranger.exists()) == (False, True)
+
+
+def test_a_durable_commit_syncs_the_log_before_it_returns(location, monkeypatch):
+    registry, synced = Registry(location), []
+    monkeypatch.setattr(sqlite, "_sync", lambda file: synced.append(os.fstat(file)))
+    staged = registry.stage(1)
+    with registry.catalog.write(durable=False) as tx:
+        registry.commit(tx, staged, "n")
+    assert synced == []
+    registry.publish("n", 2)
+    log = (location / "catalog.sqlite-wal").stat()
+    assert [(file.st_ino, file.st_size) for file in synced] == [(log.st_ino, log.st_size)]
 
 
 def fill_the_disk(_, location, size):

@@ -3,7 +3,9 @@ import sys
 from datetime import date
 
 import duckdb
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from pydantic import BaseModel
 
@@ -78,6 +80,27 @@ def test_a_query_of_one_partition_needs_no_other_file(registry):
     registry.blobs.delete(file)
     with pytest.raises(CorruptArtifact, match=rf"t \[d{lost}\]"):
         registry.sql("from t")
+
+
+def test_many_threads_can_scan_one_file(registry):
+    numbers = np.random.default_rng(0).integers(0, 2**40, 600_000)
+    registry.publish("t", pa.Table.from_arrays([numbers, -numbers], ["a", "b"]))
+    connection = registry.connect(catalog=False)
+    connection.execute("set threads = 8; set enable_external_file_cache = false")
+    for _ in range(3):
+        assert connection.sql("select sum(a), sum(a + b) from t").fetchall() == [(numbers.sum(), 0)]
+
+
+def test_the_views_can_be_listed_and_are_shared_with_cursors(rates):
+    listed = {(schema, table) for _, schema, table, *_ in rows(rates, "show all tables")}
+    assert listed >= {("fx", "rates"), ("catalog", "heads")}
+    query = "select count(*) from fx.rates join catalog.heads using (partition)"
+    assert rates.connect().cursor().sql(query).fetchall() == [(3,)]
+
+
+def test_text_that_is_not_unicode_does_not_break_a_query(registry):
+    registry.publish("t", "a\ud800")
+    assert rows(registry, "from t") == [("a?",)]
 
 
 def test_a_damaged_name_fails_alone_in_a_connection(registry):

@@ -1,6 +1,7 @@
 import json
 from datetime import timedelta
 
+import pyarrow as pa
 import pytest
 
 from lazy_dagster.registry import (
@@ -166,6 +167,34 @@ def test_a_stream_outlasts_gc_or_else_its_commit_is_refused(registry, monkeypatc
     with pytest.raises(MissingArtifact, match="grace"), registry.catalog.write() as tx:
         registry.commit(tx, staged, "n")
     assert registry.head("n") is None
+
+
+def test_a_file_that_is_collected_as_soon_as_it_is_written_is_written_again(registry, monkeypatch):
+    put = registry.blobs.put
+
+    def put_and_lose(write):
+        monkeypatch.setattr(registry.blobs, "put", put)
+        registry.blobs.delete(name := put(write))
+        return name
+
+    monkeypatch.setattr(registry.blobs, "put", put_and_lose)
+    assert registry.get(registry.put(table(1))) == table(1)
+
+
+def test_a_stream_that_repeats_a_value_being_collected_keeps_its_file(registry, monkeypatch):
+    registry.put(table(1).to_reader())
+    later(monkeypatch, 2 * DAY)
+    scan, staged = registry.blobs.scan, []
+
+    def scan_then_stage():
+        yield from list(scan())
+        staged.append(registry.stage(table(1).to_reader()))
+
+    monkeypatch.setattr(registry.blobs, "scan", scan_then_stage)
+    assert registry.gc().artifacts == 1
+    with registry.catalog.write() as tx:
+        registry.commit(tx, staged[0], "n")
+    assert registry.load("n", as_=pa.Table) == table(1)
 
 
 def test_a_commit_in_the_middle_of_gc_keeps_its_file(registry, hook):

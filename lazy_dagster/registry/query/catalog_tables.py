@@ -51,10 +51,14 @@ def load(
             tuple(_unsealed(cipher, *pair) for pair in zip(row, sealable, strict=True))
             for row in rows
         )
-    copy = f"\N{SECTION SIGN}{table}"
-    connection.register(copy, pa.Table.from_batches(_batches(rows, schema), schema))
-    select = f"SELECT {', '.join(map(_shown, kinds))} FROM {identifier(copy)}"
+    connection.register(rows_of(table), pa.Table.from_batches(_batches(rows, schema), schema))
+    select = f"SELECT {', '.join(map(_shown, kinds))} FROM {identifier(rows_of(table))}"
     return _LINEAGE.format(select) if table == "lineage" else select
+
+
+def rows_of(table: str) -> str:
+    """The name under which `load` registers a table's rows."""
+    return f"rows of {SCHEMA}.{table}"
 
 
 def _batches(rows: Iterator[Row], schema: pa.Schema) -> Iterator[pa.RecordBatch]:

@@ -1,6 +1,7 @@
 """A private in-memory DuckDB database in which the registry's names are views."""
 
 import os
+import re
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -23,6 +24,7 @@ from lazy_dagster.registry.query.selects import Selects
 from lazy_dagster.registry.query.text import identifier, literal
 
 _DATABASE = "lazy dagster"  # Not "memory", which would shadow the names under memory/.
+_LISTS_TABLES = re.compile(r"^\s*show\s+(all|tables)\b|\bfrom\s+information_schema\.", re.I)
 _RESERVED = {"system", "temp", "main", "information_schema", "pg_catalog", _DATABASE}
 
 
@@ -34,11 +36,11 @@ class Session:
         self.connection = new_connection(registry.encrypted)
         self.selects = Selects(view, registry.artifacts, self.connection, self._locate, as_of)
 
-    def define(self, path: TablePath, select: str) -> None:
-        """Create a view, and the schemas around it."""
+    def define(self, path: TablePath, select: str, kind: str = "VIEW") -> None:
+        """Create a view or a table, and the schemas around it."""
         for end in range(1, len(path)):
             self.connection.execute(f"CREATE SCHEMA IF NOT EXISTS {identifier(*path[:end])}")
-        self.connection.execute(f"CREATE VIEW {identifier(*path)} AS {select}")
+        self.connection.execute(f"CREATE {kind} {identifier(*path)} AS {select}")
 
     def catalog_table(self, table: str, uses: Uses) -> str:
         """The SELECT of one of the catalog's tables."""
@@ -90,6 +92,8 @@ def sql(
     registry: Core, query: str, params: Params, tables: Mapping[str, Handle], as_of: AsOf
 ) -> DuckDBPyRelation:
     """See `Registry.sql`."""
+    if not tables and _LISTS_TABLES.search(query):
+        return connect(registry, None, as_of, catalog=True).sql(query, params=params)
     with registry.catalog.read() as view:
         session = Session(registry, view, as_of)
         for alias, handle in tables.items():
@@ -132,7 +136,10 @@ def connect(
             except (RegistryError, duckdb.Error) as error:  # One bad name must not hide the rest.
                 session.define(path, f"SELECT 1 WHERE error({literal(str(error))})")
         for table in catalog_tables.TABLES if catalog else ():
-            session.define((catalog_tables.SCHEMA, table), session.catalog_table(table, []))
+            # Tables, because a cursor of this connection would not see the rows behind a view.
+            select = session.catalog_table(table, [])
+            session.define((catalog_tables.SCHEMA, table), select, "TABLE")
+            session.connection.unregister(catalog_tables.rows_of(table))
     return session.connection
 
 

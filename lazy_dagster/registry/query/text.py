@@ -17,4 +17,5 @@ def literal(text: str) -> str:
 
 def array(values: Sequence[Any], kind: str) -> str:
     """A list constant. One JSON string parses far faster than thousands of SQL constants."""
-    return f"{literal(json.dumps(values))}::JSON::{kind}[]"
+    text = json.dumps(values, ensure_ascii=False).encode(errors="replace").decode()
+    return f"{literal(text)}::JSON::{kind}[]"

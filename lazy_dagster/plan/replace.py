@@ -1,0 +1,80 @@
+"""Copy a plan with some of its nodes replaced."""
+
+import copy
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from lazy_dagster.plan.binding import _hint
+from lazy_dagster.plan.errors import Fault, PlanError, Site
+from lazy_dagster.plan.nodes import Chain, Node, NodeLike, Step, Target, as_node
+from lazy_dagster.plan.wiring import wire
+
+N = TypeVar("N", bound=Node)
+P = TypeVar("P", bound=Chain)
+
+
+def replaced(plan: P, replacements: Mapping[str, NodeLike]) -> P:
+    """A copy of `plan` in which each named node, at any depth, is the one given for it.
+
+    The new node takes the old one's name. A bare function or agent in a step's place also keeps
+    the step's settings; a `Step` or any other node brings its own. The copy is checked like a new
+    plan, and a name that it does not have is a `PlanError`. `plan` itself does not change.
+    """
+    unused = dict(replacements)
+
+    def swap(node: Node) -> Node | None:
+        return _in_place_of(node, unused.pop(node.name)) if node.name in unused else None
+
+    result = rewritten(plan, swap)
+    names = [node.name for child in plan.nodes for node in child.walk()]
+    if unused:
+        site = Site.of_caller()
+        raise PlanError([Fault(f"{plan.name}/{n}", _why_unused(n, names), site) for n in unused])
+    wire(result)
+    return result
+
+
+def rewritten(node: N, swap: Callable[[Node], Node | None]) -> N:
+    """A copy of `node`, unchecked, with `swap(inner)` for each node inside it that has one."""
+
+    def visit(held: Any) -> Any:
+        if isinstance(held, Node):
+            return swap(held) or rewritten(held, swap)
+        return tuple(map(visit, held)) if type(held) is tuple else held
+
+    holders = ("nodes", "node", "selector", "branches", "default", "on_reject")
+    fields = {name: visit(getattr(node, name)) for name in holders if hasattr(node, name)}
+    return changed(node, **fields) if node.children else node
+
+
+def changed(node: N, **fields: Any) -> N:
+    """A copy of `node` with other fields, which still points at the line that declared it."""
+    twin = copy.copy(node)
+    vars(twin).update(fields)
+    vars(twin).pop("wiring", None)
+    return twin
+
+
+def _in_place_of(old: Node, new: NodeLike) -> Node:
+    if isinstance(old, Step) and not isinstance(new, Node):
+        target = Step(new).target
+        # A stand-in may need fewer inputs. One with other parameters must not lose its wiring
+        # quietly, so it keeps all of it and the build says what no longer fits.
+        takes = _parameters(target)
+        fewer = takes < _parameters(old.target) and "**" not in takes
+        inputs = {name: given for name, given in old.inputs.items() if name in takes or not fewer}
+        return changed(old, target=target, inputs=inputs)
+    return changed(as_node(new), name=old.name)
+
+
+def _parameters(target: Target) -> set[str]:
+    parameters = inspect.signature(target).parameters.values()
+    return {"**" if each.kind is each.VAR_KEYWORD else each.name for each in parameters}
+
+
+def _why_unused(name: str, names: list[str]) -> str:
+    if name in names:
+        return "it is inside another node that is replaced. Replace one of the two."
+    known = f" Its nodes are {', '.join(names[:50])}."
+    return f"the plan has no node of this name to replace.{(name and _hint(name, names)) or known}"

@@ -48,7 +48,7 @@ def rewritten(node: N, swap: Callable[[Node], Node | None]) -> N:
     return changed(node, **fields) if node.children else node
 
 
-def changed(node: N, **fields: Any) -> N:
+def changed(node: N, /, **fields: Any) -> N:
     """A copy of `node` with other fields, which still points at the line that declared it."""
     twin = copy.copy(node)
     vars(twin).update(fields)

@@ -1,0 +1,92 @@
+"""The list of commands, and the entry point that imports only the one it is asked for."""
+
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+from lazy_dagster.cli.errors import report
+
+# Under each heading of the help: `module:function` in `commands/`.
+COMMANDS = {
+    "Plans": [
+        "init:init",
+        "run:run",
+        "status:status",
+        "why:why",
+        "check:check",
+        "graph:graph",
+        "transcript:transcript",
+    ],
+    "Decisions": [
+        "pending:pending",
+        "decide:approve",
+        "decide:reject",
+        "decide:reopen",
+        "decide:settle",
+    ],
+    "Data": [
+        "browse:ls",
+        "browse:show",
+        "query:sql",
+        "query:snapshot",
+        "revisions:history",
+        "revisions:diff",
+        "revisions:lineage",
+    ],
+    "Upkeep": [
+        "heads:rollback",
+        "heads:rm",
+        "heads:pin",
+        "heads:unpin",
+        "upkeep:du",
+        "upkeep:gc",
+        "upkeep:verify",
+        "upkeep:backup",
+        "encryption:new_key",
+        "encryption:rotate_key",
+    ],
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the command, by default with `sys.argv`, and exit."""
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    try:
+        _app(arguments[0] if arguments else "")(arguments, prog_name="lazy-dagster")
+    except Exception as error:
+        report(error)
+        sys.exit(1)
+
+
+def _app(wanted: str) -> typer.Typer:
+    app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode="markdown")
+    app.callback()(_root)
+    entries = {
+        entry.partition(":")[2].replace("_", "-"): (heading, *entry.split(":"))
+        for heading, listed in COMMANDS.items()
+        for entry in listed
+    }
+    for name in [wanted] if wanted in entries else entries:
+        heading, module, function = entries[name]
+        command = getattr(import_module(f"lazy_dagster.cli.commands.{module}"), function)
+        app.command(name, rich_help_panel=heading)(command)
+    return app
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"lazy-dagster {version('lazy-dagster')}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Run typed, resumable plans, answer what they wait for, and query what they made."""

@@ -1,0 +1,106 @@
+"""`pending`: what keys wait for."""
+
+import json as jsonlib
+from collections.abc import Sequence
+from dataclasses import asdict, fields
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from lazy_dagster import runtime
+from lazy_dagster.cli import spelling
+from lazy_dagster.cli.commands.browse import print_preview
+from lazy_dagster.cli.options import Home, Json, existing_registry
+from lazy_dagster.cli.output import draw, err, facts, hint, lines, print_json, say, table, text
+from lazy_dagster.cli.targets import locate
+from lazy_dagster.runtime import Pending
+from lazy_dagster.runtime.decisions import moment
+from lazy_dagster.runtime.waiting import VERDICTS
+
+_VALUES_SHOWN = 10
+
+
+def pending(
+    plan: Annotated[str | None, Argument(help="By default every plan.")] = None,
+    key: Annotated[str | None, Argument(help="With a key, show the values to approve.")] = None,
+    in_doubt: Annotated[
+        bool, Option("--in-doubt", help="Only effects of which nobody knows if they happened.")
+    ] = False,
+    json: Json = False,
+    home: Home = None,
+) -> None:
+    """List what keys wait for: approvals, files, times and effects in doubt."""
+    name, registry = locate(plan, home) if plan else (None, existing_registry(home))
+    found = [i for i in runtime.pending(registry, name, key) if i.kind == "doubt" or not in_doubt]
+    if json:
+        print_json([describe(item) for item in found])
+    elif not found:
+        say("No effect is in doubt." if in_doubt else "Nothing is waiting.", to=err)
+    elif key is not None:
+        for item in found:
+            print_details(item)
+            print_answers([item])
+    else:
+        listing = [
+            (where(i), text(i.kind, "yellow"), i.id * needs_a_person(i), lines(i.reason))
+            for i in found
+        ]
+        draw(table(["step", "for", "id", "reason"], listing, "wllw"))
+        if first := next(filter(needs_a_person, found), None):
+            hint("Look at one", "pending", plan or first.plan, first.key, registry=registry)
+
+
+def needs_a_person(item: Pending) -> bool:
+    return item.kind == "approval" or item.kind in VERDICTS
+
+
+def where(item: Pending) -> str:
+    return f"{item.plan}/{item.node}{item.scope} [{item.key}]"
+
+
+def describe(item: Pending) -> dict[str, Any]:
+    """A pause as JSON."""
+    about = {f.name: getattr(item, f.name) for f in fields(item) if f.name != "registry"}
+    if item.kind == "approval" and (ask := item.request):
+        about |= {"digest": ask.digest, "quorum": ask.quorum, "covers": jsonlib.loads(ask.covers)}
+        about["form"] = ask.form and jsonlib.loads(ask.form)
+    decisions = item.decisions if needs_a_person(item) else []
+    return about | {"decisions": [asdict(decision) for decision in decisions]}
+
+
+def print_details(item: Pending) -> None:
+    """All that a person needs to decide, with a preview of each value that a yes covers."""
+    about = describe(item)
+    due = item.condition.get("at")
+    form = about.get("form") or {}
+    say(text(where(item), "bold"), text(item.kind, "yellow"))
+    details = [
+        ("reason", lines(item.reason)),
+        ("id", item.id * needs_a_person(item)),
+        ("since", spelling.when(item.since)),
+        ("next try", due and spelling.when(moment(due))),
+        ("deadline", spelling.when(item.deadline)),
+        ("needs", about.get("quorum", 1) > 1 and f"{about['quorum']} approvers"),
+        ("form", ", ".join(form.get("properties", ()))),
+        *((d["verdict"], f"by {d['by']} {d['comment']}") for d in about["decisions"]),
+    ]
+    draw(facts(details))
+    covered = list(item.covers.items())
+    for label, ref in covered[:_VALUES_SHOWN]:
+        say()
+        print_preview(item.registry, ref, label)
+    if more := covered[_VALUES_SHOWN:]:
+        say(text(f"It covers {spelling.count(len(more), 'more value')}; see --json.", "dim"))
+    say()
+
+
+def print_answers(items: Sequence[Pending]) -> None:
+    """The commands that answer each of these, where a person can."""
+    for item in items:
+        registry = item.registry
+        if item.kind == "approval":
+            form = ["--answer", "JSON"] if item.request and item.request.form else []
+            hint("Approve", "approve", item.id, *form, registry=registry)
+            hint("Reject", "reject", item.id, registry=registry)
+        for verdict in VERDICTS.get(item.kind, ()):
+            hint("Settle", "settle", item.id, verdict.replace("_", "-"), registry=registry)

@@ -1,0 +1,211 @@
+"""`run`: a plan, for one key or many."""
+
+import logging
+import sys
+import time
+import uuid
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from typing import Annotated, Any
+
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from typer import Exit, Option
+
+from lazy_dagster.cli import keys as key_options
+from lazy_dagster.cli import spelling, steps
+from lazy_dagster.cli.commands.pending import print_answers
+from lazy_dagster.cli.commands.status import as_data, print_heading
+from lazy_dagster.cli.errors import CliError, print_traceback, users_traceback
+from lazy_dagster.cli.options import First, Home, Json, Keys, Last, PlanName
+from lazy_dagster.cli.output import draw, err, hint, lines, print_json, say, state, table, text
+from lazy_dagster.cli.targets import find
+from lazy_dagster.cli.values import parse_input
+from lazy_dagster.plan import MISSING
+from lazy_dagster.registry import Registry
+from lazy_dagster.runtime import Cost, Request, Result, passes
+from lazy_dagster.runtime.passes import Mode
+
+# The gravest outcome of any key decides. 75 and 77 are EX_TEMPFAIL and EX_NOPERM.
+EXIT_CODES = {"failed": 1, "paused": 75, "rejected": 77, "done": 0}
+_KEYS_SHOWN = 10
+
+
+def run(
+    plan: PlanName,
+    key: Keys = None,
+    first: First = None,
+    last: Last = None,
+    mode: Annotated[
+        Mode,
+        Option(
+            help="`auto` joins an unfinished pass, else opens one; `resume` only joins, so "
+            "finished keys do not run; `fresh` always opens one."
+        ),
+    ] = "auto",
+    select: Annotated[
+        list[str] | None, Option("--select", "-s", metavar="STEP", help="Only these. Repeatable.")
+    ] = None,
+    input: Annotated[
+        str | None, Option(metavar="VALUE", help="The plan's input: text, JSON or `@file`.")
+    ] = None,
+    concurrency: Annotated[
+        int, Option("--concurrency", "-j", min=1, metavar="N", help="Keys to run at a time.")
+    ] = 1,
+    json: Json = False,
+    home: Home = None,
+) -> None:
+    """Run a plan for a key, a range of keys, or once if it is unpartitioned.
+
+    Exits 0 when done, 1 if a key failed, else 75 if one is paused, else 77 if one was rejected.
+    """
+    target = find(plan)
+    keys = key_options.chosen(key, first, last, target.partitions)
+    if first and not keys:
+        raise CliError(f"{target.plan.name} has no partition from {first} to {last}.")
+    wanted = target.plan.wiring.input
+    if input is not None and wanted is MISSING:
+        raise CliError(f"{target.plan.name} takes no input: leave out --input.")
+    registry = target.registry(home, create=True)
+    target.check_keys(registry, keys)
+    given = MISSING if input is None else parse_input(input, wanted, registry)
+    if given is MISSING and wanted is not MISSING:
+        _require_stored_input(registry, target.plan.name, keys, mode)
+    many, started = len(keys) > 1, time.perf_counter()
+    with (
+        _logging(logging.WARNING if many else logging.INFO),
+        redirect_stdout(sys.stderr if json else sys.stdout),
+        target.options(registry) as options,
+        Request(
+            *(target.plan, registry),
+            **{"mode": mode, "select": select or None, **options},
+            batch=uuid.uuid4().hex if many else None,
+        ) as request,
+        _progress(target.plan.name, len(keys) or 1) as advance,
+    ):
+        opened = request.open(keys or [None], input=given)
+        results = request.run_all(opened, concurrency, advance)
+    if json:
+        print_json([_as_data(result) for result in results])
+    else:
+        (_print_many if many else _print_one)(results, time.perf_counter() - started)
+        selection = [word for name in select or () for word in ("--select", name)]
+        _print_next(results, plan, ["--from", first, "--to", last] * bool(first), selection)
+    outcomes = {result.status for result in results}
+    raise Exit(next((code for name, code in EXIT_CODES.items() if name in outcomes), 1))
+
+
+def _require_stored_input(registry: Registry, plan: str, keys: list[str], mode: Mode) -> None:
+    """A key that has run has its input on record, and so has the launch that a resume joins."""
+    new = [f" [{key}]" for key in keys if not passes.latest(registry.catalog, plan, key)]
+    if new or not (keys or mode == "resume"):
+        raise CliError(f"{plan}{''.join(new[:1])} needs an input. Give it with --input.")
+
+
+def _as_data(result: Result) -> dict[str, Any]:
+    about = (result.plan, result.key, result.pass_, result.status, result.reason, result.cost)
+    data = as_data(*about, steps.of_result(result), result.pending)
+    cause = result.error and result.error.__cause__
+    return {**data, "traceback": users_traceback(cause) if cause else None}
+
+
+def _print_one(results: Sequence[Result], seconds: float) -> None:
+    (result,) = results
+    if result.error:
+        print_traceback(result.error.__cause__)
+    details = (f"pass {result.pass_}", spelling.duration(seconds), spelling.price(result.cost))
+    print_heading(result.plan, result.key, result.status, *details)
+    tree = steps.of_result(result)
+    draw(steps.tree(tree))
+    if result.error and all(line.reason != result.reason for line in steps.walk(tree)):
+        say(text("error:", "bold red"), lines(str(result.error)), to=err)
+
+
+def _print_many(results: Sequence[Result], seconds: float) -> None:
+    if error := next((result.error for result in results if result.error), None):
+        print_traceback(error.__cause__)
+    counts = Counter(result.status for result in results)
+    for name in ("failed", "rejected", "paused"):
+        listing = [
+            (r.key, state(name), lines(f"{r.error.step}: {r.reason}" if r.error else r.reason))
+            for r in results
+            if r.status == name
+        ]
+        draw(table(None, listing[:_KEYS_SHOWN], "llw"))
+        if counts[name] > _KEYS_SHOWN:
+            say(text(f"and {counts[name] - _KEYS_SHOWN:,} more {name}", "dim"))
+    tally = [state(name) + text(f" {number:,} ") for name, number in counts.most_common()]
+    cost = spelling.price(sum((result.cost for result in results), Cost()))
+    details = ", ".join(filter(None, [spelling.duration(seconds), cost]))
+    say(text(f"{results[0].plan} ", "bold"), *tally, text(details, "dim"))
+
+
+def _print_next(
+    results: Sequence[Result], plan: str, span: list[Any], selection: list[str]
+) -> None:
+    registry = results[0].registry
+
+    def resume(purpose: str, keys: list[str]) -> None:
+        listed = [word for key in keys for word in ("--key", key)]
+        which = span if span and len(keys) > 3 else listed
+        hint(purpose, "run", plan, *which, *selection, "--mode", "resume", registry=registry)
+
+    by_status = {name: [r.key for r in results if r.status == name] for name in EXIT_CODES}
+    if by_status["failed"]:
+        resume("Run only what failed", by_status["failed"])
+    if len(results) == 1:
+        print_answers(results[0].pending[:3])
+    elif by_status["paused"]:
+        hint("See what they wait for", "pending", results[0].plan, registry=registry)
+    if by_status["paused"]:
+        resume("Then resume", by_status["paused"])
+    if by_status["rejected"]:
+        hint("Lift the rejection", "reopen", plan, by_status["rejected"][0], registry=registry)
+
+
+@contextmanager
+def _progress(plan: str, total: int) -> Iterator[Callable[[Result], None]]:
+    """A bar on a terminal, and for a range in a log, a line for each key."""
+    columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    bar = Progress(
+        TextColumn("{task.description}", markup=False),
+        *columns,
+        TextColumn("{task.fields[trouble]}", style="yellow", markup=False),
+        console=err,
+        transient=True,
+        disable=not err.is_terminal or total == 1,
+        redirect_stdout=sys.stdout.isatty(),
+    )
+    task, seen = bar.add_task(text(plan).plain, total=total, trouble=""), Counter[str]()
+
+    def advance(result: Result) -> None:
+        seen[result.status] += 1
+        trouble = ", ".join(f"{n} {name}" for name, n in list(seen.items()) if name != "done")
+        bar.update(task, advance=1, trouble=trouble)
+        if total > 1 and not err.is_terminal:
+            say(f"[{seen.total()}/{total}]", result.key, result.status, to=err)
+
+    with bar:
+        yield advance
+
+
+class _StepLog(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(
+            lines(record.getMessage(), "yellow" if record.levelno > logging.INFO else "dim"), to=err
+        )
+        print_traceback(record.exc_info[1] if record.exc_info else None)
+
+
+@contextmanager
+def _logging(level: int) -> Iterator[None]:
+    """Show what steps write to `ctx.log`."""
+    logger, handler = logging.getLogger("lazy_dagster"), _StepLog()
+    before = logger.level
+    logger.setLevel(level)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(before)

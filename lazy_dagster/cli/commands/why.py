@@ -1,0 +1,49 @@
+"""`why`: what a run would do, without doing it."""
+
+from typing import Annotated
+
+from typer import Option
+
+from lazy_dagster.cli import steps
+from lazy_dagster.cli.options import Home, Json, Key, PlanName
+from lazy_dagster.cli.output import draw, print_json, say, text
+from lazy_dagster.cli.targets import find
+from lazy_dagster.runtime import inspect_key, ledger, passes
+from lazy_dagster.runtime.passes import Mode
+
+_UNFINISHED = {"failed": "it failed", "blocked": "it was blocked", "paused": "it paused"}
+
+
+def why(
+    plan: PlanName,
+    key: Key = None,
+    mode: Annotated[Mode, Option(help="The `--mode` of the run to foresee.")] = "auto",
+    json: Json = False,
+    home: Home = None,
+) -> None:
+    """Say which steps `run` would run again, and for what reason. Nothing runs."""
+    target = find(plan)
+    name, registry = target.plan.name, target.registry(home)
+    target.check_keys(registry, [key] if key else [])
+    with target.options(registry, resources=()) as options:
+        result = inspect_key(target.plan, registry, key, mode=mode, **options)
+    current = passes.latest(registry.catalog, name, result.key)
+    joins = current is not None and current.number == result.pass_
+    tree = steps.of_result(result)
+    effects = ledger.of_key(registry.catalog, name, result.key)
+    happened = {record.node for record in effects if record.state == "done" and not record.scope}
+    for line in steps.walk(tree):
+        if line.state in _UNFINISHED:
+            line.reason = line.reason and f"{_UNFINISHED[line.state]}: {line.reason}"
+            line.state = "due"
+        elif line.state == "due" and line.name in happened:
+            line.reason += "; its effect has happened, and is not repeated without a decision"
+    number = max(result.pass_, 1)
+    if json:
+        print_json({"plan": name, "key": key, "pass": number, "joins": joins, "steps": tree})
+        return
+    title = f"{name} [{result.key}]" if result.key else name
+    idle = all(line.state != "due" for line in steps.walk(tree))
+    would = f"would {'join' if joins else 'open'} pass {number}{', and run nothing' * idle}"
+    say(text(title, "bold"), would)
+    draw(steps.tree(tree, times=False))

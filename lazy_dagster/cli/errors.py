@@ -1,0 +1,53 @@
+"""An error is one message. Only a fault in the user's own code comes with a traceback."""
+
+import os
+import sysconfig
+from itertools import dropwhile
+from traceback import StackSummary, TracebackException, format_exception
+
+from lazy_dagster.cli.output import err, lines, text
+
+_OURS = (os.path.dirname(os.path.dirname(__file__)) + os.sep, "<frozen importlib")
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+
+
+class CliError(Exception):
+    """What is wrong, then what to do. A `__cause__` is a fault in the user's code."""
+
+
+def report(error: Exception) -> None:
+    """Print an error that ends the command."""
+    if os.environ.get("LAZY_DAGSTER_DEBUG"):
+        err.print(lines("".join(format_exception(error))), soft_wrap=True)
+    elif isinstance(error, CliError):
+        print_traceback(error.__cause__)
+    # Python's own terse errors, such as KeyError, mean little without their names.
+    terse = type(error).__module__ == "builtins" and not isinstance(error, ValueError | OSError)
+    message = f"{type(error).__name__}: {error}" if terse else str(error)
+    err.print(text("error: ", "bold red") + lines(message), soft_wrap=True)
+
+
+def print_traceback(error: BaseException | None) -> None:
+    if error and (trace := users_traceback(error)):
+        err.print(lines(trace, "dim"), soft_wrap=True)
+
+
+def users_traceback(error: BaseException) -> str:
+    """The traceback without this package's frames, or "" if the user's code had no part in it."""
+    whole = TracebackException.from_exception(error, capture_locals=False)
+    chain = [whole]
+    for link in chain:
+        link.stack = _trimmed(link.stack)
+        chain += filter(None, [link.__cause__, link.__context__, *(link.exceptions or ())])
+    theirs = isinstance(error, SyntaxError) or any(link.stack for link in chain)
+    return "".join(whole.format()).rstrip() if theirs else ""
+
+
+def _trimmed(stack: StackSummary) -> StackSummary:
+    frames = (frame for frame in stack if not frame.filename.startswith(_OURS))
+    return StackSummary(dropwhile(lambda frame: _is_plumbing(frame.filename), frames))
+
+
+def _is_plumbing(file: str) -> bool:
+    """The threads, event loop and importer by way of which we called the user's code."""
+    return file.startswith(_STANDARD_LIBRARY) and "site-packages" not in file

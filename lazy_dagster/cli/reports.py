@@ -1,0 +1,72 @@
+"""Findings as JUnit XML and as Markdown, for CI."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import groupby
+from xml.etree import ElementTree
+
+from lazy_dagster.cli.findings import Finding
+from lazy_dagster.cli.output import lines, text
+
+_ROWS_SHOWN = 100
+
+
+def tally(findings: Sequence[Finding]) -> dict[str, int]:
+    counts = Counter[str](finding.outcome for finding in findings)
+    return {name: counts[name] for name in ("failed", "warning", "passed", "skipped")}
+
+
+def junit(findings: Sequence[Finding], failing: Sequence[str]) -> bytes:
+    """A suite for each plan or dbt project. The outcomes in `failing` are its failures."""
+    root = ElementTree.Element("testsuites", _totals("lazy-dagster", findings, failing))
+    for name, group in groupby(findings, lambda finding: finding.suite):
+        members = list(group)
+        suite = ElementTree.SubElement(root, "testsuite", _totals(name, members, failing))
+        for f in members:
+            title = text(f"{f.check} [{f.key}]" if f.key else f.check).plain
+            about = {"classname": text(f.asset).plain, "name": title, "time": f"{f.seconds:.3f}"}
+            case = ElementTree.SubElement(suite, "testcase", about)
+            # XML cannot hold control characters even as entities, so they go in as escapes.
+            message, body = text(f.message).plain, lines(f"{f.message}\n{f.details}".strip()).plain
+            if f.outcome in failing:
+                ElementTree.SubElement(case, "failure", message=message).text = body
+            elif f.outcome == "skipped":
+                ElementTree.SubElement(case, "skipped", message=message)
+            elif f.outcome == "warning":
+                ElementTree.SubElement(case, "system-out").text = f"warning: {body}"
+    ElementTree.indent(root)
+    document: bytes = ElementTree.tostring(root, "utf-8", xml_declaration=True)
+    return document
+
+
+def markdown(findings: Sequence[Finding], failing: Sequence[str]) -> str:
+    """The verdict, the counts, and a row for each check that did not pass."""
+    counts = tally(findings)
+    verdict = "failed" if any(counts[outcome] for outcome in failing) else "passed"
+    page = [f"## Checks {verdict}", "", ", ".join(f"{n:,} {k}" for k, n in counts.items() if n)]
+    troubles = [f for outcome in ("failed", "warning") for f in findings if f.outcome == outcome]
+    if troubles:
+        page += ["", "| Outcome | Asset | Key | Check | Message |", "|---|---|---|---|---|"]
+    for f in troubles[:_ROWS_SHOWN]:
+        cells = (f.outcome, *map(_escaped, (f.asset, f.key, f.check, f.message[:500])))
+        page.append(f"| {' | '.join(cells)} |")
+    if more := troubles[_ROWS_SHOWN:]:
+        page += ["", f"And {len(more):,} more."]
+    return "\n".join(page) + "\n"
+
+
+def _totals(name: str, findings: Sequence[Finding], failing: Sequence[str]) -> dict[str, str]:
+    counts = tally(findings)
+    return {
+        "name": text(name).plain,
+        "tests": str(len(findings)),
+        "failures": str(sum(counts[outcome] for outcome in failing)),
+        "errors": "0",
+        "skipped": str(counts["skipped"]),
+        "time": f"{sum(finding.seconds for finding in findings):.3f}",
+    }
+
+
+def _escaped(cell: str) -> str:
+    return re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", text(" ".join(cell.split())).plain)

@@ -1,0 +1,81 @@
+"""Print the rows of a DuckDB relation as a table, CSV or JSON."""
+
+from __future__ import annotations
+
+import csv
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import TYPE_CHECKING, Any
+
+from lazy_dagster.cli import spelling
+from lazy_dagster.cli.output import Exact, as_json, draw, out, say, table, text
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyRelation
+
+_BATCH = 10_000
+_NUMBERS = ("INT", "FLOAT", "DOUBLE", "DECIMAL")
+_WIDEST_CELL = 60
+
+
+class Format(StrEnum):
+    table = "table"
+    csv = "csv"
+    json = "json"
+
+
+def print_csv(relation: DuckDBPyRelation) -> None:
+    writer = csv.writer(Exact(), lineterminator="\n")
+    writer.writerow(relation.columns)
+    for batch in _as_text(relation).to_arrow_reader(_BATCH):
+        writer.writerows(zip(*(column.to_pylist() for column in batch.columns), strict=True))
+
+
+def print_json_rows(relation: DuckDBPyRelation) -> None:
+    """An array with an object on each line, written as the rows arrive."""
+    separator = "[\n"
+    # Selecting again gives columns that share a name different ones, so that none is lost.
+    for batch in relation.select("*").to_arrow_reader(_BATCH):
+        for row in batch.to_pylist():
+            print(separator + as_json(row), end="")
+            separator = ",\n"
+    print("[]" if separator == "[\n" else "\n]")
+
+
+def first_rows(relation: DuckDBPyRelation, limit: int) -> list[dict[str, Any]]:
+    rows: list[dict[str, Any]] = relation.limit(limit).to_arrow_table().to_pylist()
+    return rows
+
+
+def print_table(relation: DuckDBPyRelation, limit: int) -> bool:
+    """Print at most `limit` rows. True if there are more."""
+    rows = _as_text(relation.limit(limit + 1)).fetchall()
+    numeric = [any(part in str(kind) for part in _NUMBERS) for kind in relation.types]
+    print_grid(relation.columns, rows[:limit], numeric)
+    return len(rows) > limit
+
+
+def print_grid(columns: Sequence[str], rows: Sequence[Sequence[Any]], numeric: list[bool]) -> None:
+    """On a terminal, whole columns are left out if need be: a number is never cut short."""
+    cells = [[text("NULL", "dim") if cell is None else text(cell) for cell in row] for row in rows]
+    shown = len(columns)
+    if out.is_terminal:
+        room = out.width + 2
+        for position, name in enumerate(columns):
+            column = [text(name), *(row[position] for row in cells)]
+            for cell in column:
+                cell.truncate(_WIDEST_CELL, overflow="ellipsis")
+            room -= max(cell.cell_len for cell in column) + 2
+            if room < 0:
+                shown = max(position, 1)
+                break
+    align = "".join("r" if number else "l" for number in numeric)
+    draw(table(columns[:shown], (row[:shown] for row in cells), align))
+    if hidden := columns[shown:]:
+        names = ", ".join(hidden[:8]) + ", ..." * (len(hidden) > 8)
+        say(text(f"{spelling.count(len(hidden), 'more column')}: {names}", "dim"))
+
+
+def _as_text(relation: DuckDBPyRelation) -> DuckDBPyRelation:
+    """DuckDB spells every one of its types exactly, which Python's types do not."""
+    return relation.select(", ".join(f"#{n + 1}::VARCHAR" for n in range(len(relation.columns))))

@@ -1,0 +1,40 @@
+"""How counts, times, sizes and costs are written for people."""
+
+from __future__ import annotations
+
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING
+
+from rich.filesize import decimal
+
+if TYPE_CHECKING:
+    from lazy_dagster.runtime import Cost
+
+SHORT_HASH = 12
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms" if seconds >= 0.001 else "<1 ms"
+    return f"{seconds:.1f} s" if seconds < 60 else str(timedelta(seconds=round(seconds)))
+
+
+def when(moment: datetime | None) -> str:
+    """In local time, as `--as-of` reads it."""
+    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}" if moment else ""
+
+
+def size(number: int) -> str:
+    return decimal(number)
+
+
+def price(cost: Cost) -> str:
+    """Empty if nothing was spent."""
+    if not cost.tokens and cost.usd == 0:
+        return ""
+    dollars = "price unknown" if cost.usd is None else f"${cost.usd:,.4f}"
+    return f"{dollars}, {count(cost.tokens, 'token')}"

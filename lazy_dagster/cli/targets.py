@@ -1,0 +1,178 @@
+"""From a PLAN argument to the plan, and to the registry, keys and resources that it runs with."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from lazy_dagster.cli import workspace
+from lazy_dagster.cli.errors import CliError
+from lazy_dagster.cli.options import existing_registry, suggestion
+from lazy_dagster.registry import Registry
+from lazy_dagster.runtime import Plan, passes
+
+if TYPE_CHECKING:
+    from lazy_dagster.cli.locations import Location
+    from lazy_dagster.orchestration.deployment import Deployment
+
+
+@dataclass
+class Target:
+    """A plan. If Dagster definitions hold it, it runs here just as it does there."""
+
+    plan: Plan
+    location: Location | None = None
+    deployment: Deployment | None = None
+
+    def registry(self, home: str | None, create: bool = False) -> Registry:
+        if self.location:
+            return self.location.registry(home, create)
+        return Registry(home, create=create)
+
+    @contextmanager
+    def options(
+        self, registry: Registry, resources: Collection[str] | None = None
+    ) -> Iterator[dict[str, Any]]:
+        """The options of a `Request`. `resources` are those to start, by default all it needs."""
+        if self.deployment is None:
+            yield {}
+            return
+        with self.deployment.options(
+            self._instance, registry=registry, resources=resources
+        ) as made:
+            yield {name: value for name, value in made.items() if name != "registry"}
+
+    @cached_property
+    def partitions(self) -> Sequence[str] | None:
+        """The plan's keys in order, if Dagster has them."""
+        if self.deployment is None or self.deployment.partitions_def is None:
+            return None
+        keys = self.deployment.partitions_def.get_partition_keys
+        return [str(key) for key in keys(dynamic_partitions_store=self._instance)]
+
+    def has_key(self, key: str) -> bool:
+        return self.partitions is None or key in self._known_keys
+
+    def last_key(self, registry: Registry) -> str | None:
+        """The greatest partition key that has run."""
+        query = (
+            "SELECT key FROM passes WHERE plan = ? AND partition <> '' ORDER BY key DESC LIMIT 1"
+        )
+        return next((key for (key,) in registry.catalog.rows(query, (self.plan.name,))), None)
+
+    def is_partitioned(self, registry: Registry, default: bool) -> bool:
+        """By its definitions, else by how it has been run, else `default`."""
+        if self.deployment:
+            return self.partitions is not None
+        if self.last_key(registry):
+            return True
+        return default and not passes.latest_launch(registry.catalog, self.plan.name)
+
+    def check_keys(self, registry: Registry, keys: Sequence[str]) -> None:
+        """A mistyped or forgotten key is another key, whose effects would all happen anew."""
+        name = self.plan.name
+        if not self.is_partitioned(registry, default=bool(keys)):
+            if new := [key for key in keys if not passes.latest(registry.catalog, name, key)]:
+                raise CliError(
+                    f"{name} is unpartitioned and has no launch {new[0]!r}. Give no key."
+                )
+        elif not keys:
+            example = self.last_key(registry) or next(iter(self.partitions or ()), None)
+            raise CliError(f"{name} needs a key{f', such as {example}' if example else ''}.")
+        elif strays := [key for key in keys if not self.has_key(key)]:
+            known = self.partitions
+            span = f"Its keys run from {known[0]} to {known[-1]}." if known else "It has none yet."
+            raise CliError(f"{name} has no partition {strays[0]!r}. {span}")
+
+    @cached_property
+    def _known_keys(self) -> frozenset[str]:
+        return frozenset(self.partitions or ())
+
+    @cached_property
+    def _instance(self) -> Any:
+        from lazy_dagster.cli.locations import instance_for
+
+        return self.deployment and instance_for(self.deployment)
+
+
+def is_import_path(plan: str) -> bool:
+    return ":" in plan or plan.endswith(".py")
+
+
+def runnable(plan: str) -> str:
+    """How a hint names a plan to `run`: a bare name needs a workspace."""
+    return plan if is_import_path(plan) or workspace.find_workspace() else "MODULE:PLAN"
+
+
+def find(plan: str) -> Target:
+    """`module:plan`, `file.py:plan`, or the name of a plan in the workspace."""
+    if is_import_path(plan):
+        return _imported(*plan.rsplit(":", 1))
+    found = in_workspace()
+    named = [target for target in found if target.plan.name == plan]
+    if len(named) > 1:
+        raise CliError(f"{len(named)} code locations have a plan {plan!r}. Name it as module:plan.")
+    if not named:
+        names = [target.plan.name for target in found]
+        raise CliError(f"The workspace has no plan {plan!r}.{suggestion(plan, names)}")
+    return named[0]
+
+
+def locate(plan: str, home: str | None) -> tuple[str, Registry]:
+    """A plan that has run, and its registry. A bare name imports nothing."""
+    target = find(plan) if is_import_path(plan) else None
+    registry = target.registry(home) if target else existing_registry(home)
+    name = target.plan.name if target else plan
+    require_runs(registry, name)
+    return name, registry
+
+
+def require_runs(registry: Registry, plan: str) -> None:
+    if not registry.catalog.rows("SELECT 1 FROM passes WHERE plan = ? LIMIT 1", (plan,)):
+        plans = [name for (name,) in registry.catalog.rows("SELECT DISTINCT plan FROM passes")]
+        raise CliError(f"No plan {plan!r} has run in {registry.location}.{suggestion(plan, plans)}")
+
+
+def locations() -> list[Location]:
+    """The definitions that the nearest `workspace.yaml` loads."""
+    if (file := workspace.find_workspace()) is None:
+        raise CliError(
+            "There is no workspace.yaml here or above to find plans in. "
+            "Name one as module:plan or file.py:plan."
+        )
+    from lazy_dagster.cli.locations import in_module
+
+    return [found for entry in workspace.code_locations(file) for found in in_module(*entry)]
+
+
+def in_workspace() -> list[Target]:
+    return _deployed(locations())
+
+
+def _deployed(places: list[Location]) -> list[Target]:
+    return [Target(each.plan, place, each) for place in places for each in place.deployments]
+
+
+def _imported(source: str, attribute: str = "") -> Target:
+    module = workspace.load(source, Path.cwd())
+    plans = {name: value for name, value in vars(module).items() if isinstance(value, Plan)}
+    deployed = []
+    if "dagster" in sys.modules:  # Or else the module has no definitions.
+        from lazy_dagster.cli.locations import in_module
+
+        deployed = _deployed(in_module(module, None))
+    plans = {target.plan.name: target.plan for target in deployed} | plans
+    if not attribute and len(set(plans.values())) == 1:
+        attribute = next(iter(plans))
+    if attribute not in plans:
+        problem = f"has no plan called {attribute!r}" if attribute else "needs :NAME after it"
+        raise CliError(
+            f"{source} {problem}.{suggestion(attribute, list(plans)) or ' It has none.'}"
+        )
+    plan = plans[attribute]
+    return next((target for target in deployed if target.plan is plan), Target(plan))

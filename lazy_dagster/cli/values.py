@@ -1,0 +1,78 @@
+"""Values typed on the command line, or named there as `@file`."""
+
+import json
+import re
+import sys
+from datetime import timedelta
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from lazy_dagster.cli.errors import CliError
+from lazy_dagster.registry import Registry
+
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+
+
+def read(given: str) -> bytes:
+    """The argument itself, or the content of `@file`, or of standard input for `@-`."""
+    if not given.startswith("@"):
+        return given.encode()
+    return sys.stdin.buffer.read() if given == "@-" else Path(given[1:]).read_bytes()
+
+
+def parse_json(option: str, source: bytes) -> Any:
+    """Parse JSON, refusing a number that would silently become another."""
+
+    def exact(number: str) -> float:
+        if Decimal(repr(float(number))) != Decimal(number):
+            raise CliError(f"{option}: {number} has more digits than a float. Put it in quotes.")
+        return float(number)
+
+    try:
+        return json.loads(source, parse_float=exact)
+    except ValueError as error:
+        problem = f"{option} is not JSON ({error}). Text goes in double quotes."
+    raise CliError(problem)
+
+
+def parse_input(given: str, type_: Any, registry: Registry) -> Any:
+    """A plan's input: a table from parquet, a scalar as it is typed, anything else from JSON."""
+    from pydantic import TypeAdapter, ValidationError
+
+    from lazy_dagster.codecs import is_table_type
+    from lazy_dagster.plan.compat import type_name
+
+    if is_table_type(type_):
+        return registry.get(registry.put(_table(given)), as_=type_)
+    if type_ is Path:
+        return Path(given.removeprefix("@"))
+    source = read(given)
+    if type_ in (bytes, str):
+        return source if type_ is bytes else source.decode()
+    try:
+        if not source.lstrip().startswith((b"{", b"[", b'"')) and type_ is not Any:
+            return TypeAdapter(type_).validate_python(source.decode().strip())
+        parse_json("--input", source)
+        return TypeAdapter(type_).validate_json(source)
+    except ValidationError as error:
+        faults = [
+            ".".join(map(str, e["loc"])) + ": " * bool(e["loc"]) + e["msg"] for e in error.errors()
+        ]
+    raise CliError(f"--input does not fit {type_name(type_)}: {'; '.join(faults[:10])}.")
+
+
+def parse_duration(option: str, given: str) -> timedelta:
+    """`90s`, `15m`, `12h`, `30d` or `2w`."""
+    if not (found := re.fullmatch(r"(\d{1,6})([smhdw])", given)):
+        raise CliError(f"{option} takes a number and a unit, as in 90s, 12h or 30d: not {given!r}.")
+    return timedelta(**{_UNITS[found[2]]: int(found[1])})
+
+
+def _table(given: str) -> Any:
+    from pyarrow import parquet
+
+    # The types of a CSV's columns would be a guess, and a wrong guess changes amounts.
+    if not given.endswith(".parquet"):
+        raise CliError("This plan's input is a table. Give it as --input @file.parquet.")
+    return parquet.read_table(given.removeprefix("@"))

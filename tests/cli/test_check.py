@@ -1,0 +1,83 @@
+from xml.etree import ElementTree
+
+import pandas as pd
+import pytest
+from markdown_it import MarkdownIt
+
+from tests.cli.plans import HOSTILE
+
+RANGE = "--from 2015-01-09 --to 2015-01-12"
+REPORTS = "--junit out/checks.xml --markdown out/checks.md"
+
+
+def failures(project):
+    cases = ElementTree.parse(project / "out/checks.xml").iter("testcase")
+    found = ((case.get("classname"), case.get("name"), case.find("failure")) for case in cases)
+    return {(asset, name): failure.text for asset, name, failure in found if failure is not None}
+
+
+def test_sound_data_passes_whichever_branch_was_taken(cli, project, calls):
+    (project / "stop-2015-01-10").touch()
+    cli(f"run plans:fx {RANGE}")
+    calls()
+    assert cli(f"check plans:fx {RANGE} {REPORTS}").code == 0
+    totals = ElementTree.parse(project / "out/checks.xml").getroot().attrib
+    assert (totals["tests"], totals["failures"], totals["skipped"]) == ("26", "0", "8")
+    assert "Checks passed" in (project / "out/checks.md").read_text() and calls() == []
+
+
+def test_spoiled_data_fails_that_key_alone(cli, project, home, workspace):
+    cli(f"run fx {RANGE}")
+    cli("run squares")
+    assert cli(f"check {RANGE}").code == 0
+    spoiled = pd.DataFrame({"currency": ["CHF"], "rate": [-1.0]})
+    home.publish("fx/rates", spoiled, partition="2015-01-11")
+
+    ran = cli(f"check {RANGE} {REPORTS}")
+    assert ran.code == 1 and "a rate is not positive" in ran.out
+    ((where, details),) = failures(project).items()
+    assert where == ("fx/rates", "positive [2015-01-11]") and '"rate":-1.0' in details
+    assert "Checks failed" in (project / "out/checks.md").read_text()
+    assert cli("check fx -k 2015-01-12").code == 0
+
+
+@pytest.mark.parametrize("name", ["fx/rates", "fx/explain"])
+def test_a_missing_head_fails_even_in_a_branch(cli, project, home, name):
+    cli("run plans:fx -k 2015-01-15")
+    home.rm(name, "2015-01-15")
+    assert cli(f"check plans:fx {REPORTS}").code == 1
+    assert list(failures(project)) == [(name, "has a value [2015-01-15]")]
+
+
+@pytest.mark.parametrize("marker", ["spoil", "fail", "wait"])
+def test_an_older_head_does_not_vouch_for_a_pass_that_did_not_finish(cli, project, marker):
+    cli("run plans:fx -k 2015-01-15")
+    (project / f"{marker}-2015-01-15").touch()
+    cli("run plans:fx -k 2015-01-15")
+    assert cli("check plans:fx").code == 1
+
+
+def test_a_key_that_never_ran_fails(cli):
+    cli("run plans:fx -k 2015-01-15")
+    assert "the key has not run" in cli("check plans:fx -k 2015-01-16").out
+
+
+def test_pauses_and_warnings_fail_unless_allowed(cli, project):
+    (project / "wait-2015-01-29").touch()
+    cli("run plans:fx -k 2015-01-29 -k 2015-01-31")
+    for key, allowance in (("2015-01-29", "--allow-paused"), ("2015-01-31", "--allow-warnings")):
+        assert cli("check plans:fx -k", key).code == 1
+        assert cli("check plans:fx -k", key, allowance).code == 0
+
+
+def test_checking_nothing_is_not_a_pass(cli, workspace, home):
+    ran = cli("check fx -k 2016-01-01")
+    assert ran.code == 1 and "Nothing was checked" in ran.err
+
+
+def test_users_text_stays_text_in_the_reports(cli, project):
+    cli("run plans:rude -k", HOSTILE)
+    cli(f"check plans:rude --allow-paused {REPORTS}")
+    assert "<b>|&" in next(iter(failures(project).values()))
+    page = MarkdownIt().enable("table").render((project / "out/checks.md").read_text())
+    assert page.count("<td>") == 5 and "<b>" not in page

@@ -1,0 +1,74 @@
+"""What holds for every command."""
+
+import re
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from lazy_dagster.cli.app import COMMANDS
+from lazy_dagster.cli.output import err, lines, out, text
+from tests.cli.plans import HOSTILE
+
+NAMES = [e.partition(":")[2].replace("_", "-") for listed in COMMANDS.values() for e in listed]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        *("ls", "show a", "sql 1", "snapshot s.duckdb", "history a", "diff a", "lineage a", "du"),
+        *("status fx k", "status plans:fx k", "why plans:fx k", "check plans:fx", "pending"),
+        *("transcript a/b", "approve 1", "reject 1", "reopen fx k", "settle 1 keep", "pin"),
+        *("rollback a", "rm a", "unpin a", "gc", "verify", "backup b", "rotate-key"),
+    ],
+)
+def test_only_run_creates_a_registry(cli, project, tmp_path, command):
+    ran = cli(command)
+    assert ran.code == 1 and ran.err.startswith("error: There is no registry")
+    assert not (tmp_path / "home").exists()
+    assert [file.name for file in project.iterdir()] == ["plans.py"]
+
+
+@pytest.mark.parametrize("terminal", [False, True])
+def test_users_text_is_never_markup_or_a_control_code(cli, project, monkeypatch, terminal):
+    for console in (out, err):
+        monkeypatch.setattr(console, "_force_terminal", terminal)
+        monkeypatch.setattr(console, "_width", 400)
+    (project / "fail").touch()
+    runs = [cli("run plans:rude -k", HOSTILE), cli("status rude")]
+    (project / "fail").unlink()
+    runs += [
+        cli(command, HOSTILE)
+        for command in (
+            *("run plans:rude -k", "status rude", "why plans:rude", "pending rude"),
+            *(
+                "show rude/words",
+                "show rude/shout",
+                "lineage rude/shout",
+                "show nothing --registry",
+            ),
+            *("check plans:rude -k", "pin rude/words", "rm rude/shout"),
+        )
+    ]
+    runs += [cli("ls"), cli("pending"), cli("sql", "from rude.words"), cli("pending --json")]
+    runs.append(cli("reject rude -y", HOSTILE, "--by", HOSTILE))
+    for ran in runs:
+        shown = re.sub(r"\x1b\[[\d;]*m" if terminal else "^$", "", ran.out + ran.err)
+        assert "[bold red]x[/] :smile:" in shown
+        assert shown.replace("\n", "").isprintable(), shown
+
+
+@settings(derandomize=True, max_examples=100, deadline=None)
+@given(st.text(st.characters()))
+def test_any_text_is_shown_printable(value):
+    assert text(value).plain.isprintable()
+    assert lines(value).plain.count("\n") == value.count("\n")
+    assert text(value).plain == value or not value.isprintable()
+
+
+def test_every_command_has_help_and_is_in_the_manual(cli, pytestconfig):
+    manual = (pytestconfig.rootpath / "docs/cli.md").read_text()
+    listing = cli("--help").out
+    for name in NAMES:
+        assert f" {name} " in listing and f"`{name}" in manual
+        assert f"lazy-dagster {name}" in cli(name, "--help").out

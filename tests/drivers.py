@@ -1,11 +1,11 @@
 """The ways to run a plan. Every test that takes the `driver` fixture must pass on each."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 
 from lazy_dagster.plan import MISSING
-from lazy_dagster.runtime import PlanFailed
+from lazy_dagster.runtime import PlanFailed, Request, inspect_key, pending
 
 KEY = "2015-01-15"
 
@@ -45,6 +45,47 @@ class DirectDriver:
         return Run.of(result)
 
 
-@pytest.fixture(params=[pytest.param(DirectDriver, id="plan.run")])
+class DagsterDriver:
+    """Launches a run of the plan's job, and takes the outcome from Dagster's own events."""
+
+    def __init__(self, registry, instance, ops):
+        self.registry, self.instance, self.ops = registry, instance, ops
+
+    def run(self, plan, key=KEY, *, mode="auto", select=None, input=MISSING):
+        from tests.orchestration.support import JANUARY, Site
+
+        site = Site(self.registry, self.instance, self.ops).load(plan, days=key and JANUARY)
+        if select is not None:
+            with Request(plan, self.registry, select=select) as request:
+                select = [plan.wiring.assets[name].artifact for name in request.selected]
+        run = site.run(key, select=select, mode=mode, input=input)
+        if not run.success:
+            raise RunFailed(run.error)
+        outcomes = {event.metadata["outcome"].value for event in run.observed.values()}
+        status = next((s for s in ("rejected", "paused") if s in outcomes), "done")
+        stored = inspect_key(plan, self.registry, key)
+        for name, asset in plan.wiring.assets.items():
+            if event := run.made.get((asset.artifact, key)):
+                assert event.tags["dagster/data_version"] == (stored.nodes[name].hash or "none")
+        return replace(
+            Run.of(stored),
+            status=status,
+            pending=pending(self.registry, plan.name, stored.key) if status != "done" else [],
+        )
+
+
+@pytest.fixture(
+    params=[
+        pytest.param(None, id="plan.run"),
+        pytest.param("plan", id="ops=plan"),
+        pytest.param("step", id="ops=step"),
+    ]
+)
 def driver(request, registry):
-    return request.param(registry)
+    if request.param is None:
+        yield DirectDriver(registry)
+        return
+    import dagster as dg
+
+    with dg.DagsterInstance.ephemeral() as instance:
+        yield DagsterDriver(registry, instance, request.param)

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from lazy_dagster.orchestration.metadata import ref_metadata
     from lazy_dagster.orchestration.options import AssetOptions
     from lazy_dagster.orchestration.resource import RegistryResource
+    from lazy_dagster.orchestration.retention import build_gc_definitions
     from lazy_dagster.orchestration.sensor import build_sensor
 
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "build_assets",
     "build_decision_job",
     "build_definitions",
+    "build_gc_definitions",
     "build_job",
     "build_resources",
     "build_schedule",
@@ -46,6 +48,7 @@ _MODULES = {
     "build_assets": "assets",
     "build_decision_job": "decisions",
     "build_definitions": "definitions",
+    "build_gc_definitions": "retention",
     "build_job": "jobs",
     "build_resources": "definitions",
     "build_schedule": "jobs",

@@ -3,6 +3,7 @@
 tests/orchestration/test_private_names.py pins each, so an upgrade that moves one fails there.
 """
 
+from dagster import GraphDefinition
 from dagster._core.definitions.asset_checks.asset_check_evaluation import (
     AssetCheckEvaluationTargetMaterializationData as CheckTarget,
 )
@@ -29,7 +30,6 @@ from dagster._core.storage.tags import (
     ASSET_PARTITION_RANGE_END_TAG,
     ASSET_PARTITION_RANGE_START_TAG,
     BACKFILL_ID_TAG,
-    HIDDEN_TAG_PREFIX,
 )
 
 __all__ = [
@@ -43,7 +43,6 @@ __all__ = [
     "DATA_VERSION_TAG",
     "DEFAULT_DATA_VERSION",
     "EVENT_TYPE_TO_PIPELINE_RUN_STATUS",
-    "HIDDEN_TAG_PREFIX",
     "NULL_EVENT_POINTER",
     "SQLITE_BUSY_TIMEOUT_SECONDS",
     "SYSTEM_METADATA_KEY_SOURCE_ASSET_OBSERVATION",
@@ -54,4 +53,10 @@ __all__ = [
     "get_input_data_version_tag",
     "get_input_event_pointer_tag",
     "get_tags_from_multi_partition_key",
+    "rename",
 ]
+
+
+def rename(graph: GraphDefinition, name: str) -> None:
+    """Name a subset of a graph, which Dagster names after the whole."""
+    graph._name = name

@@ -1,16 +1,19 @@
 """A plan's run config, and what it means for one attempt of one op."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any, get_args
 
 import dagster as dg
 from pydantic import TypeAdapter
 from pydantic_core import to_json, to_jsonable_python
 
-from lazy_dagster.orchestration._dagster import HIDDEN_TAG_PREFIX
+from lazy_dagster.codecs import ArtifactRef
 from lazy_dagster.orchestration.specs import PlanSpecs, identifier
 from lazy_dagster.plan import MISSING
-from lazy_dagster.runtime import Plan, Request
+from lazy_dagster.registry import Registry
+from lazy_dagster.registry.catalog import rows_in
+from lazy_dagster.runtime import Plan
 from lazy_dagster.runtime.passes import Mode
 
 _MODE = dg.Enum("PlanMode", [dg.EnumValue(mode) for mode in get_args(Mode)])
@@ -29,9 +32,15 @@ def run_config(
     concurrency: int = 1,
     keys: list[str] | None = None,
 ) -> dict[str, Any]:
-    """Run config for a plan's assets. `keys` names existing launches of an unpartitioned plan."""
+    """Run config for a plan's assets.
+
+    `input` is a value that JSON can carry, or the `ArtifactRef` of any other, or of a secret one.
+    `keys` names existing launches of an unpartitioned plan.
+    """
     config: dict[str, Any] = {"mode": mode, "concurrency": concurrency}
-    if input is not MISSING:
+    if isinstance(input, ArtifactRef):
+        config["input_hash"] = input.hash
+    elif input is not MISSING:
         config["input"] = to_jsonable_python(input, by_alias=True)
     if keys:
         config["keys"] = keys
@@ -50,6 +59,8 @@ class PlanConfig(dg.ResourceDefinition):
         }
         if specs.wiring.input is not MISSING:
             schema["input"] = dg.Field(dg.Any, is_required=False, description="The plan's input.")
+            stored = "In its place, the hash of a value in the registry."
+            schema["input_hash"] = dg.Field(str, is_required=False, description=stored)
         super().__init__(
             lambda context: context.resource_config, schema, f"How {specs.plan.name} is run."
         )
@@ -60,45 +71,43 @@ class PlanConfig(dg.ResourceDefinition):
 class Launch:
     """What a run asks of a plan. A run shares one launch with its retries and re-executions."""
 
-    id: str
+    id: str | None
     mode: Mode
     keys: list[Any]
     input: Any
     concurrency: int
-    opened: bool = False
 
     @classmethod
     def of(cls, context: dg.OpExecutionContext, plan: Plan, partitioned: bool) -> "Launch":
-        """Only a launch's first op to get here may open a pass. All after it join."""
-        config = getattr(context.resources, config_key(plan))
+        """Only the first op of a launch to get here may open a pass. All after it join."""
+        config, registry = getattr(context.resources, config_key(plan)), context.resources.registry
         keys: list[Any] = config.get("keys", [None])
         if partitioned:
             chosen = list(context.partition_keys) if context.has_partitions else []
             if not chosen or set(config.get("keys", chosen)) != set(chosen):
                 raise ValueError(f"{plan.name} needs partitions, and takes no other keys.")
             keys = chosen
-        id = context.run.root_run_id or context.run.run_id
-        launch = cls(id, config["mode"], keys, config.get("input", MISSING), config["concurrency"])
-        root = context.instance.get_run_by_id(id)
-        opener, _, key = (root.tags.get(_tag(plan.name), "") if root else id).partition(" ")
-        if opener != id:
-            return launch
-        return replace(
-            launch, mode="resume", keys=[key] if key else keys, input=MISSING, opened=True
-        )
-
-    def open(self, request: Request, instance: dg.DagsterInstance) -> list[str]:
-        """Open or join the pass of each key, and note on the launch's first run that it is done."""
-        value, unnamed = self.input, self.keys == [None]
-        if value is not MISSING:
-            value = TypeAdapter(request.wiring.input).validate_json(to_json(value))
-        newest = unnamed and self.mode == "resume" and not self.opened
-        keys = request.open(self.keys, input=value, launch=None if newest else self.id)
-        if not self.opened:
-            note = f"{self.id} {keys[0]}" if unnamed else self.id
-            instance.add_run_tags(self.id, {_tag(request.wiring.name): note})
-        return keys
+        id, mode = launch_id(context.run), config["mode"]
+        # A resume that names no key means the newest launch, not one of its own.
+        own = None if mode == "resume" and keys == [None] else id
+        if opened_by(registry, plan, [id]):
+            mode = "resume"
+        return cls(own, mode, keys, _input(config, plan, registry), config["concurrency"])
 
 
-def _tag(plan: str) -> str:
-    return f"{HIDDEN_TAG_PREFIX}opened_{identifier(plan)}"
+def launch_id(run: dg.DagsterRun) -> str:
+    return run.root_run_id or run.run_id
+
+
+def opened_by(registry: Registry, plan: Plan, launches: Iterable[str]) -> set[str]:
+    """The keys that any of these launches has started on."""
+    sql = "SELECT key FROM launches WHERE plan = ? AND launch IN ({})"
+    return {key for (key,) in rows_in(registry.catalog, sql, launches, plan.name)}
+
+
+def _input(config: dict[str, Any], plan: Plan, registry: Registry) -> Any:
+    if "input_hash" in config:
+        return registry.ref(config["input_hash"])
+    if "input" in config:
+        return TypeAdapter(plan.wiring.input).validate_json(to_json(config["input"]))
+    return MISSING

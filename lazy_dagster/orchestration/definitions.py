@@ -6,12 +6,12 @@ from typing import Any, TypeVar
 
 import dagster as dg
 
-from lazy_dagster.orchestration.assets import Ops, build_assets
+from lazy_dagster.orchestration.assets import IO_MANAGER_KEY, Ops, build_assets
 from lazy_dagster.orchestration.decisions import build_decision_job
+from lazy_dagster.orchestration.io_manager import registry_io_manager
 from lazy_dagster.orchestration.jobs import build_job, build_schedule
 from lazy_dagster.orchestration.options import AssetOptions
 from lazy_dagster.orchestration.partitions import Partitions
-from lazy_dagster.orchestration.reading import READER_KEY, plan_reader
 from lazy_dagster.orchestration.resource import REGISTRY_KEY, RegistryLike, registry_resource
 from lazy_dagster.orchestration.sensor import build_sensor
 from lazy_dagster.orchestration.specs import identifier
@@ -71,7 +71,7 @@ def build_definitions(
 
 def build_resources(registry: RegistryLike = None) -> dict[str, Any]:
     """The registry, and the IO manager through which ordinary assets read a plan's."""
-    return {REGISTRY_KEY: registry_resource(registry), READER_KEY: plan_reader}
+    return {REGISTRY_KEY: registry_resource(registry), IO_MANAGER_KEY: registry_io_manager}
 
 
 def _by_plan(

@@ -1,6 +1,6 @@
 """Find the plans in some definitions, with what it takes to run them outside a Dagster run."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +11,7 @@ from lazy_dagster.orchestration.config import PlanConfig
 from lazy_dagster.orchestration.loading import AssetLoader
 from lazy_dagster.orchestration.partitions import Partitions, calendar_of
 from lazy_dagster.orchestration.resource import REGISTRY_KEY
+from lazy_dagster.registry import Registry
 from lazy_dagster.runtime import Plan
 
 
@@ -23,15 +24,25 @@ class Deployment:
     definitions: dg.Definitions
 
     @contextmanager
-    def options(self, instance: dg.DagsterInstance | None = None) -> Iterator[dict[str, Any]]:
+    def options(
+        self,
+        instance: dg.DagsterInstance | None = None,
+        *,
+        registry: Registry | None = None,
+        resources: Collection[str] | None = None,
+    ) -> Iterator[dict[str, Any]]:
         """The `registry`, `partitions`, `resources` and `load_asset` of a `Request`, ready to use.
 
         Dynamic partitions, and assets that Dagster's default IO manager keeps, need the `instance`.
+        `registry` replaces that of the definitions. `resources` names the only ones to start.
         """
         repository = self.definitions.get_repository_def()
-        offered = repository.get_top_level_resources()
-        needed = {name for asset in self.plan.wiring.assets.values() for name in asset.resources}
-        todo, chosen = [REGISTRY_KEY, *needed], {}
+        offered: dict[str, Any] = dict(repository.get_top_level_resources())
+        if registry:
+            offered[REGISTRY_KEY] = dg.ResourceDefinition.hardcoded_resource(registry)
+        if resources is None:
+            resources = {name for a in self.plan.wiring.assets.values() for name in a.resources}
+        todo, chosen = [REGISTRY_KEY, *resources], {}
         while todo:
             if (name := todo.pop()) not in chosen:
                 chosen[name] = offered[name]
@@ -40,14 +51,17 @@ class Deployment:
             dg.build_resources(chosen, instance) as built,
             repository.get_asset_value_loader(instance) as values,
         ):
-            registry = getattr(built, REGISTRY_KEY)
-            load = values.load_asset_value
+            opened = getattr(built, REGISTRY_KEY)
             yield {
-                "registry": registry,
+                "registry": opened,
                 "partitions": self.partitions_def and calendar_of(self.partitions_def, instance),
-                "resources": {name: getattr(built, name) for name in needed},
+                "resources": {name: getattr(built, name) for name in resources},
                 "load_asset": AssetLoader(
-                    registry, repository.asset_graph, offered, load, instance
+                    opened,
+                    repository.asset_graph,
+                    offered,
+                    values.load_asset_value,
+                    instance,
                 ),
             }
 

@@ -7,9 +7,10 @@ from typing import Any
 import dagster as dg
 
 from lazy_dagster.orchestration import _dagster
-from lazy_dagster.orchestration.config import Launch
+from lazy_dagster.orchestration.config import Launch, launch_id
 from lazy_dagster.orchestration.events import EventWriter
 from lazy_dagster.orchestration.loading import AssetLoader
+from lazy_dagster.orchestration.metadata import shown
 from lazy_dagster.orchestration.partitions import calendar_of
 from lazy_dagster.orchestration.reporting import Reporter
 from lazy_dagster.orchestration.share import Share, share_of
@@ -78,11 +79,15 @@ def _run(
         select=share.selected,
         only=share.only,
         run_id=context.run.run_id,
-        batch=context.run.tags.get(_dagster.BACKFILL_ID_TAG, launch.id),
+        batch=context.run.tags.get(_dagster.BACKFILL_ID_TAG, launch_id(context.run)),
         resources={name: getattr(context.resources, name) for name in needed},
         partitions=specs.partitions and calendar_of(specs.partitions, context.instance),
         load_asset=AssetLoader(
-            registry, job.asset_layer, job.resource_defs, context.load_asset_value, context.instance
+            registry,
+            job.asset_layer,
+            job.resource_defs,
+            context.load_asset_value,
+            context.instance,
         ),
         log=context.log,
         on_node=reporter.on_node,
@@ -92,13 +97,19 @@ def _run(
         with request:
             refused = [e for key in launch.keys for e in _check(request, reporter, key, alone)]
             if share.only:
-                keys = launch.open(request, context.instance)
+                keys = request.open(launch.keys, input=launch.input, launch=launch.id)
                 results = request.run_all(keys, launch.concurrency, reporter.on_result)
     finally:
         writer.flush(now=True)
     yield from writer.written
     errors = [_own_error(result) for result in results if result.error]
-    _log(context, errors)
+    if registry.encrypted:  # A message or a traceback may quote the data.
+        errors, refused = (
+            [PlanFailed(e.plan, e.step, e.key, shown(registry, e.problem)) for e in some]
+            for some in (errors, refused)
+        )
+    for error in errors[:MAX_TRACEBACKS]:
+        context.log.error("".join(traceback.format_exception(error)))
     # A failed op stops the ops after it, so while other keys can go on, the last one raises.
     if refused or (errors and not (share.relayed and len(errors) < len(results))):
         first, *others = *errors, *refused
@@ -140,11 +151,6 @@ def _own_error(result: Result) -> PlanFailed:
     if report is None or any(r.error for r in result.steps):
         return result.error
     return PlanFailed(result.plan, report.name + report.scope, result.key, report.reason)
-
-
-def _log(context: dg.OpExecutionContext, errors: list[PlanFailed]) -> None:
-    for error in errors[:MAX_TRACEBACKS]:
-        context.log.error("".join(traceback.format_exception(error)))
 
 
 def _is_complete(context: dg.OpExecutionContext, step: str, results: list[Result]) -> bool:

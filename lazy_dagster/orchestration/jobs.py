@@ -1,5 +1,7 @@
 """A plan's job, and a schedule for it."""
 
+from collections.abc import Sequence
+from itertools import product
 from typing import Any, Literal
 
 import dagster as dg
@@ -30,31 +32,31 @@ def build_schedule(
         if not has_time(partitions_def):
             raise ValueError(f"{job.name} has no time partitions to follow. Give a cron string.")
         return dg.build_schedule_from_partitioned_job(job, name=name, default_status=running)
-    multi = partitions_def if isinstance(partitions_def, dg.MultiPartitionsDefinition) else None
-    clock = multi.primary_dimension.partitions_def if multi else partitions_def
+    clock = partitions_def
+    if isinstance(clock, dg.MultiPartitionsDefinition):
+        clock = clock.primary_dimension.partitions_def
 
-    def due(context: dg.ScheduleEvaluationContext) -> list[dg.RunRequest]:
-        if partitions_def is None or clock is None:
-            return [dg.RunRequest()]
-        now = context.scheduled_execution_time
-        if not has_time(clock):
-            keys = partitions_def.get_partition_keys(now, context.instance)
-        else:
-            keys = clock.get_partition_keys(now)[-1:]
-            if multi and keys:
-                axis = multi.primary_dimension.name
-                other = multi.secondary_dimension
-                keys = [
-                    dg.MultiPartitionKey({axis: keys[0], other.name: each})
-                    for each in other.partitions_def.get_partition_keys(now, context.instance)
-                ]
-        return [dg.RunRequest(run_key=key, partition_key=key) for key in keys]
-
-    return dg.ScheduleDefinition(
-        name,
-        cron_schedule=when,
+    @dg.schedule(
+        when,
+        name=name,
         job=job,
-        execution_fn=due,
         execution_timezone=getattr(clock, "timezone", None),
         default_status=running,
     )
+    def schedule(context: dg.ScheduleEvaluationContext) -> list[dg.RunRequest]:
+        keys = _newest(partitions_def, context) if partitions_def else [None]
+        return [dg.RunRequest(run_key=key, partition_key=key) for key in keys]
+
+    return schedule
+
+
+def _newest(partitions: Partitions, context: dg.ScheduleEvaluationContext) -> Sequence[str]:
+    """The last key along a time dimension, and every key along any other."""
+    if isinstance(partitions, dg.MultiPartitionsDefinition):
+        axes = {d.name: _newest(d.partitions_def, context) for d in partitions.partitions_defs}
+        return [
+            dg.MultiPartitionKey(dict(zip(axes, at, strict=True))) for at in product(*axes.values())
+        ]
+    store = context.instance if isinstance(partitions, dg.DynamicPartitionsDefinition) else None
+    keys = partitions.get_partition_keys(context.scheduled_execution_time, store)
+    return keys[-1:] if has_time(partitions) else keys

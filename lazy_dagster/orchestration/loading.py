@@ -3,11 +3,13 @@
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from typing import Any, get_args
 
 import dagster as dg
 
 from lazy_dagster.codecs import ArtifactRef, is_table_type
+from lazy_dagster.orchestration.io_manager import stores_in
 from lazy_dagster.orchestration.specs import HEAD_METADATA
 from lazy_dagster.plan import FromArtifact
 from lazy_dagster.plan.annotations import is_handle, members, referent
@@ -28,7 +30,8 @@ class AssetLoader:
         load_value: Callable[..., Any],
         instance: dg.DagsterInstance | None,
     ) -> None:
-        self._registry, self._graph, self._resources = registry, graph, resources
+        self._registry, self._graph = registry, graph
+        self._stores_here = cache(lambda key: stores_in(resources.get(key), registry))
         self._load_value, self._instance = load_value, instance
         self._loaded: dict[tuple[Any, ...], ArtifactRef[Any] | None] = {}
         self._lock = threading.Lock()
@@ -39,7 +42,7 @@ class AssetLoader:
         key = dg.AssetKey(source.name.split("/"))
         node = self._graph.get(key)
         head = node.metadata.get(HEAD_METADATA)
-        if head == source.name or (head is None and self._is_in_registry(node)):
+        if head == source.name or (head is None and self._stores_here(node.io_manager_key)):
             return None
         if head:  # A plan's asset under a key prefix.
             return artifacts.current(self._registry, head, partitions)[0]
@@ -53,10 +56,6 @@ class AssetLoader:
                 if ref := self._loaded[address]:
                     found[partition] = ref
         return found
-
-    def _is_in_registry(self, node: Any) -> bool:
-        manager = self._resources.get(node.io_manager_key)
-        return getattr(manager, "configurable_resource_cls", type).__name__ == "RegistryIOManager"
 
     def _load(self, key: dg.AssetKey, partition: str | None, as_: Any) -> ArtifactRef[Any] | None:
         # A database's IO manager gives an empty table for a partition that was never written.

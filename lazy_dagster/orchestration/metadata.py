@@ -17,7 +17,7 @@ from lazy_dagster.runtime import CheckReport, Cost
 Metadata = dict[str, Any]
 MAX_TEXT = 2000
 MAX_TRANSCRIPT = 50_000
-_WITHHELD = "(not shown, because the registry is encrypted)"
+_WITHHELD = "(the registry is encrypted: see `lazy-dagster status`)"
 
 
 def ref_metadata(registry: Registry, ref: ArtifactRef[Any]) -> Metadata:

@@ -6,7 +6,7 @@ from functools import partial
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from lazy_dagster.plan import Wiring
+from lazy_dagster.plan import Approval, Wiring
 from lazy_dagster.plan.outline import Asset
 
 _SIGNS = {"PlanPaused", "wait_for_file"}
@@ -14,9 +14,10 @@ _SIGNS = {"PlanPaused", "wait_for_file"}
 
 def can_wait(wiring: Wiring, asset: Asset) -> bool:
     """Whether it holds an approval or an effect, or its code names a way to pause."""
-    inside = (node for node in wiring.nodes[asset.name].walk() if node.owner == asset.name)
+    inside = [node for node in wiring.nodes[asset.name].walk() if node.owner == asset.name]
+    gated = any(isinstance(n.node, Approval) or getattr(n.node, "effect", None) for n in inside)
     todo: list[Any] = [call.fn for node in inside for call in node.calls]
-    if asset.may_pause or any(getattr(target, "gates", False) for target in todo):
+    if gated or any(getattr(target, "gates", False) for target in todo):
         return True
     seen: dict[int, Any] = {}
     while todo:

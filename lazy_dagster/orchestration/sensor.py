@@ -8,13 +8,13 @@ from typing import Any
 import dagster as dg
 
 from lazy_dagster.orchestration import _dagster
-from lazy_dagster.orchestration.config import config_key, run_config
+from lazy_dagster.orchestration.config import config_key, launch_id, opened_by, run_config
 from lazy_dagster.orchestration.options import AssetOptions
 from lazy_dagster.orchestration.partitions import Partitions, calendar_of
 from lazy_dagster.orchestration.resource import REGISTRY_KEY
 from lazy_dagster.orchestration.specs import PlanSpecs
 from lazy_dagster.registry import Registry
-from lazy_dagster.runtime import Plan, Request, Wake, due, mark_woken, passes, pauses, remaining
+from lazy_dagster.runtime import Plan, Request, Wake, due, mark_woken, pauses, remaining
 
 RESUME_TAG = "lazy_dagster/resumes"
 MAX_RUNS_PER_TICK = 25
@@ -82,21 +82,17 @@ def _idle(
 ) -> list[Wake]:
     """Without the keys that a run is already taking further."""
     active = instance.get_runs(dg.RunsFilter(statuses=_ACTIVE))
-    launches = {run.root_run_id or run.run_id for run in active}
-    resuming = {
-        key
-        for run in active
-        if run.tags.get(RESUME_TAG) == plan.name
-        for key in run.run_config["resources"][config_key(plan)]["config"].get("keys", ())
-    }
-
-    def between_ops(wake: Wake) -> bool:
-        if any(pause.kind != pauses.RESUME for pause in wake.pauses):
-            return False
-        current = passes.latest(registry.catalog, plan.name, wake.key)
-        return bool(current and current.launch in launches)
-
-    return [wake for wake in wakes if wake.key not in resuming and not between_ops(wake)]
+    resumes = [run for run in active if run.tags.get(RESUME_TAG) == plan.name]
+    configs = (run.run_config.get("resources", {}).get(config_key(plan), {}) for run in resumes)
+    resuming = {key for config in configs for key in config.get("config", {}).get("keys", ())}
+    # Between two ops of one run, a key looks just like one whose run has left steps undone.
+    under_way = opened_by(registry, plan, map(launch_id, active))
+    return [
+        wake
+        for wake in wakes
+        if wake.key not in resuming
+        and not (wake.key in under_way and all(p.kind == pauses.RESUME for p in wake.pauses))
+    ]
 
 
 def _batches(

@@ -20,7 +20,7 @@ PINS = {
     "DATA_VERSION_IS_USER_PROVIDED_TAG": lambda tag: tag.endswith("is_user_provided"),
     "DATA_VERSION_TAG": lambda tag: tag == "dagster/data_version",
     "DEFAULT_DATA_VERSION": lambda version: version.value == "INITIAL",
-    "HIDDEN_TAG_PREFIX": lambda prefix: prefix == ".dagster/",
+    "rename": lambda rename: (rename(graph := dg.GraphDefinition("a"), "b"), graph.name)[1] == "b",
     "NULL_EVENT_POINTER": lambda pointer: pointer == "NULL",
     "SYSTEM_METADATA_KEY_SOURCE_ASSET_OBSERVATION": lambda key: "observation" in key,
     "CheckTarget": lambda cls: cls(storage_id=1, run_id="run", timestamp=0.0).storage_id == 1,

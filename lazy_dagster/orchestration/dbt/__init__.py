@@ -4,9 +4,10 @@ This needs the `dbt` extra. dagster-dbt is imported only by `build_dbt_definitio
 runs in a child process.
 """
 
-from lazy_dagster.orchestration.dbt.build import DbtResult, run_dbt, run_dbt_tests
+from lazy_dagster.orchestration.dbt.build import run_dbt, run_dbt_tests
 from lazy_dagster.orchestration.dbt.definitions import build_dbt_definitions, dbt_projects
 from lazy_dagster.orchestration.dbt.project import DbtError
+from lazy_dagster.orchestration.dbt.results import DbtResult
 
 __all__ = [
     "DbtError",

@@ -5,54 +5,21 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import duckdb
 from filelock import FileLock
 
-from lazy_dagster.codecs import ArtifactRef, CodecError
-from lazy_dagster.orchestration.dbt.graph import Graph, asset_name, meta, source_artifact
+from lazy_dagster.codecs import CodecError
+from lazy_dagster.orchestration.dbt.graph import Graph, asset_name, source_artifact
 from lazy_dagster.orchestration.dbt.manifest import load_manifest
+from lazy_dagster.orchestration.dbt.outdated import mark_outdated
 from lazy_dagster.orchestration.dbt.project import DbtError, Folder, Project, run_results
-from lazy_dagster.registry import Provenance, Registry, Staged
+from lazy_dagster.orchestration.dbt.results import DbtResult, results_of
+from lazy_dagster.registry import Head, Provenance, Registry, Staged
 from lazy_dagster.registry.query.text import identifier
-
-
-@dataclass(frozen=True)
-class DbtResult:
-    """What became of a model or a test. `asset` is the model, or the one that the test is about.
-
-    `status` is `pass`, `warn`, `fail`, `error` or `skipped`. A model that dbt built has `fail` if
-    a test of it or of its ancestors did not pass. `ref` is the head of a model that is published.
-    """
-
-    name: str
-    asset: str
-    is_test: bool
-    status: str
-    message: str = ""
-    failures: int | None = None
-    seconds: float = 0.0
-    ref: ArtifactRef[Any] | None = None
-
-    @property
-    def passed(self) -> bool:
-        return self.status == "pass"
-
-    @property
-    def blocking(self) -> bool:
-        """Whether not passing counts as a failure. A warning does not."""
-        return self.status != "warn"
-
-    @property
-    def failed(self) -> bool:
-        return self.blocking and not self.passed
-
-    def __str__(self) -> str:
-        subject = f"{self.asset}: test {self.name}" if self.is_test else self.asset
-        return f"{subject}: {self.status}{self.message and '. '}{self.message}"
 
 
 def run_dbt(
@@ -104,38 +71,34 @@ class Build:
         if unknown := sorted(wanted - graph.nodes.keys()):
             raise DbtError(f"the dbt project no longer has {unknown[0]}. Reload the code location.")
         needed = graph.needed_for(wanted)
-        sources = {id: source_artifact(graph.nodes[id]) for id in sorted(needed & graph.sources)}
+        outputs = sorted(wanted & graph.published) if keep else []
         with self._workspace(keep) as (scratch, database):
             pinned_at = time.time()
-            frozen = self.registry.freeze(
-                sources.values(), partitions=partitions, export_to=scratch, allow_missing=True
-            )
-            selects = {id: frozen.selects.get(name) for id, name in sources.items()}
-            self._define(database, {id: select for id, select in selects.items() if select})
-            absent = {id for id, select in selects.items() if not select}
-            lacking = {
-                id: sorted(sources[s] for s in graph.upstream([id]) & absent) for id in needed
-            }
-            ran = self._invoke({id for id in needed if not lacking[id]}, scratch, database)
-            results = {
-                id: self._result(id, ran.get(id), lacking[id])
-                for id in sorted(needed & (graph.models | graph.tests))
-                if graph.nodes[id]["config"].get("materialized") != "ephemeral"
-            }
-            self._hold_back(results)
-            staged = self._stage(results, wanted if keep else set(), database)
-        with self.registry.catalog.write() as tx:
-            for id, value in staged.items():
-                inputs = {
-                    f"<{sources[source]} {key}>" if key else f"<{sources[source]}>": head.ref.hash
-                    for source in graph.upstream([id]) & graph.sources
-                    for key, head in frozen.heads[sources[source]].items()
-                }
-                # With `order`, a slow build never replaces what a later one has published.
-                made = Provenance(run_id=self.run_id, inputs=inputs, order=pinned_at)
-                head = self.registry.commit(tx, value, results[id].asset, provenance=made)
-                results[id] = replace(results[id], ref=head.ref if head else None)
+            try:
+                frozen = self.registry.freeze(
+                    graph.artifacts(needed),
+                    partitions=partitions,
+                    export_to=scratch,
+                    allow_missing=True,
+                )
+                results = self._build(needed, frozen.selects, scratch, database)
+                staged = self._stage(outputs, results, database)
+                self._publish(staged, results, frozen.heads, pinned_at)
+                outputs = [id for id in outputs if id not in staged]
+            finally:
+                for id in outputs:
+                    mark_outdated(self.registry, asset_name(graph.nodes[id]), pinned_at)
         return results
+
+    def _build(
+        self, needed: set[str], selects: dict[str, str], scratch: Path, database: Path
+    ) -> dict[str, DbtResult]:
+        graph = self.graph
+        names = {id: source_artifact(graph.nodes[id]) for id in needed & graph.sources}
+        self._define(database, {id: selects[name] for id, name in names.items() if name in selects})
+        lacking = {id: sorted(graph.artifacts([id]) - selects.keys()) for id in needed}
+        ran = self._invoke({id for id in needed if not lacking[id]}, scratch, database)
+        return results_of(graph, ran, lacking)
 
     @contextmanager
     def _workspace(self, keep: bool) -> Iterator[tuple[Path, Path]]:
@@ -186,41 +149,36 @@ class Build:
         self.log(self.project.invoke(arguments, scratch, database))
         return {result["unique_id"]: result for result in run_results(scratch)}
 
-    def _result(self, id: str, ran: dict[str, Any] | None, lacking: list[str]) -> DbtResult:
-        graph, is_test = self.graph, id in self.graph.tests
-        subject = graph.nodes[next(iter(graph.subjects(id)), id) if is_test else id]
-        who = graph.nodes[id]["name"], asset_name(subject), is_test
-        if lacking:
-            why = f"Nothing is published as {', '.join(lacking)}. Produce it first."
-            return DbtResult(*who, "skipped" if is_test else "error", why)
-        if ran is None or ran["status"] == "skipped":
-            return DbtResult(*who, "skipped", "Something that it reads failed.")
-        status = {"success": "pass", "pass": "pass", "warn": "warn", "fail": "fail"}.get(
-            ran["status"], "error"
-        )
-        message = "" if status == "pass" else (ran["message"] or "").strip()
-        return DbtResult(*who, status, message, ran["failures"], ran["execution_time"])
-
-    def _hold_back(self, results: dict[str, DbtResult]) -> None:
-        """Fail each model unless all its guards passed: dbt only skips what comes after it."""
-        for id, result in results.items():
-            if not result.is_test and result.passed:
-                guards = (results[test] for test in sorted(self.graph.guards([id])))
-                if failed := [guard.name for guard in guards if guard.failed]:
-                    why = f"These tests did not pass: {', '.join(failed)}."
-                    results[id] = replace(result, status="fail", message=why)
-
     def _stage(
-        self, results: dict[str, DbtResult], wanted: set[str], database: Path
+        self, outputs: list[str], results: dict[str, DbtResult], database: Path
     ) -> dict[str, Staged]:
         staged = {}
         with closing(self._connect(database)) as connection:
-            for id in sorted(wanted & self.graph.models & results.keys()):
-                if results[id].passed and meta(self.graph.nodes[id]).get("publish"):
-                    try:
-                        table = identifier(*self.graph.relation(id))
-                        staged[id] = self.registry.stage(connection.sql(f"FROM {table}"))
-                    except (CodecError, duckdb.Error) as error:
-                        why = f"It could not be published: {error}"
-                        results[id] = replace(results[id], status="error", message=why)
+            for id in (id for id in outputs if not results[id].failed):
+                try:
+                    table = identifier(*self.graph.relation(id))
+                    staged[id] = self.registry.stage(connection.sql(f"FROM {table}"))
+                except (CodecError, duckdb.Error) as error:
+                    why = f"It could not be published: {error}"
+                    results[id] = replace(results[id], status="error", message=why)
         return staged
+
+    def _publish(
+        self,
+        staged: dict[str, Staged],
+        results: dict[str, DbtResult],
+        heads: dict[str, dict[str, Head]],
+        pinned_at: float,
+    ) -> None:
+        """One commit, so that no reader sees models of two builds."""
+        with self.registry.catalog.write() as tx:
+            for id, value in staged.items():
+                inputs = {
+                    f"<{name} {key}>" if key else f"<{name}>": head.ref.hash
+                    for name in sorted(self.graph.artifacts([id]))
+                    for key, head in heads[name].items()
+                }
+                # With `order`, a slow build never replaces what a later one has published.
+                made = Provenance(run_id=self.run_id, inputs=inputs, order=pinned_at)
+                head = self.registry.commit(tx, value, results[id].asset, provenance=made)
+                results[id] = replace(results[id], ref=head.ref if head else None)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 Node = Mapping[str, Any]
-_BUILT = ("model", "seed", "snapshot")
+_BUILT = ("model", "seed", "snapshot", "function")
 _TESTS = ("test", "unit_test")
 
 
@@ -44,7 +44,12 @@ class Graph:
         }
         self._parents: Mapping[str, list[str]] = manifest["parent_map"]
         kinds = {id: node["resource_type"] for id, node in self.nodes.items()}
-        self.models = {id for id, kind in kinds.items() if kind in _BUILT}
+        self.models = {
+            id
+            for id, kind in kinds.items()
+            if kind in _BUILT and self.nodes[id]["config"].get("materialized") != "ephemeral"
+        }
+        self.published = {id for id in self.models if meta(self.nodes[id]).get("publish")}
         self.tests = {id for id, kind in kinds.items() if kind in _TESTS}
         self.sources = {id for id, source in manifest["sources"].items() if in_registry(source)}
         self._guards = defaultdict(set)
@@ -65,6 +70,10 @@ class Graph:
                 found.add(id)
                 waiting += self._parents.get(id, ())
         return found
+
+    def artifacts(self, ids: Iterable[str]) -> set[str]:
+        """The names in the registry that these nodes are made from."""
+        return {source_artifact(self.nodes[id]) for id in self.upstream(ids) & self.sources}
 
     def guards(self, ids: Iterable[str]) -> set[str]:
         """The tests of these nodes and of all that they are made from."""

@@ -20,13 +20,22 @@ models:
         data_tests:
           - unique
           - accepted_values: {name: usual, arguments: {values: [3, 7]}, config: {severity: warn}}
+unit_tests:
+  - name: sums_by_day
+    model: totals
+    given:
+      - {input: "ref('sales')", rows: [{partition: a, amount: 1}, {partition: a, amount: 2}]}
+    expect: {rows: [{day: a, total: 3}]}
 """,
     "models/sales.sql": "from {{ source('till', 'sales') }}",
     "models/totals.sql": (
         'select "partition" as day, sum(amount) as total from {{ ref("sales") }} '
         "group by all order by all"
     ),
-    "models/large.sql": "from {{ ref('totals') }} where total > 1000",
+    "models/over.sql": (
+        "{{ config(materialized='ephemeral') }} from {{ ref('totals') }} where total > 1000"
+    ),
+    "models/large.sql": "select * from {{ ref('over') }}",
     "models/refunded.sql": "from {{ source('till', 'refunds') }}",
 }
 

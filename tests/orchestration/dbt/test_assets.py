@@ -1,6 +1,8 @@
 import dagster as dg
+import pandas as pd
 import pytest
 
+from lazy_dagster import Plan, PlanFailed, Step, from_artifact
 from lazy_dagster.orchestration.dbt import build_dbt_definitions, dbt_projects
 
 TOTALS = dg.AssetKey(["shop", "totals"])
@@ -34,24 +36,34 @@ def test_a_model_is_an_asset_below_its_artifacts_and_can_be_built_alone(shop, re
     }
 
 
-@pytest.mark.slow
-def test_a_failed_test_holds_back_its_model_and_those_after_it(shop, registry, sell):
-    definitions = build_dbt_definitions(shop, registry=registry)
-    sell("wed", 9)
-    result, made, checks = launch(definitions)
-    assert result.success
-    assert (checks["usual"].passed, checks["usual"].severity) == (False, dg.AssetCheckSeverity.WARN)
-    published = registry.head("shop/totals")
+def days(totals: pd.DataFrame) -> list[str]:
+    return list(totals["day"])
 
+
+@pytest.mark.slow
+def test_a_failed_test_holds_back_its_model_and_all_that_reads_it(shop, registry, sell):
+    definitions = build_dbt_definitions(shop, registry=registry)
+    reader = Plan("reader", Step(days, inputs={"totals": from_artifact("shop/totals")}))
+    for name in ("shop/totals", "shop/large"):
+        registry.publish(name, pd.DataFrame({"day": ["last week"]}))
     sell("thu", 5000)
     sell("fri", 5000)
+
     result, made, checks = launch(definitions)
 
     assert not result.success
     assert sorted(made) == ["refunded", "sales"]
     assert checks["unique_totals_total"].metadata["dagster_dbt/failed_row_count"].value == 1
-    assert registry.head("shop/totals") == published
-    assert registry.sql("from shop.large").fetchall() == []
+    assert registry.sql("from shop.totals union from shop.large").fetchall() == [("last week",)]
+    with pytest.raises(PlanFailed, match=r"'shop/totals' has no current value.*dbt"):
+        reader.run(registry=registry)
+
+    sell("fri", 9)
+    result, made, checks = launch(definitions)
+
+    assert result.success
+    assert (checks["usual"].passed, checks["usual"].severity) == (False, dg.AssetCheckSeverity.WARN)
+    assert reader.run(registry=registry).value == ["fri", "mon", "thu", "tue"]
 
 
 @pytest.mark.slow

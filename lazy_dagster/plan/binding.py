@@ -22,7 +22,7 @@ from lazy_dagster.plan.sources import (
     FromStep,
     Source,
 )
-from lazy_dagster.plan.wired import INPUT, PREVIOUS_ROUND, Call, Injected, Read
+from lazy_dagster.plan.wired import INPUT, ITEM, PREVIOUS_ROUND, Call, Injected, Read
 
 
 @dataclass
@@ -149,7 +149,7 @@ class Binder:
             and param.name in self.survey.names
             and not (first and self._is_around(param.name))
         )
-        if unreachable or _hint(param.name, self.at.known):
+        if unreachable or self._is_typo(param, first):
             return self._unknown(param, param.name)
         previous = self.at.previous if first else None
         if param.default is MISSING:
@@ -159,6 +159,14 @@ class Binder:
             return None
         fits = accepts(annotations.referent(_declared(param)), self.type_of(previous))
         return self.edge(param, previous) if fits else None
+
+    def _is_typo(self, param: Parameter, first: bool) -> bool:
+        """A near miss of a name is one, unless it is a map's item: `order`, one of `orders`."""
+        near = _nearest(param.name, self.at.known)
+        previous = self.at.previous
+        if near and first and previous and previous.name.startswith(ITEM.partition("{")[0]):
+            return annotations.item_type(self.type_of(self.at.known[near])) is MISSING
+        return bool(near)
 
     def _is_around(self, name: str) -> bool:
         """Whether it names this node or one that holds it, as in `def order(order: Order)`."""
@@ -233,7 +241,12 @@ def _declared(param: Parameter) -> Any:
 
 def _hint(name: str, names: Iterable[str]) -> str:
     """A "Did you mean" for a near miss of one of `names`; else nothing."""
+    return f" Did you mean {near!r}?" if (near := _nearest(name, names)) else ""
+
+
+def _nearest(name: str, names: Iterable[str]) -> str | None:
     # A ratio of 0.8 needs lengths within a factor of 1.5, which spares most comparisons.
-    alike = {other.lower(): other for other in names if 2 / 3 <= len(other) / len(name) <= 1.5}
+    shortest, longest = len(name) / 1.5, len(name) * 1.5
+    alike = {other.lower(): other for other in names if shortest <= len(other) <= longest}
     close = difflib.get_close_matches(name.lower(), alike, n=1, cutoff=0.8)
-    return f" Did you mean {alike[close[0]]!r}?" if close else ""
+    return alike[close[0]] if close else None

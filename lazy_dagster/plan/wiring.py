@@ -211,7 +211,8 @@ class _Wirer:
     def approval(self, approval: nodes.Approval, binder: Binder, /, **common: Any) -> Wired:
         at, given = binder.at, binder.at.previous
         if given and given.name == wired.INPUT and self.survey.input is MISSING:
-            given = None
+            # There is nothing to pass on, unless a plan around this one supplies something.
+            given = Known("<outer>", Any) if self.survey.nested else None
         if approval.form is not None and not hasattr(approval.form, "model_json_schema"):
             binder.fault(f"form must be a Pydantic model, not {approval.form!r}.")
         gate = wired.WiredApproval(

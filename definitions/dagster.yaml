@@ -2,6 +2,10 @@
 telemetry:
   enabled: false
 
+# The UI does not open with a sign-up form.
+nux:
+  enabled: false
+
 event_log_storage:
   module: lazy_dagster.orchestration.event_log
   class: FastSqliteEventLogStorage

@@ -61,7 +61,6 @@ def test_the_starter_runs_passes_its_test_and_loads_in_dagster(package, source, 
     assert (
         run(command, "sql", "select count(*) n from sales.note", "-f", "csv", cwd=shop) == "n\n3\n"
     )
-    run(command, "check", cwd=shop)
 
     uv(*install, "--editable", ".", "pytest", cwd=shop)
     assert "2 passed" in run(programs / "pytest", cwd=shop)

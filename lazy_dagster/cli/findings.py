@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from lazy_dagster.cli.output import as_json
+from lazy_dagster.cli.spelling import count
 from lazy_dagster.cli.steps import checks_of
 from lazy_dagster.plan import Asset
 from lazy_dagster.runtime import CheckReport, Request, checkpoints, passes, run_checks
@@ -67,7 +68,7 @@ def _absence(
     if not asset.always:  # If the branch was taken and is unfinished, its route has no head.
         return "skipped", "its branch was not taken, or not yet"
     if pass_ is None:
-        return "failed", "the key has not run"
+        return "failed", "the plan has not run for it"
     if pass_.status in passes.ENDED and pass_.reason is not None:
         return (
             "skipped",
@@ -81,7 +82,7 @@ def _absence(
 def _finding(about: tuple[str, str, str], report: CheckReport, seconds: float = 0.0) -> Finding:
     if report.passed:
         return Finding(*about, report.name, "passed", seconds=seconds)
-    counted = "" if report.count is None else f"{report.count:,} rows"
+    counted = "" if report.count is None else count(report.count, "row")
     message = report.message or counted or "it did not pass"
     details = "\n".join([counted, *map(as_json, report.sample)]).strip()
     outcome: Outcome = "failed" if report.blocking else "warning"

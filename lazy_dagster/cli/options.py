@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from lazy_dagster.cli.errors import CliError
+from lazy_dagster.cli.spelling import some
 from lazy_dagster.registry import Head, Registry
 from lazy_dagster.registry.errors import address
 
@@ -63,4 +64,4 @@ def suggestion(given: str, known: list[str]) -> str:
     near = [name for name in known if name.endswith(f"/{given}")] or get_close_matches(given, known)
     if near:
         return f" Did you mean {near[0]!r}?"
-    return f" There are: {', '.join(known[:10])}{', ...' * (len(known) > 10)}" if known else ""
+    return f" There are: {some(known)}" if known else ""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import re
 from collections.abc import Sequence
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyRelation
 
 _BATCH = 10_000
-_NUMBERS = ("INT", "FLOAT", "DOUBLE", "DECIMAL")
+_NUMBER = re.compile(r"(?i)\w*(int(eger)?|float|double|decimal)\d*(\(.*\))?")
 _WIDEST_CELL = 60
 
 
@@ -50,9 +51,13 @@ def first_rows(relation: DuckDBPyRelation, limit: int) -> list[dict[str, Any]]:
 def print_table(relation: DuckDBPyRelation, limit: int) -> bool:
     """Print at most `limit` rows. True if there are more."""
     rows = _as_text(relation.limit(limit + 1)).fetchall()
-    numeric = [any(part in str(kind) for part in _NUMBERS) for kind in relation.types]
-    print_grid(relation.columns, rows[:limit], numeric)
+    print_grid(relation.columns, rows[:limit], [is_number(str(kind)) for kind in relation.types])
     return len(rows) > limit
+
+
+def is_number(kind: str) -> bool:
+    """Whether a column of this DuckDB, Arrow or pandas type is aligned to the right."""
+    return bool(_NUMBER.fullmatch(kind))
 
 
 def print_grid(columns: Sequence[str], rows: Sequence[Sequence[Any]], numeric: list[bool]) -> None:
@@ -72,8 +77,7 @@ def print_grid(columns: Sequence[str], rows: Sequence[Sequence[Any]], numeric: l
     align = "".join("r" if number else "l" for number in numeric)
     draw(table(columns[:shown], (row[:shown] for row in cells), align))
     if hidden := columns[shown:]:
-        names = ", ".join(hidden[:8]) + ", ..." * (len(hidden) > 8)
-        say(text(f"{spelling.count(len(hidden), 'more column')}: {names}", "dim"))
+        say(text(f"{spelling.count(len(hidden), 'more column')}: {spelling.some(hidden)}", "dim"))
 
 
 def _as_text(relation: DuckDBPyRelation) -> DuckDBPyRelation:

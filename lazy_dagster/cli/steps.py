@@ -21,6 +21,7 @@ from lazy_dagster.runtime.result import CheckReport
 
 _ITEMS_SHOWN = 5
 _FINISHED = ("done", "ran", "kept", "skipped")
+_SELF_EVIDENT = ("it was paused", "it failed", "a check failed", "this is a new pass")
 _GRAVEST_FIRST = (
     "failed",
     "blocked",
@@ -120,7 +121,8 @@ def tree(steps: Sequence[Line], times: bool = True) -> Table:
 def _remark(line: Line) -> Text:
     # A node's reason is that of the step inside it, which is shown there.
     repeated = any(inner.reason == line.reason for inner in walk(line.steps))
-    remarks = [] if repeated else [lines(line.reason, "dim" * (line.state in _FINISHED))]
+    trivial = line.state in _FINISHED and line.reason in _SELF_EVIDENT
+    remarks = [] if repeated or trivial else [lines(line.reason, "dim" * (line.state in _FINISHED))]
     remarks += [lines(str(c), "yellow") for c in line.checks if not c.passed and not c.blocking]
     return Text("\n").join(filter(None, remarks))
 
@@ -148,8 +150,9 @@ def _folded(items: list[Line]) -> list[Line]:
 def _of_report(report: NodeReport) -> Line:
     finished_at = moment(report.finished_at) if report.finished_at else None
     seconds = report.seconds if report.state not in ("due", "skipped") else None
+    reason = "" if report.reason == "it was not reached" else report.reason
     return Line(
-        *(report.name, report.state, report.scope, report.reason),
+        *(report.name, report.state, report.scope, reason),
         *(seconds, finished_at, report.hash, report.checks),
     )
 

@@ -59,7 +59,7 @@ def test_an_older_head_does_not_vouch_for_a_pass_that_did_not_finish(cli, projec
 
 def test_a_key_that_never_ran_fails(cli):
     cli("run plans:fx -k 2015-01-15")
-    assert "the key has not run" in cli("check plans:fx -k 2015-01-16").out
+    assert "the plan has not run" in cli("check plans:fx -k 2015-01-16").out
 
 
 def test_pauses_and_warnings_fail_unless_allowed(cli, project):

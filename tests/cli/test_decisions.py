@@ -55,6 +55,19 @@ def test_a_plan_and_key_are_not_approved_unseen(cli, asked):
     assert "not waiting for an approval" in cli("approve pay A --yes").err
 
 
+def test_an_approver_sees_failed_checks_and_can_read_the_whole_value(cli, project):
+    (project / "big.py").write_text(
+        "from lazy_dagster import Approval, Check, Plan, Step\n"
+        "def bill() -> list[int]: return list(range(5000))\n"
+        "def short(bill: list[int]) -> bool: return False\n"
+        "plan = Plan('big', Step(bill, checks=[Check(short, blocking=False)]), Approval('gate'))"
+    )
+    cli("run big.py -k A")
+    shown = cli("pending big A")
+    assert "check 'short' failed" in shown.out
+    assert cli(shown.hint("All of it")).json == list(range(5000))
+
+
 def test_a_form_and_a_quorum(cli, home):
     cli("run plans:board -k A --input", INVOICE)
     assert "'limit' is a required property" in cli("approve board A -y --by ops").err

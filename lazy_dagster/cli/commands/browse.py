@@ -1,7 +1,7 @@
 """`ls` and `show`: what the registry holds."""
 
+import re
 import sys
-from dataclasses import asdict
 from json import loads
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,7 +13,6 @@ from lazy_dagster.cli.errors import CliError
 from lazy_dagster.cli.options import (
     Home,
     Json,
-    Name,
     Prefix,
     Revision,
     existing_registry,
@@ -24,15 +23,14 @@ from lazy_dagster.cli.output import (
     draw,
     err,
     facts,
-    lines,
-    out,
     print_json,
     say,
     table,
     text,
 )
+from lazy_dagster.cli.previews import describe, maker, print_preview
 from lazy_dagster.codecs import ArtifactRef, plain_json
-from lazy_dagster.registry import Provenance, Registry
+from lazy_dagster.registry import Head, Registry
 from lazy_dagster.registry.errors import address
 
 
@@ -52,7 +50,7 @@ def ls(prefix: Prefix = "", json: Json = False, home: Home = None) -> None:
 
 
 def show(
-    name: Name,
+    name: Annotated[str, Argument(help="A name, such as `fx/rates`, or a value's hash.")],
     partition: Annotated[str | None, Argument(help="By default the last partition key.")] = None,
     revision: Revision = None,
     raw: Annotated[
@@ -63,54 +61,38 @@ def show(
 ) -> None:
     """Describe a value and preview it."""
     registry = existing_registry(home)
+    is_hash = re.fullmatch("[0-9a-f]{64}", name) and name not in registry.names(name)
+    head = None if is_hash else _head(registry, name, partition, revision)
+    ref = head.ref if head else registry.ref(name)
+    if raw:
+        _print_whole(registry, ref)
+    elif json:
+        about = describe(head) if head else {"hash": ref.hash}
+        print_json({**about, "size": ref.size, "summary": registry.summary(ref)})
+    else:
+        if head:
+            _print_origin(head)
+        print_preview(registry, ref)
+
+
+def _head(registry: Registry, name: str, partition: str | None, revision: int | None) -> Head:
     if partition is None and not registry.head(name):
         partition = next((i.last_partition for i in registry.ls(name) if i.name == name), None)
-    head = find_head(registry, name, partition, revision)
-    if raw:
-        _print_whole(registry, head.ref)
-    elif json:
-        summary = registry.summary(head.ref)
-        print_json({**describe(head), "size": head.ref.size, "summary": asdict(summary)})
-    else:
-        say(text(address(name, partition), "bold"), text(f"revision {head.revision}", "dim"))
-        made = [("made", spelling.when(head.created_at)), ("by", maker(head.provenance))]
-        inputs = ", ".join(label for label in list(head.provenance.inputs)[:10] if label[0] != "<")
-        stored = [("size", spelling.size(head.ref.size)), ("hash", head.hash)]
-        draw(facts([*made, ("from", inputs), *stored]))
-        say()
-        print_preview(registry, head.ref)
+    return find_head(registry, name, partition, revision)
 
 
-def describe(revision: Any) -> dict[str, Any]:
-    """A revision as JSON."""
-    fields = ("name", "partition", "revision", "hash", "created_at")
-    provenance = {k.rstrip("_"): v for k, v in asdict(revision.provenance).items() if k != "order"}
-    return {**{field: getattr(revision, field) for field in fields}, "provenance": provenance}
-
-
-def maker(made: Provenance) -> str:
-    step = made.plan and f"{made.plan}/{made.step}, pass {made.pass_}"
-    return ", ".join(filter(None, [step, made.run_id and f"run {made.run_id[:8]}"]))
-
-
-def print_preview(registry: Registry, ref: ArtifactRef[Any], label: str = "") -> None:
-    """A value's type and its first rows or lines. The value itself is not read."""
-    summary = registry.summary(ref)
-    if isinstance(summary.preview, str):
-        say(text(label, "bold"), text(summary.type, "cyan"))
-        out.print(lines(summary.preview), soft_wrap=True)
-        return
-    height, width = summary.rows or 0, summary.width or 0
-    shape = f"{spelling.count(height, 'row')}, {spelling.count(width, 'column')}"
-    say(text(label, "bold"), text(summary.type, "cyan"), shape)
-    columns = summary.columns[: len(summary.preview[0])] if summary.preview else summary.columns
-    numeric = [
-        kind.lower().startswith(("int", "uint", "float", "double", "decimal"))
-        for _, kind in columns
-    ]
-    rows.print_grid([name for name, _ in columns], summary.preview, numeric)
-    if more := height - len(summary.preview):
-        say(text(spelling.count(more, "more row"), "dim"))
+def _print_origin(head: Head) -> None:
+    say(text(address(head.name, head.partition), "bold"), text(f"revision {head.revision}", "dim"))
+    inputs = [label for label in head.provenance.inputs if not label.startswith("<")]
+    details = {
+        "made": spelling.when(head.created_at),
+        "by": maker(head.provenance),
+        "from": spelling.some(inputs),
+        "size": spelling.size(head.ref.size),
+        "hash": head.hash,
+    }
+    draw(facts(details.items()))
+    say()
 
 
 def _print_whole(registry: Registry, ref: ArtifactRef[Any]) -> None:

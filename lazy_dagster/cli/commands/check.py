@@ -111,7 +111,7 @@ def _of_dbt(keys: list[str] | None, home: str | None) -> Iterator[Finding]:
 
     for location in targets.locations():
         for project in dbt_projects(location.definitions):
-            suite = f"dbt {project.name}"
+            suite = f"{project.name}/"
             try:
                 results = run_dbt_tests(project, location.registry(home), keys)
             except DbtError as error:

@@ -9,11 +9,12 @@ from typer import Argument, Option
 
 from lazy_dagster import runtime
 from lazy_dagster.cli import spelling
-from lazy_dagster.cli.commands.browse import print_preview
 from lazy_dagster.cli.options import Home, Json, existing_registry
 from lazy_dagster.cli.output import draw, err, facts, hint, lines, print_json, say, table, text
+from lazy_dagster.cli.previews import print_preview
+from lazy_dagster.cli.steps import checks_of
 from lazy_dagster.cli.targets import locate
-from lazy_dagster.runtime import Pending
+from lazy_dagster.runtime import Pending, checkpoints, passes
 from lazy_dagster.runtime.decisions import moment
 from lazy_dagster.runtime.waiting import VERDICTS
 
@@ -82,16 +83,29 @@ def print_details(item: Pending) -> None:
         ("deadline", spelling.when(item.deadline)),
         ("needs", about.get("quorum", 1) > 1 and f"{about['quorum']} approvers"),
         ("form", ", ".join(form.get("properties", ()))),
+        *(("warning", lines(warning, "yellow")) for warning in _warnings(item)),
         *((d["verdict"], f"by {d['by']} {d['comment']}") for d in about["decisions"]),
     ]
     draw(facts(details))
     covered = list(item.covers.items())
     for label, ref in covered[:_VALUES_SHOWN]:
         say()
-        print_preview(item.registry, ref, label)
+        if print_preview(item.registry, ref, label):
+            hint("All of it", "show", ref.hash, "--raw", registry=item.registry)
     if more := covered[_VALUES_SHOWN:]:
         say(text(f"It covers {spelling.count(len(more), 'more value')}; see --json.", "dim"))
     say()
+
+
+def _warnings(item: Pending) -> list[str]:
+    """The checks that failed in this pass without blocking it."""
+    registry = item.registry
+    current = passes.latest(registry.catalog, item.plan, item.key)
+    rows = checkpoints.of_pass(registry.catalog, *current.id).values() if current else ()
+    failed = [
+        f"{r.node}{r.scope}: {c}" for r in rows for c in checks_of(registry, r) if not c.passed
+    ]
+    return failed[:_VALUES_SHOWN]
 
 
 def print_answers(items: Sequence[Pending]) -> None:

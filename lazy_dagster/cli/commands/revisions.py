@@ -7,9 +7,9 @@ from typing import Annotated
 from typer import Option
 
 from lazy_dagster.cli import options, rows, spelling
-from lazy_dagster.cli.commands.browse import describe, maker
 from lazy_dagster.cli.options import Home, Json, Name, Partition, existing_registry, require_history
 from lazy_dagster.cli.output import draw, print_json, say, table, text
+from lazy_dagster.cli.previews import describe, maker
 from lazy_dagster.cli.spelling import SHORT_HASH
 from lazy_dagster.registry import Revision
 from lazy_dagster.registry.errors import address

@@ -36,8 +36,10 @@ def why(
         if line.state in _UNFINISHED:
             line.reason = line.reason and f"{_UNFINISHED[line.state]}: {line.reason}"
             line.state = "due"
-        elif line.state == "due" and line.name in happened:
-            line.reason += "; its effect has happened, and is not repeated without a decision"
+        elif line.state == "due" and not line.steps:
+            line.reason = line.reason or "if it is reached"
+            if line.name in happened:
+                line.reason += "; its effect has happened, and is not repeated without a decision"
     number = max(result.pass_, 1)
     if json:
         print_json({"plan": name, "key": key, "pass": number, "joins": joins, "steps": tree})

@@ -3,13 +3,19 @@
 Names load on first use, so importing the package imports no Dagster, pandas, DuckDB or SDK.
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from lazy_dagster._lazy import exports
 
 if TYPE_CHECKING:
     from lazy_dagster.agents import Agent, Tool
     from lazy_dagster.codecs import ArtifactRef, CodecError, register_codec
-    from lazy_dagster.orchestration import RegistryIOManager, build_definitions
+    from lazy_dagster.orchestration import (
+        AssetOptions,
+        RegistryIOManager,
+        RegistryResource,
+        build_definitions,
+    )
     from lazy_dagster.plan import (
         Approval,
         AtLeastOnce,
@@ -31,7 +37,7 @@ if TYPE_CHECKING:
         from_start,
         from_step,
     )
-    from lazy_dagster.registry import HeadConflict, Registry
+    from lazy_dagster.registry import HeadConflict, MissingHead, Registry, RegistryError
     from lazy_dagster.runtime import (
         Context,
         Cost,
@@ -46,11 +52,27 @@ if TYPE_CHECKING:
         Sql,
         Stop,
     )
+else:
+    __getattr__ = exports(
+        __name__,
+        {
+            "codecs": "ArtifactRef CodecError register_codec",
+            "registry": "HeadConflict MissingHead Registry RegistryError",
+            "plan": "Approval AtLeastOnce AtMostOnce Check CheckResult Fallback Loop Map "
+            "Parallel PlanError Retry Route Step from_artifact from_asset "
+            "from_previous_round from_resource from_start from_step",
+            "runtime": "Context Cost FileReady NotPerformed Plan PlanFailed PlanPaused Poll "
+            "Published Result Sql Stop",
+            "agents": "Agent Tool",
+            "orchestration": "AssetOptions RegistryIOManager RegistryResource build_definitions",
+        },
+    )
 
 __all__ = [
     "Agent",
     "Approval",
     "ArtifactRef",
+    "AssetOptions",
     "AtLeastOnce",
     "AtMostOnce",
     "Check",
@@ -63,6 +85,7 @@ __all__ = [
     "HeadConflict",
     "Loop",
     "Map",
+    "MissingHead",
     "NotPerformed",
     "Parallel",
     "Plan",
@@ -72,7 +95,9 @@ __all__ = [
     "Poll",
     "Published",
     "Registry",
+    "RegistryError",
     "RegistryIOManager",
+    "RegistryResource",
     "Result",
     "Retry",
     "Route",
@@ -89,24 +114,6 @@ __all__ = [
     "from_step",
     "register_codec",
 ]
-
-# The two top layers are costly to import, so their names are listed; the rest are searched.
-_COSTLY = {
-    "Agent": "agents",
-    "Tool": "agents",
-    "RegistryIOManager": "orchestration",
-    "build_definitions": "orchestration",
-}
-
-if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> object:
-        layers = [_COSTLY[name]] if name in _COSTLY else ["codecs", "registry", "plan", "runtime"]
-        for layer in layers if name in __all__ else ():
-            module = import_module(f"{__name__}.{layer}")
-            if name in module.__all__:
-                return getattr(module, name)
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

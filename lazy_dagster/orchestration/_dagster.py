@@ -31,6 +31,7 @@ from dagster._core.storage.tags import (
     ASSET_PARTITION_RANGE_START_TAG,
     BACKFILL_ID_TAG,
 )
+from dagster.components.resolved import core_models
 
 __all__ = [
     "ASSET_CHECK_EVENTS",
@@ -50,6 +51,7 @@ __all__ = [
     "CheckTarget",
     "SqlEventLogStorageTable",
     "SqliteEventLogStorage",
+    "core_models",
     "get_input_data_version_tag",
     "get_input_event_pointer_tag",
     "get_tags_from_multi_partition_key",

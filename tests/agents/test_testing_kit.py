@@ -5,8 +5,8 @@ from lazy_dagster.plan import Step
 from lazy_dagster.runtime import Plan, PlanFailed
 from lazy_dagster.testing import evals
 from lazy_dagster.testing.agents import MockAgent, Reply, call
-from lazy_dagster.testing.cassette import cassette
 from lazy_dagster.testing.evals import Case, EvalSuite
+from lazy_dagster.testing.recording import cassette
 from tests.agents.support import SONNET, Triage, cause, claude, rate
 
 

@@ -13,6 +13,12 @@ from lazy_dagster.orchestration import _dagster
 Event = dg.DagsterEventType
 
 PINS = {
+    "core_models": lambda models: (
+        models.resolve_partitions_def(
+            None, models.StaticPartitionsDefinitionModel(type="static", partition_keys=["a"])
+        )
+        == dg.StaticPartitionsDefinition(["a"])
+    ),
     "ASSET_PARTITION_RANGE_END_TAG": lambda tag: tag == "dagster/asset_partition_range_end",
     "ASSET_PARTITION_RANGE_START_TAG": lambda tag: tag == "dagster/asset_partition_range_start",
     "BACKFILL_ID_TAG": lambda tag: tag == "dagster/backfill",

@@ -1,0 +1,33 @@
+"""What the ready checks share."""
+
+import re
+from dataclasses import dataclass
+from typing import Any, TypedDict
+
+from lazy_dagster.checks.table import Table
+from lazy_dagster.codecs import ArtifactRef
+from lazy_dagster.plan import Check, CheckResult
+from lazy_dagster.runtime import Context
+
+
+class Options(TypedDict, total=False):
+    """The settings that every ready check takes, as `Check` does."""
+
+    name: str
+    blocking: bool
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A check's function. Its fields are its fingerprint, so a changed bound checks again."""
+
+    def __call__(self, value: ArtifactRef[Any], ctx: Context) -> CheckResult:
+        return self.judge(Table(ctx.registry, value), value, ctx)
+
+    def judge(self, table: Table, value: ArtifactRef[Any], ctx: Context) -> CheckResult:
+        raise NotImplementedError
+
+    def named(self, words: tuple[str | None, ...], options: Options) -> Check:
+        """This rule as a check, named after `words` unless the options name it."""
+        name = re.sub(r"\W+", "_", "_".join(filter(None, words)), flags=re.ASCII)[:128]
+        return Check(self, options.get("name", name), options.get("blocking", True))

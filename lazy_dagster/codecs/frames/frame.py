@@ -23,6 +23,7 @@ from lazy_dagster.codecs.frames.read import Layout
 from lazy_dagster.codecs.frames.write import pack_frame, pack_series
 from lazy_dagster.codecs.manifest import Leaf, Node
 from lazy_dagster.codecs.tables.scan import Rows, Scan
+from lazy_dagster.codecs.tables.threads import in_runs
 from lazy_dagster.codecs.tables.unite import Union
 
 
@@ -86,7 +87,7 @@ def _read_many(union: Union) -> pd.DataFrame:
     )
     if alike:
         layout = Layout(first, union.columns)
-        tables = [layout.read(scan)[0] for scan in scans]
+        tables = in_runs(lambda scan: layout.read(scan)[0], scans)
         alike = all(table.schema == tables[0].schema for table in tables)
     if alike:
         lengths = [table.num_rows for table in tables]
@@ -95,7 +96,7 @@ def _read_many(union: Union) -> pd.DataFrame:
         frames = _narrowed_frames(union)
         lengths = [len(frame) for frame in frames]
         frame = _concat(frames, renumber=not any(scan.node["levels"] for scan in scans))
-    keys = pd.Series(list(union.scans)).array.take(np.repeat(np.arange(len(scans)), lengths))
+    keys = pd.Series(list(union.scans)).array.take(union.owners(lengths))
     frame[union.label] = keys
     return frame
 

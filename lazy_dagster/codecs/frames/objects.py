@@ -162,6 +162,11 @@ def from_arrow(column: pa.ChunkedArray, notes: Node, rows: Positions, reader: Re
     values = column.drop_null()
     if pa.types.is_large_string(values.type):
         found = values.to_numpy()
+    elif pa.types.is_date32(values.type) and "way" not in notes:
+        days = values.combine_chunks().dictionary_encode()  # each distinct day is built once
+        found = days.dictionary.to_numpy(zero_copy_only=False).astype(object)[
+            days.indices.to_numpy()
+        ]
     else:
         found = _objects(_WAYS[notes.get("way", "python")](values.combine_chunks()))
 
@@ -174,9 +179,11 @@ def from_arrow(column: pa.ChunkedArray, notes: Node, rows: Positions, reader: Re
     if "exponents" in by_row:
         units = [Decimal((0, (1,), exponent)) for exponent in marks("exponents").tolist()]
         found = _objects(list(map(_WIDE.quantize, found, units)))
-    cells = np.empty(len(column), object)
-    cells.fill(CLOSED.read(notes.get("null"), reader))
-    cells[present] = found
+    cells: Cells = found
+    if column.null_count or not found.flags.writeable:
+        cells = np.empty(len(column), object)
+        cells.fill(CLOSED.read(notes.get("null"), reader))
+        cells[present] = found
     if "odd" in by_row:
         odd, patches = by_row["odd"], by_row["patches"]
         if rows is not None:

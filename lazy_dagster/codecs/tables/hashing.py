@@ -11,6 +11,9 @@ from blake3 import blake3
 from pyarrow import types as is_
 
 from lazy_dagster.codecs.tables.physical import as_list
+from lazy_dagster.codecs.tables.threads import in_runs
+
+_ROWS_FOR_THREADS = 20_000  # A shorter column is hashed faster than threads can trade the GIL.
 
 
 class _ColumnHasher:
@@ -61,6 +64,12 @@ class _ColumnHasher:
         return blake3(header + b"".join(piece.digest() for piece in pieces)).digest()
 
 
+def _add(pair: tuple[_ColumnHasher, pa.ChunkedArray]) -> None:
+    hasher, column = pair
+    for chunk in column.chunks:
+        hasher.update(chunk)
+
+
 class TableHasher:
     """Hashes tables of one physical schema as if they were one."""
 
@@ -70,9 +79,12 @@ class TableHasher:
 
     def update(self, table: pa.Table) -> None:
         """Add the next rows."""
-        for hasher, column in zip(self._columns, table.columns, strict=True):
-            for chunk in column.chunks:
-                hasher.update(chunk)
+        pairs = list(zip(self._columns, table.columns, strict=True))
+        if table.num_rows >= _ROWS_FOR_THREADS:
+            in_runs(_add, pairs)
+        else:
+            for pair in pairs:
+                _add(pair)
 
     def hexdigest(self) -> str:
         """The hash so far. It is keyed apart from raw bytes, so that no file can share it."""

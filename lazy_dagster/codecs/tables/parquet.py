@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from itertools import chain, islice
 from typing import IO, Any
 
 import pyarrow as pa
@@ -13,10 +14,13 @@ from pyarrow import types as is_
 
 from lazy_dagster.codecs.base import Source
 from lazy_dagster.codecs.tables.hashing import TableHasher
+from lazy_dagster.codecs.tables.splice import splice
+from lazy_dagster.codecs.tables.threads import WORTH_THREADS, in_threads
 
 # A row group is what a stream holds in memory, and what a row filter can skip.
 GROUP_BYTES = 64 << 20
 GROUP_ROWS = 256 << 10
+_ROWS_TO_HALVE = 64 << 10
 _SAMPLE_ROWS = 4096
 _UUID = pa.uuid()
 
@@ -33,11 +37,21 @@ def _settings(table: pa.Table) -> dict[str, Any]:
             continue
         if is_.is_floating(kind) and _is_noise(sample):
             compression[name] = "lz4"  # passes over noise quickly, and still packs later runs
-        elif len(pc.unique(sample)) * 2 <= len(sample):
+            continue
+        is_whole = is_.is_integer(kind) or is_.is_temporal(kind)
+        if _repeats(sample, len(sample) if is_whole else len(column)):
             repeating.append(name)
-        elif is_.is_integer(kind) or is_.is_temporal(kind):
+        elif is_whole:
             deltas[name] = "DELTA_BINARY_PACKED"
     return {"use_dictionary": repeating, "column_encoding": deltas, "compression": compression}
+
+
+def _repeats(sample: pa.ChunkedArray, rows: int) -> bool:
+    """Whether so many rows hold each value a few times over, as the sample's repeats suggest."""
+    present = len(sample) - sample.null_count
+    repeats = present - len(pc.unique(sample).drop_null())
+    # Among d values, n draws repeat about n²/2d times. A dictionary pays when d is under rows/4.
+    return bool(repeats * 2 >= present or repeats * rows >= 2 * present**2)
 
 
 def _is_noise(sample: pa.ChunkedArray) -> bool:
@@ -47,22 +61,36 @@ def _is_noise(sample: pa.ChunkedArray) -> bool:
 
 
 def write_file(sink: IO[bytes], schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
-    """Write tables of one physical schema as one file."""
-    with ExitStack() as stack:
-        writer = None
-        for table in tables:
-            if writer is None:
-                writer = stack.enter_context(_writer(sink, schema, _settings(table)))
-            if rows := table.num_rows:
-                fitting = rows * GROUP_BYTES * 2 // max(1, table.nbytes)
-                writer.write_table(table, row_group_size=max(1, min(GROUP_ROWS, fitting)))
-        if writer is None:
-            _writer(sink, schema, {}).close()
+    """Write tables of one physical schema as one file, encoding its row groups side by side."""
+    groups = (group for table in tables for group in _row_groups(table))
+    first = list(islice(groups, 2))
+    settings = _settings(first[0]) if first else {}
+
+    def write(target: Any, group: pa.Table | None) -> None:
+        # No Arrow schema in the footer: tables that share a file may differ in just that.
+        options = {"store_schema": False, "write_page_checksum": True, **settings}
+        with pq.ParquetWriter(target, schema, **options) as writer:
+            if group is not None:
+                writer.write_table(group, row_group_size=group.num_rows)
+
+    def encode(group: pa.Table) -> pa.Buffer:
+        write(buffer := pa.BufferOutputStream(), group)
+        return buffer.getvalue()
+
+    if len(first) < 2:
+        write(sink, first[0] if first else None)
+    else:
+        splice(sink, in_threads(encode, chain((first.pop(0) for _ in range(2)), groups)))
 
 
-def _writer(sink: IO[bytes], schema: pa.Schema, settings: dict[str, Any]) -> pq.ParquetWriter:
-    # No Arrow schema in the footer: tables that share a file may differ in just that.
-    return pq.ParquetWriter(sink, schema, store_schema=False, write_page_checksum=True, **settings)
+def _row_groups(table: pa.Table) -> Iterator[pa.Table]:
+    """Equal slices, two at least where a second thread pays for a second set of dictionaries."""
+    rows, size = table.num_rows, table.nbytes
+    count = max(round(rows / GROUP_ROWS), round(size / GROUP_BYTES), 1)
+    if rows >= _ROWS_TO_HALVE and size >= WORTH_THREADS and count == 1:
+        count = 2
+    step = -(-rows // count) or 1
+    return (table.slice(start, step) for start in range(0, rows, step))
 
 
 @contextmanager
@@ -72,16 +100,19 @@ def open_native(source: Source) -> Iterator[pa.NativeFile]:
         yield file
 
 
-def reader_of(file: pa.NativeFile, dictionaries: Sequence[str] = ()) -> pq.ParquetFile:
+def reader_of(file: pa.NativeFile, dictionaries: Sequence[str] = ()) -> pq.ParquetReader:
     """A reader that gives physical types and checks each page's checksum."""
-    return pq.ParquetFile(
+    reader = pq.ParquetReader()  # ParquetFile would first index every column by name.
+    reader.open(
         file,
         read_dictionary=list(dictionaries) or None,
         binary_type=pa.large_binary(),
         list_type=pa.LargeListType,
         page_checksum_verification=True,
         pre_buffer=False,
+        arrow_extensions_enabled=True,
     )
+    return reader
 
 
 def hash_file(source: Source) -> str:

@@ -51,6 +51,10 @@ def _pack(value: pl.DataFrame | pl.LazyFrame, writer: Writer, tag: str = "polars
 
 def read_frame(rows: Rows) -> pl.DataFrame:
     """All the rows in memory."""
+    # Its own reader is faster, but checks no page: only for a whole file, which its keeper checks.
+    is_own = isinstance(rows, Scan) and rows.node["$"] == "polars" and rows.is_physical
+    if is_own and cast(Scan, rows).columns is None and (file := rows.whole_file()):
+        return pl.read_parquet(file[0], glob=False, hive_partitioning=False)
     return _from_arrow(rows.table())
 
 

@@ -16,6 +16,7 @@ from lazy_dagster.codecs.dynamic import CLOSED
 from lazy_dagster.codecs.manifest import Node, Reader
 from lazy_dagster.codecs.tables.parquet import open_native, reader_of
 from lazy_dagster.codecs.tables.physical import convert, physical_type, plain_type
+from lazy_dagster.codecs.tables.threads import WORTH_THREADS
 from lazy_dagster.codecs.tables.write import schema_from_text
 
 Positions = np.ndarray[Any, Any] | None
@@ -65,6 +66,11 @@ class Scan:
         schema = schema_from_text(hint[1])
         return dict(zip(hint[0], schema, strict=True)), schema.metadata
 
+    @property
+    def is_physical(self) -> bool:
+        """Whether the file holds every column under its own name and in its own type."""
+        return not self._own[0]
+
     @cached_property
     def names(self) -> list[str]:
         """The names of all the columns, as they were written."""
@@ -96,11 +102,11 @@ class Scan:
         return (str(self.source.path), names) if usable else None
 
     def table(self) -> pa.Table:
-        return self._restore(self.physical(self.chosen)[0])
+        return self.restore(self.physical(self.chosen)[0])
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         for physical, _ in self._groups(self.chosen, (), whole=False):
-            yield from self._restore(physical).to_batches()
+            yield from self.restore(physical).to_batches()
 
     def physical(
         self, chosen: Sequence[int], dictionaries: Sequence[int] = ()
@@ -118,7 +124,8 @@ class Scan:
         names = self.node["columns"]
         with open_native(self.source) as native:
             file = reader_of(native, [names[at] for at in dictionaries])
-            read = _GroupReader(file, chosen, threads=bool(self.source.path))
+            is_large = bool(self.source.path) and native.size() >= WORTH_THREADS
+            read = _GroupReader(file, chosen, len(names), threads=is_large)
             if self.where is not None:
                 yield read([]), np.empty(0, "i8")
                 yield from self._filtered(native, file, read)
@@ -129,7 +136,7 @@ class Scan:
                     yield read([group]), None
 
     def _filtered(
-        self, native: pa.NativeFile, file: pq.ParquetFile, read: _GroupReader
+        self, native: pa.NativeFile, file: pq.ParquetReader, read: _GroupReader
     ) -> Iterator[tuple[pa.Table, Positions]]:
         import pyarrow.dataset as ds
 
@@ -142,7 +149,7 @@ class Scan:
             raise CodecError(f"the row filter does not fit the table: {error}") from error
         # An expression does not list its columns, but it does print their names.
         named = [at for at, name in enumerate(self.node["columns"]) if name in str(test)]
-        read_tested = _GroupReader(file, named, threads=False)
+        read_tested = _GroupReader(file, named, len(self.node["columns"]), threads=False)
         for group in ds.ParquetFileFormat().make_fragment(native).subset(test).row_groups:
             tested = read_tested([group.id]).append_column("\0", [np.arange(group.num_rows)])
             if len(kept := tested.filter(test)["\0"].to_numpy()):
@@ -163,11 +170,14 @@ class Scan:
             [pa.DictionaryArray.from_arrays(indices, dictionary, ordered=kind.ordered)]
         )
 
-    def _restore(self, physical: pa.Table) -> pa.Table:
+    def restore(self, physical: pa.Table) -> pa.Table:
+        """The chosen columns in the types that they were written in."""
         own, metadata = self._own
         if not self.chosen:
             rows = pa.record_batch({"_": pa.nulls(physical.num_rows)}).select([])
             return pa.Table.from_batches([rows], pa.schema([], metadata))
+        if not own and not any(kind.num_fields for kind in physical.schema.types):
+            return physical.replace_schema_metadata(metadata)
         fields = [
             own.get(at) or _bare(f) for at, f in zip(self.chosen, physical.schema, strict=True)
         ]
@@ -199,20 +209,24 @@ def _bare(field: pa.Field) -> pa.Field:
 class _GroupReader:
     """Reads columns by position: by name, "a.b" could also mean the field b of a struct a."""
 
-    def __init__(self, file: pq.ParquetFile, chosen: Sequence[int], threads: bool) -> None:
+    def __init__(
+        self, file: pq.ParquetReader, chosen: Sequence[int], width: int, threads: bool
+    ) -> None:
         self._file, self._threads = file, threads
-        schema = file.schema_arrow
         distinct = sorted(set(chosen)) or [0]  # something must be read to count the rows
-        self._order = np.searchsorted(distinct, chosen).tolist() or [0]
-        self._leaves = None
-        if len(distinct) < len(schema):
-            ends = np.cumsum([0, *map(_leaf_count, schema.types)])
+        self._order = self._leaves = None
+        if chosen and distinct != list(chosen):
+            self._order = np.searchsorted(distinct, chosen).tolist()
+        if len(distinct) < width and file.metadata.num_columns == width:
+            self._leaves = distinct
+        elif len(distinct) < width:
+            ends = np.cumsum([0, *map(_leaf_count, file.schema_arrow.types)])
             self._leaves = [leaf for at in distinct for leaf in range(ends[at], ends[at + 1])]
 
     def __call__(self, groups: Sequence[int]) -> pa.Table:
-        read = self._file.reader.read_row_groups
+        read = self._file.read_row_groups
         table = read(list(groups), column_indices=self._leaves, use_threads=self._threads)
-        return table.select(self._order)
+        return table if self._order is None else table.select(self._order)
 
 
 def _leaf_count(kind: pa.DataType) -> int:

@@ -6,11 +6,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from lazy_dagster.codecs.base import CodecError
 from lazy_dagster.codecs.tables.physical import convert, physical_type
 from lazy_dagster.codecs.tables.scan import Scan, no_such_column
+from lazy_dagster.codecs.tables.threads import in_runs
 
 
 class Union:
@@ -80,9 +82,21 @@ class Union:
             columns.append(column)
         return pa.Table.from_arrays(columns, schema=schema)
 
+    @staticmethod
+    def owners(lengths: Sequence[int]) -> Any:
+        """For each row of the whole, the position of the table that it came from."""
+        return np.repeat(np.arange(len(lengths)), lengths)
+
     def table(self) -> pa.Table:
-        tables = {key: scan.table() for key, scan in self._narrowed.items()}
-        schema = self._unite([table.schema for table in tables.values()])
+        tables = dict(zip(self.scans, in_runs(Scan.table, [*self._narrowed.values()]), strict=True))
+        schemas = [table.schema for table in tables.values()]
+        schema = self._unite(schemas)
+        if schemas and all(each == schemas[0] for each in schemas):
+            whole = pa.concat_tables(tables.values())
+            if whole.column_names == schema.names[:-1] != []:
+                lengths = [table.num_rows for table in tables.values()]
+                keys = pa.array(list(tables), pa.large_string()).take(self.owners(lengths))
+                return pa.Table.from_arrays([*whole.columns, keys], schema=schema)
         wide = [self._widen(key, table, schema) for key, table in tables.items()]
         return pa.concat_tables(wide) if wide else schema.empty_table()
 

@@ -60,19 +60,12 @@ def registry_io_manager(context: dg.InitResourceContext) -> "Manager":
     return Manager(context.resources.registry)
 
 
-def stores_in(step: Any, io_manager_key: str, registry: Registry) -> bool:
-    """Whether the IO manager under that key, in a step's job, keeps its assets in `registry`."""
-    manager = step.job_def.resource_defs.get(io_manager_key)
+def stores_in(manager: dg.ResourceDefinition | None, registry: Registry) -> bool:
+    """Whether the IO manager with this definition keeps its assets in that very registry."""
     if not issubclass(getattr(manager, "configurable_resource_cls", type), RegistryIOManager):
         return manager is registry_io_manager
-    with dg.build_resources(
-        {"it": manager}, resource_config=_config(step, io_manager_key)
-    ) as built:
-        return bool(built.it.registry.location == registry.location)
-
-
-def _config(step: Any, key: str) -> dict[str, Any]:
-    return {"it": given} if (given := step.run_config.get("resources", {}).get(key)) else {}
+    with dg.build_resources({"manager": manager}) as built:
+        return bool(built.manager.registry.location == registry.location)
 
 
 class Manager(dg.IOManager):

@@ -42,7 +42,6 @@ class Asset:
     checks: tuple[Check, ...]
     resources: frozenset[str]
     code_version: str
-    may_pause: bool
     pool: str | None
     tags: Mapping[str, str]
     owners: Sequence[str]
@@ -87,7 +86,12 @@ class Wiring:
 
     @cached_property
     def reads_own_history(self) -> bool:
-        """Whether a key reads other keys' values, so that keys must run in order."""
+        """Whether a key reads other keys' values, so that keys must run in order.
+
+        A step or a check that reads them by itself says so with `reads_history = True`.
+        """
+        if any(getattr(call.fn, "reads_history", False) for call in self.calls):
+            return True
         own = {node.artifact for node in self.published.values()}
         sources = (read.source for call in self.calls for read in call.reads)
         return any(isinstance(source, FromArtifact) and source.name in own for source in sources)
@@ -169,7 +173,6 @@ def _asset(node: Wired, deps: tuple[str, ...], after: tuple[str, ...], memo: Any
         checks=tuple(check for check, _ in node.checks) if isinstance(node, WiredStep) else (),
         resources=frozenset(r for n in runs for call in n.calls for r in call.resources.values()),
         code_version=hashlib.sha256(code.encode()).hexdigest()[:16],
-        may_pause=any(isinstance(inner, WiredApproval) or inner.anchors for inner in runs),
         pool=step and step.pool,
         tags=step.tags if step else {},
         owners=step.owners if step else (),

@@ -16,7 +16,7 @@ from lazy_dagster.plan import MISSING
 from lazy_dagster.plan.policies import Duration, seconds
 from lazy_dagster.plan.wired import Injected
 from lazy_dagster.registry import Registry
-from lazy_dagster.runtime import cost, files
+from lazy_dagster.runtime import cost, files, tracing
 from lazy_dagster.runtime.calendar import Calendar
 from lazy_dagster.runtime.conditions import FileReady
 from lazy_dagster.runtime.files import QUIET_SECONDS
@@ -36,6 +36,7 @@ class Context(Injected):
 
     `partition` is the key, or `None` for an unpartitioned plan, whose launches `order` ranks.
     `scope` names the map item or loop round. `batch` identifies the backfill that opened the pass.
+    `artifact` is the head that the step's value is published as, if it has one.
     """
 
     plan: str
@@ -51,6 +52,7 @@ class Context(Injected):
     calendar: Calendar
     log: logging.Logger | logging.LoggerAdapter[Any]
     files: dict[str, list[str]] = field(default_factory=dict)
+    artifact: str | None = None
     _idempotency_key: str | None = None
     _inner: Inner | None = None
 
@@ -125,12 +127,14 @@ class Context(Injected):
         where = (self.plan, self.key, self.pass_, node, self.scope, owner, self.batch, self.run_id)
         row = (id or uuid.uuid4().hex, *where, model, *astuple(amount), time.time())
         with self.registry.catalog.write() as tx:
-            tx.execute(
+            counted = tx.execute(
                 "INSERT INTO costs (id, plan, key, pass, node, scope, owner, batch, run_id, model, "
                 f"{cost.COLUMNS}, spent_at) VALUES ({', '.join('?' * len(row))}) "
                 "ON CONFLICT (id) DO NOTHING",
                 row,
             )
+        if counted:
+            tracing.spent(amount)
 
     @property
     def _runtime(self) -> Inner:

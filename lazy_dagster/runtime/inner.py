@@ -8,7 +8,7 @@ from typing import Any
 from lazy_dagster.codecs import ArtifactRef
 from lazy_dagster.plan import MISSING, Wiring
 from lazy_dagster.plan.wired import INPUT
-from lazy_dagster.runtime import scopes
+from lazy_dagster.runtime import scopes, tracing
 from lazy_dagster.runtime.arguments import load
 from lazy_dagster.runtime.checkpoints import Value
 from lazy_dagster.runtime.context import Context
@@ -45,7 +45,11 @@ class Inner:
             return frame.walk.registry.stage(value, as_=returns)
 
         try:
-            return load(frame.walk, task.settle(work), returns)
+            return load(
+                frame.walk,
+                tracing.node(frame.walk, task.name, frame.scope, task.settle, work),
+                returns,
+            )
         except Failed as failure:
             raise failure if failure.final else failure.error.__cause__ or failure.error from None
 

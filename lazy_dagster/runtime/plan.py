@@ -3,16 +3,20 @@
 import uuid
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lazy_dagster.plan import MISSING, Node, PlanError, Retry, Wiring
 from lazy_dagster.plan.nodes import Chain, NodeLike, as_node
 from lazy_dagster.plan.policies import Duration
 from lazy_dagster.plan.wiring import wire
 from lazy_dagster.registry import Registry
+from lazy_dagster.runtime import display
 from lazy_dagster.runtime.passes import Key, Mode
 from lazy_dagster.runtime.request import Request
 from lazy_dagster.runtime.result import Result
+
+if TYPE_CHECKING:
+    from lazy_dagster.runtime.replay_report import Replayed, Replays
 
 
 class Plan(Chain):
@@ -49,6 +53,9 @@ class Plan(Chain):
 
     def __repr__(self) -> str:
         return f"Plan({self.name!r}, {', '.join(node.name for node in self.nodes)})"
+
+    def _repr_markdown_(self) -> str:
+        return display.plan_markdown(self.wiring)
 
     @cached_property
     def wiring(self) -> Wiring:
@@ -110,6 +117,16 @@ class Plan(Chain):
         import asyncio
 
         return await asyncio.to_thread(self.run, key, **options)
+
+    def replay(self, key: Key = None, **options: Any) -> "Replayed":
+        """What a past pass would have come to with `replace={name: other}`. See `replay_many`."""
+        return self.replay_many([key], **options)[0]
+
+    def replay_many(self, keys: Iterable[Key], **options: Any) -> "Replays":
+        """Replay past passes. Nothing real changes. The options are those of `replay.replay`."""
+        from lazy_dagster.runtime.replay import replay
+
+        return replay(self, keys, **options)
 
     def _surroundings(self) -> set[str]:
         """The names that an enclosing plan could supply: those declared by the same code."""

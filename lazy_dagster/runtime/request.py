@@ -10,10 +10,11 @@ from lazy_dagster.codecs import ArtifactRef
 from lazy_dagster.plan import MISSING, FromArtifact, Wiring
 from lazy_dagster.plan.wired import Call, Wired
 from lazy_dagster.registry import Registry, Staged
-from lazy_dagster.runtime import outcome
+from lazy_dagster.runtime import outcome, tracing
 from lazy_dagster.runtime.calendar import IsoCalendar, as_calendar
 from lazy_dagster.runtime.execution import EventLoop, together
 from lazy_dagster.runtime.passes import Key, Mode, Opening, Pass
+from lazy_dagster.runtime.replay_scratch import refuse_inside_replay
 from lazy_dagster.runtime.result import NodeReport, Result
 from lazy_dagster.runtime.walk import Walk
 
@@ -63,6 +64,7 @@ class Request:
         self.log, self.on_node = log or logging.getLogger("lazy_dagster"), on_node
         self.loop, self.interrupted = EventLoop(), threading.Event()
         self.forecasts = False
+        self.tracer = tracing.tracer() if self.only else None
         self._opened: dict[str, Pass] = {}
         # All at once, before any step runs and can change what another one captures.
         memo: dict[Any, Any] = {}
@@ -87,6 +89,7 @@ class Request:
         A key of `None` is a launch of an unpartitioned plan. Opening again with the same `launch`
         only joins. `input` goes to every key, or `inputs` one to each.
         """
+        refuse_inside_replay(self.wiring.name)
         keys = list(keys)
         if inputs is not None and len(inputs) != len(keys):
             raise ValueError(f"{len(keys)} keys need {len(keys)} inputs, not {len(inputs)}")
@@ -112,7 +115,7 @@ class Request:
 
     def run(self, key: str) -> Result:
         """Run a key in the pass that `open` chose. A step's failure is in the result."""
-        return outcome.run(self.walk(self._opened[key]))
+        return tracing.key(self.walk(self._opened[key]), outcome.run)
 
     def run_all(
         self,

@@ -10,6 +10,7 @@ from typing import Any, Literal
 from lazy_dagster.codecs import ArtifactRef
 from lazy_dagster.plan import Wiring
 from lazy_dagster.registry import Registry
+from lazy_dagster.runtime import display
 from lazy_dagster.runtime.cost import Cost, spent
 from lazy_dagster.runtime.signals import PlanFailed
 from lazy_dagster.runtime.waiting import Pending, pending
@@ -91,6 +92,9 @@ class Result:
     def __repr__(self) -> str:
         because = f": {self.reason}" if self.reason else ""
         return f"<{self.plan} [{self.key}] pass {self.pass_} {self.status}{because}>"
+
+    def _repr_html_(self) -> str:
+        return display.result_html(self)
 
     def __contains__(self, name: str) -> bool:
         report = self._report(name)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from lazy_dagster.plan import FromArtifact
 from lazy_dagster.plan.wired import Wired, WiredChain
 from lazy_dagster.registry.catalog import Transaction
-from lazy_dagster.runtime import ledger
+from lazy_dagster.runtime import ledger, tracing
 from lazy_dagster.runtime.artifacts import Found
 from lazy_dagster.runtime.checkpoints import Book, Checkpoint, Value
 from lazy_dagster.runtime.context import Context
@@ -48,7 +48,9 @@ class Walk:
             return self._meanings[WiredChain](node, frame)
         started = time.perf_counter()
         try:
-            value = frame.values[node.name] = self._meanings[type(node)](node, frame)
+            value = frame.values[node.name] = tracing.node(
+                self, node.name, frame.scope, self._meanings[type(node)], node, frame
+            )
         except Halt as halt:
             frame.values.maps[0].pop(node.name, None)
             self.halted(node, frame, halt, time.perf_counter() - started)
@@ -116,6 +118,7 @@ class Walk:
 
     def context(self, step: str, scope: str) -> Context:
         pass_, request = self.pass_, self.request
+        node = self.wiring.published.get(step) if not scope else None
         return Context(
             plan=pass_.plan,
             step=step,
@@ -129,6 +132,7 @@ class Walk:
             registry=self.registry,
             calendar=request.calendar,
             log=self.logger(step + scope),
+            artifact=node.artifact if node else None,
         )
 
     def logger(self, step: str) -> logging.LoggerAdapter[Any]:

@@ -81,3 +81,10 @@ def test_a_window_is_part_of_the_code_version():
     assert not PLAN.wiring.reads_own_history
     versions = [wiring(window).assets["history"].code_version for window in (2, 2, 3)]
     assert versions[0] == versions[1] != versions[2]
+
+
+def test_a_check_that_reads_earlier_keys_puts_the_keys_in_order():
+    def steady(value) -> bool: ...
+
+    steady.reads_history = True
+    assert Plan("p", Step(rates, checks=[steady])).wiring.reads_own_history

@@ -56,7 +56,7 @@ def test_a_rejection_stands_for_those_values_until_it_is_reopened(driver, regist
     for mode in ("resume", "fresh"):
         run = driver.run(plan, mode=mode)
         assert (run.status, run.pending, run["tell"]) == ("rejected", [], 2)
-    assert driver.run(plan, select=["pay"]).status == "rejected"
+    assert "pay" not in driver.run(plan, select=["pay"]).values
     with pytest.raises(DecisionError, match="was rejected"):
         ask.approve(by="treasury")
     assert "pay" not in world.log

@@ -321,3 +321,15 @@ def test_costs_add_up_over_nested_nodes(registry, world):
     result = plan.run(KEY, registry=registry)
     assert result.cost == result.cost_of("asks") == Cost(input_tokens=20, usd=1.0)
     assert result.cost_of("a") == Cost()
+
+
+def test_a_step_and_its_checks_know_the_head_that_it_publishes(registry):
+    def where(ctx: Context) -> str | None:
+        return ctx.artifact
+
+    def agrees(value, ctx: Context) -> bool:
+        return value == ctx.artifact
+
+    step = Step(where, produces="market/rates", checks=[agrees])
+    result = Plan("p", step, Map(Step(where, "each"), over=[1])).run(KEY, registry=registry)
+    assert (result["where"], result.value) == ("market/rates", [None])

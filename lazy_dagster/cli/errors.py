@@ -19,7 +19,7 @@ def report(error: Exception) -> None:
     """Print an error that ends the command."""
     if os.environ.get("LAZY_DAGSTER_DEBUG"):
         err.print(lines("".join(format_exception(error))), soft_wrap=True)
-    elif isinstance(error, CliError):
+    elif isinstance(error, CliError) or hasattr(error, "user_exception"):  # As Dagster wraps it.
         print_traceback(error.__cause__)
     # Python's own terse errors, such as KeyError, mean little without their names.
     terse = type(error).__module__ == "builtins" and not isinstance(error, ValueError | OSError)

@@ -8,6 +8,7 @@ from types import ModuleType
 import dagster as dg
 
 from lazy_dagster.cli.errors import CliError
+from lazy_dagster.cli.workspace import users_code
 from lazy_dagster.orchestration.deployment import Deployment, deployments
 from lazy_dagster.orchestration.resource import REGISTRY_KEY, RegistryResource
 from lazy_dagster.plan import FromAsset
@@ -44,7 +45,8 @@ def in_module(module: ModuleType, attribute: str | None) -> list[Location]:
     candidates = [getattr(module, attribute)] if attribute else vars(module).values()
     lazy = type(dg.definitions(lambda: dg.Definitions()))
     found = {id(each): each for each in candidates if isinstance(each, dg.Definitions | lazy)}
-    return [Location(each() if callable(each) else each) for each in found.values()]
+    with users_code(f"Loading the definitions of {module.__name__}"):
+        return [Location(each() if callable(each) else each) for each in found.values()]
 
 
 def instance_for(deployment: Deployment) -> dg.DagsterInstance | None:

@@ -14,13 +14,14 @@ from lazy_dagster.cli import spelling
 from lazy_dagster.cli.output import lines, state, table, text
 from lazy_dagster.plan.wired import Wired, WiredChain
 from lazy_dagster.registry import Registry
-from lazy_dagster.runtime import NodeReport, Pending, Result, checkpoints
+from lazy_dagster.runtime import NodeReport, Pending, Result, checkpoints, scopes
 from lazy_dagster.runtime.decisions import moment
 from lazy_dagster.runtime.passes import Pass
 from lazy_dagster.runtime.result import CheckReport
 
 _ITEMS_SHOWN = 5
 _FINISHED = ("done", "ran", "kept", "skipped")
+_BOOKKEEPING = (".choice", ".items", ".until", ".failed", ".checkpoint")
 _SELF_EVIDENT = ("it was paused", "it failed", "a check failed", "this is a new pass")
 _GRAVEST_FIRST = (
     "failed",
@@ -74,7 +75,7 @@ def of_catalog(registry: Registry, pass_: Pass, waiting: Sequence[Pending]) -> l
     rows = checkpoints.of_pass(registry.catalog, *pass_.id).values()
     found: dict[str, dict[tuple[str, str], Line]] = defaultdict(dict)
     for row in sorted(rows, key=lambda row: row.finished_at):
-        if row.state == "done" and row.node.endswith((".choice", ".items", ".until")):
+        if row.state == "done" and row.node.endswith(_BOOKKEEPING):
             continue
         found[row.owner][row.node, row.scope] = Line(
             *(row.node, row.state, row.scope, registry.unseal(row.note) if row.note else ""),
@@ -93,7 +94,9 @@ def of_catalog(registry: Registry, pass_: Pass, waiting: Sequence[Pending]) -> l
         tree.append(top or Line(owner, _gravest(unfinished)))
         tree[-1].steps = inside
         if top and top.seconds is not None:
-            top.seconds += sum(line.seconds or 0 for line in inside)
+            # What a step runs inside itself is in its time already; a node's children are not.
+            children = (line for line in inside if scopes.declared(line.scope) == line.scope)
+            top.seconds += sum(line.seconds or 0 for line in children)
     return tree
 
 

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import redirect_stdout
+from contextlib import contextmanager, redirect_stdout
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -66,13 +66,23 @@ def code_locations(workspace: Path) -> Iterator[tuple[ModuleType, str | None]]:
             yield load(source, folder), terms.get("attribute")
 
 
-def _import(name: str) -> ModuleType:
+@contextmanager
+def users_code(doing: str) -> Iterator[None]:
+    """What it prints stays out of our output, and what it raises keeps its traceback."""
     try:
         with redirect_stdout(sys.stderr):
-            return import_module(name)
-    except PlanError:
+            yield
+    except (CliError, PlanError):
         raise
     except (Exception, SystemExit) as error:
-        if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
-            raise CliError(f"There is no module {name!r} here or installed.") from None
-        raise CliError(f"Importing {name} failed: {type(error).__name__}: {error}") from error
+        raise CliError(f"{doing} failed: {type(error).__name__}: {error}") from error
+
+
+def _import(name: str) -> ModuleType:
+    with users_code(f"Importing {name}"):
+        try:
+            return import_module(name)
+        except ModuleNotFoundError as error:
+            if f"{name}.".startswith(f"{error.name}."):
+                raise CliError(f"There is no module {name!r} here or installed.") from None
+            raise

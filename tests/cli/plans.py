@@ -36,6 +36,8 @@ def rates(ctx: Context) -> pd.DataFrame:
     password = "hunter" + "2"
     if Path(f"fail-{ctx.key}").exists():
         raise ConnectionError(f"the feed refused {len(password)} characters")
+    if Path(f"interrupt-{ctx.key}").exists():
+        raise KeyboardInterrupt
     if Path(f"stop-{ctx.key}").exists():
         raise Stop("a holiday")
     if Path(f"wait-{ctx.key}").exists():

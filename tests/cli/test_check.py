@@ -75,6 +75,28 @@ def test_checking_nothing_is_not_a_pass(cli, workspace, home):
     assert ran.code == 1 and "Nothing was checked" in ran.err
 
 
+@pytest.mark.slow
+def test_dbt_tests_run_on_the_keys_asked_for(cli, project, home, workspace, monkeypatch):
+    monkeypatch.setenv("HOME", str(project))
+    (project / "marts/models").mkdir(parents=True)
+    (project / "marts/dbt_project.yml").write_text("{name: marts, profile: marts}")
+    (project / "marts/models/quotes.sql").write_text("from {{ source('fx', 'rates') }}")
+    (project / "marts/models/schema.yml").write_text(
+        "sources: [{name: fx, config: {meta: {registry: true}}, tables: [{name: rates}]}]\n"
+        "models: [{name: quotes, columns: [{name: currency, data_tests: [not_null]}]}]"
+    )
+    with open("deployed.py", "a") as module:
+        print("from lazy_dagster.orchestration.dbt import build_dbt_definitions", file=module)
+        print("defs = dg.Definitions.merge(defs, build_dbt_definitions('marts'))", file=module)
+    cli(f"run fx {RANGE}")
+    spoiled = pd.DataFrame({"currency": ["CHF", None], "rate": [1.0, 1.0]})
+    home.publish("fx/rates", spoiled, partition="2015-01-11")
+
+    assert cli("check fx --dbt -k 2015-01-12").code == 0
+    assert cli(f"check fx --dbt {RANGE} {REPORTS}").code == 1
+    assert list(failures(project)) == [("marts/quotes", "not_null_quotes_currency")]
+
+
 def test_users_text_stays_text_in_the_reports(cli, project):
     cli("run plans:rude -k", HOSTILE)
     cli(f"check plans:rude --allow-paused {REPORTS}")

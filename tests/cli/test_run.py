@@ -53,6 +53,15 @@ def test_a_failure_outranks_a_pause_in_the_exit_code(cli, project):
     assert cli("run plans:fx --from 2015-01-01 --to 2015-01-02").code == 1
 
 
+def test_an_interrupt_exits_130_and_says_how_to_carry_on(cli, project, calls):
+    (project / "interrupt-2015-01-04").touch()
+    ran = cli("run plans:fx --from 2015-01-01 --to 2015-01-05")
+    assert ran.code == 130 and "Traceback" not in ran.err and len(calls()) == 4
+    (project / "interrupt-2015-01-04").unlink()
+    assert cli(ran.hint("Carry on")).code == 0
+    assert calls() == ["rates 2015-01-04", "rates 2015-01-05"]
+
+
 def test_json_is_all_that_reaches_standard_output(cli):
     first, second = cli("run plans:fx -k 2015-01-15 -k 2015-01-01 --json").json
     assert (first["key"], first["status"], first["cost"]["usd"]) == ("2015-01-15", "done", 0.25)

@@ -18,7 +18,7 @@ from lazy_dagster.runtime import Pending, checkpoints, passes
 from lazy_dagster.runtime.decisions import moment
 from lazy_dagster.runtime.waiting import VERDICTS
 
-_VALUES_SHOWN = 10
+_MOST_SHOWN = 10
 
 
 def pending(
@@ -38,9 +38,12 @@ def pending(
     elif not found:
         say("No effect is in doubt." if in_doubt else "Nothing is waiting.", to=err)
     elif key is not None:
-        for item in found:
+        for item in found[:_MOST_SHOWN]:
             print_details(item)
             print_answers([item])
+            say(to=err)
+        if more := found[_MOST_SHOWN:]:
+            say(text(f"{len(more):,} more wait. Without the key, they are all listed.", "dim"))
     else:
         listing = [
             (where(i), text(i.kind, "yellow"), i.id * needs_a_person(i), lines(i.reason))
@@ -88,11 +91,11 @@ def print_details(item: Pending) -> None:
     ]
     draw(facts(details))
     covered = list(item.covers.items())
-    for label, ref in covered[:_VALUES_SHOWN]:
+    for label, ref in covered[:_MOST_SHOWN]:
         say()
         if print_preview(item.registry, ref, label):
             hint("All of it", "show", ref.hash, "--raw", registry=item.registry)
-    if more := covered[_VALUES_SHOWN:]:
+    if more := covered[_MOST_SHOWN:]:
         say(text(f"It covers {spelling.count(len(more), 'more value')}; see --json.", "dim"))
     say()
 
@@ -105,11 +108,15 @@ def _warnings(item: Pending) -> list[str]:
     failed = [
         f"{r.node}{r.scope}: {c}" for r in rows for c in checks_of(registry, r) if not c.passed
     ]
-    return failed[:_VALUES_SHOWN]
+    return failed[:_MOST_SHOWN]
 
 
 def print_answers(items: Sequence[Pending]) -> None:
-    """The commands that answer each of these, where a person can."""
+    """The commands that answer what a person can. Several are told apart by `pending`."""
+    items = list(filter(needs_a_person, items))
+    if len(items) > 1:
+        hint("Answer them", "pending", items[0].plan, items[0].key, registry=items[0].registry)
+        return
     for item in items:
         registry = item.registry
         if item.kind == "approval":

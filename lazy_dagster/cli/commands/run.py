@@ -5,11 +5,12 @@ import sys
 import time
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from dataclasses import dataclass
+from itertools import chain
 from typing import Annotated, Any
 
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from typer import Exit, Option
 
 from lazy_dagster.cli import keys as key_options
@@ -19,6 +20,7 @@ from lazy_dagster.cli.commands.status import as_data, print_heading
 from lazy_dagster.cli.errors import CliError, print_traceback, users_traceback
 from lazy_dagster.cli.options import First, Home, Json, Keys, Last, PlanName
 from lazy_dagster.cli.output import draw, err, hint, lines, print_json, say, state, table, text
+from lazy_dagster.cli.progress import progress, step_logs
 from lazy_dagster.cli.targets import find
 from lazy_dagster.cli.values import parse_input
 from lazy_dagster.plan import MISSING
@@ -29,6 +31,7 @@ from lazy_dagster.runtime.passes import Mode
 # The gravest outcome of any key decides. 75 and 77 are EX_TEMPFAIL and EX_NOPERM.
 EXIT_CODES = {"failed": 1, "paused": 75, "rejected": 77, "done": 0}
 _KEYS_SHOWN = 10
+_KEYS_IN_A_HINT = 3
 
 
 def run(
@@ -71,9 +74,10 @@ def run(
     given = MISSING if input is None else parse_input(input, wanted, registry)
     if given is MISSING and wanted is not MISSING:
         _require_stored_input(registry, target.plan.name, keys, mode)
+    again = _Resume(plan, first, last, select or [])
     many, started = len(keys) > 1, time.perf_counter()
     with (
-        _logging(logging.WARNING if many else logging.INFO),
+        step_logs(logging.WARNING if many else logging.INFO),
         redirect_stdout(sys.stderr if json else sys.stdout),
         target.options(registry) as options,
         Request(
@@ -81,16 +85,20 @@ def run(
             **{"mode": mode, "select": select or None, **options},
             batch=uuid.uuid4().hex if many else None,
         ) as request,
-        _progress(target.plan.name, len(keys) or 1) as advance,
+        progress(target.plan.name, len(keys) or 1) as advance,
     ):
         opened = request.open(keys or [None], input=given)
-        results = request.run_all(opened, concurrency, advance)
+        try:
+            results = request.run_all(opened, concurrency, advance)
+        except KeyboardInterrupt:
+            say("Interrupted. What had finished is kept.", to=err)
+            again.hint("Carry on", opened, registry)
+            raise
     if json:
         print_json([_as_data(result) for result in results])
     else:
         (_print_many if many else _print_one)(results, time.perf_counter() - started)
-        selection = [word for name in select or () for word in ("--select", name)]
-        _print_next(results, plan, ["--from", first, "--to", last] * bool(first), selection)
+        _print_next(results, again)
     outcomes = {result.status for result in results}
     raise Exit(next((code for name, code in EXIT_CODES.items() if name in outcomes), 1))
 
@@ -140,72 +148,33 @@ def _print_many(results: Sequence[Result], seconds: float) -> None:
     say(text(f"{results[0].plan} ", "bold"), *tally, text(details, "dim"))
 
 
-def _print_next(
-    results: Sequence[Result], plan: str, span: list[Any], selection: list[str]
-) -> None:
+@dataclass(frozen=True)
+class _Resume:
+    """The command that carries on with some keys of this one."""
+
+    plan: str
+    first: str | None
+    last: str | None
+    select: list[str]
+
+    def hint(self, purpose: str, keys: list[str], registry: Registry) -> None:
+        options = [("--key", key) for key in keys]
+        if self.first and self.last and len(keys) > _KEYS_IN_A_HINT:
+            options = [("--from", self.first), ("--to", self.last)]
+        options += [*(("--select", name) for name in self.select), ("--mode", "resume")]
+        hint(purpose, "run", self.plan, *chain(*options), registry=registry)
+
+
+def _print_next(results: Sequence[Result], again: _Resume) -> None:
     registry = results[0].registry
-
-    def resume(purpose: str, keys: list[str]) -> None:
-        listed = [word for key in keys for word in ("--key", key)]
-        which = span if span and len(keys) > 3 else listed
-        hint(purpose, "run", plan, *which, *selection, "--mode", "resume", registry=registry)
-
-    by_status = {name: [r.key for r in results if r.status == name] for name in EXIT_CODES}
-    if by_status["failed"]:
-        resume("Run only what failed", by_status["failed"])
+    keys = {name: [r.key for r in results if r.status == name] for name in EXIT_CODES}
+    if keys["failed"]:
+        again.hint("Run only what failed", keys["failed"], registry)
     if len(results) == 1:
-        print_answers(results[0].pending[:3])
-    elif by_status["paused"]:
+        print_answers(results[0].pending)
+    elif keys["paused"]:
         hint("See what they wait for", "pending", results[0].plan, registry=registry)
-    if by_status["paused"]:
-        resume("Then resume", by_status["paused"])
-    if by_status["rejected"]:
-        hint("Lift the rejection", "reopen", plan, by_status["rejected"][0], registry=registry)
-
-
-@contextmanager
-def _progress(plan: str, total: int) -> Iterator[Callable[[Result], None]]:
-    """A bar on a terminal, and for a range in a log, a line for each key."""
-    columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
-    bar = Progress(
-        TextColumn("{task.description}", markup=False),
-        *columns,
-        TextColumn("{task.fields[trouble]}", style="yellow", markup=False),
-        console=err,
-        transient=True,
-        disable=not err.is_terminal or total == 1,
-        redirect_stdout=sys.stdout.isatty(),
-    )
-    task, seen = bar.add_task(text(plan).plain, total=total, trouble=""), Counter[str]()
-
-    def advance(result: Result) -> None:
-        seen[result.status] += 1
-        trouble = ", ".join(f"{n} {name}" for name, n in list(seen.items()) if name != "done")
-        bar.update(task, advance=1, trouble=trouble)
-        if total > 1 and not err.is_terminal:
-            say(f"[{seen.total()}/{total}]", result.key, result.status, to=err)
-
-    with bar:
-        yield advance
-
-
-class _StepLog(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        say(
-            lines(record.getMessage(), "yellow" if record.levelno > logging.INFO else "dim"), to=err
-        )
-        print_traceback(record.exc_info[1] if record.exc_info else None)
-
-
-@contextmanager
-def _logging(level: int) -> Iterator[None]:
-    """Show what steps write to `ctx.log`."""
-    logger, handler = logging.getLogger("lazy_dagster"), _StepLog()
-    before = logger.level
-    logger.setLevel(level)
-    logger.addHandler(handler)
-    try:
-        yield
-    finally:
-        logger.removeHandler(handler)
-        logger.setLevel(before)
+    if keys["paused"]:
+        again.hint("Then resume", keys["paused"], registry)
+    if keys["rejected"]:
+        hint("Lift the rejection", "reopen", again.plan, keys["rejected"][0], registry=registry)

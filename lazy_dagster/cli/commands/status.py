@@ -15,7 +15,6 @@ from lazy_dagster.runtime import Cost, Pending, inspect_key, passes, pending
 from lazy_dagster.runtime.cost import spent
 from lazy_dagster.runtime.decisions import moment
 
-_ANSWERS_SHOWN = 3
 _LATEST = """
     SELECT key, pass, status, reason, opened_at FROM passes p WHERE plan = ?
     AND pass = (SELECT max(pass) FROM passes WHERE plan = p.plan AND key = p.key)
@@ -67,7 +66,7 @@ def status(
         name, current.key, verdict, f"pass {current.number}", started, spelling.price(cost)
     )
     draw(steps.tree(tree))
-    print_answers(waiting[:_ANSWERS_SHOWN])
+    print_answers(waiting)
     if answered or verdict == "failed":
         hint(
             "Resume",

@@ -1,0 +1,62 @@
+"""What is shown while plans run."""
+
+import logging
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+from lazy_dagster.cli.errors import print_traceback
+from lazy_dagster.cli.output import err, lines, say, text
+from lazy_dagster.runtime import PlanFailed, Result
+
+
+@contextmanager
+def progress(plan: str, total: int) -> Iterator[Callable[[Result], None]]:
+    """A bar on a terminal, and for a range in a log, a line for each key."""
+    columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    bar = Progress(
+        TextColumn("{task.description}", markup=False),
+        *columns,
+        TextColumn("{task.fields[trouble]}", style="yellow", markup=False),
+        console=err,
+        transient=True,
+        disable=not err.is_terminal or total == 1,
+        redirect_stdout=sys.stdout.isatty(),
+    )
+    task, seen = bar.add_task(text(plan).plain, total=total, trouble=""), Counter[str]()
+
+    def advance(result: Result) -> None:
+        seen[result.status] += 1
+        trouble = ", ".join(f"{n} {name}" for name, n in list(seen.items()) if name != "done")
+        bar.update(task, advance=1, trouble=trouble)
+        if total > 1 and not err.is_terminal:
+            say(f"[{seen.total()}/{total}]", result.key, result.status, to=err)
+
+    with bar:
+        yield advance
+
+
+class _StepLog(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(
+            lines(record.getMessage(), "yellow" if record.levelno > logging.INFO else "dim"), to=err
+        )
+        error = record.exc_info[1] if record.exc_info else None
+        print_traceback(error.__cause__ if isinstance(error, PlanFailed) else error)
+
+
+@contextmanager
+def step_logs(level: int) -> Iterator[None]:
+    """Show what steps write to `ctx.log`."""
+    logger, handler = logging.getLogger("lazy_dagster"), _StepLog()
+    before = logger.level
+    logger.setLevel(level)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(before)

@@ -1,8 +1,10 @@
+import datetime as dt
 import io
 from decimal import Decimal
 
 import duckdb
 import numpy as np
+import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -10,9 +12,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from lazy_dagster.codecs import decode
 from lazy_dagster.codecs.tables import parquet
 from lazy_dagster.codecs.tables.splice import splice
 from lazy_dagster.codecs.tables.threads import in_runs, in_threads
+from lazy_dagster.testing.codecs import assert_identical
+from tests.codecs.support import round_trip, store
+
+POLARS_TYPES = [
+    *(pl.Int8, pl.UInt64, pl.Float32, pl.Boolean, pl.String, pl.Decimal(20, 2), pl.Date, pl.Time),
+    *(pl.Datetime("ns"), pl.Datetime("ms", "UTC"), pl.Datetime("us", "Asia/Tokyo"), pl.Duration()),
+]
 
 
 def varied(rows):
@@ -69,3 +79,48 @@ def test_threads_keep_the_order_pass_errors_on_and_do_not_run_ahead():
     source = iter(range(100))
     next(in_threads(str, source))
     assert next(source) <= 5
+
+
+def test_every_leaf_of_a_nested_table_is_compressed():
+    pairs = pa.array([[("k", [1.5])], None] * 50, pa.map_(pa.string(), pa.list_(pa.float64())))
+    table = varied(100).append_column("pairs", pairs)
+    clashing = pa.table({"a.b": ["x", "y"], "a": [{"b": 1}, {"b": 2}]})
+    for each in (table, clashing):
+        group = pq.read_metadata(store(each).parts[0].open()).row_group(0)
+        assert "UNCOMPRESSED" not in {
+            group.column(at).compression for at in range(group.num_columns)
+        }
+        round_trip(each)
+
+
+def test_polars_own_reader_gives_each_type_back(tmp_path):
+    n = pl.col("n")
+    frame = pl.DataFrame({"n": [1, None, 3]}).with_columns(
+        *(n.cast(kind).alias(str(kind)) for kind in POLARS_TYPES),
+        nothing=None,
+        raw=n.cast(pl.String).cast(pl.Binary),
+        listed=pl.concat_list(n, n),
+        paired=pl.struct(n, text=n.cast(pl.String)),
+    )
+    for part in [frame, frame.clear(), *(frame.select(pl.nth(at)) for at in range(frame.width))]:
+        assert_identical(decode(store(part, folder=tmp_path)), part)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [[1, 2], [], [2**63 - 1]],
+        [[1], [2**70]],
+        [[0.5, float("nan"), -0.0], [float("inf")]],
+        [[1], [1.0], [True]],
+        [["a"], ["\ud800"]],
+        [[], []],
+        [np.array([1, np.nan], "f4"), np.array([], "f4"), np.arange(4, dtype="f4")[::2]],
+        [np.arange(2, dtype="i4"), np.arange(2, dtype="i8")],
+        [dt.time(1, 2, 3, 4), None, dt.time(1, 2, 3, 4), dt.time.max],
+        [dt.time(1), dt.time(1, fold=1), dt.time(1, tzinfo=dt.UTC)],
+        [dt.date.min, None, dt.date.max, dt.date.min],
+    ],
+)
+def test_cells_that_skip_the_comparison_still_come_back_exactly(cells):
+    round_trip(pd.DataFrame({"x": pd.Series(np.fromiter(cells, object, len(cells)))}))

@@ -10,7 +10,9 @@ import datetime as dt
 import decimal
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from decimal import Decimal
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -33,6 +35,7 @@ _SIMPLE = {
     float: pa.float64(),
     dt.date: pa.date32(),
 }
+_VECTORS = {(np.dtype(code).str, 1) for code in ("f4", "f8", "i4", "i8")}
 _NULLS = {type(None), float, type(pd.NA), type(pd.NaT)}
 _NOT_ARROW = (pa.ArrowException, CodecError, OverflowError, ValueError, TypeError)
 _WIDE = decimal.Context(prec=100)
@@ -96,11 +99,29 @@ def _typed(cells: Cells, kinds: set[type], notes: Node, by_row: dict[str, Cells]
             return array
     except _NOT_ARROW:
         return None
+    if way := _sure_way(cells, kinds):
+        with suppress(*_NOT_ARROW):
+            array = pa.array(cells.tolist())
+            notes["way"] = way
+            return array
     for way in _WAYS:
         # A few cells first: dicts that share no keys would make a struct of quadratic size.
         if _exactly(cells[:50], way) is not None and (array := _exactly(cells, way)) is not None:
             notes["way"] = way
             return array
+    return None
+
+
+def _sure_way(cells: Cells, kinds: set[type]) -> str | None:
+    """The way back for cells that Arrow cannot change, so that none need be compared."""
+    if kinds == {list}:
+        items = set(map(type, chain.from_iterable(cells)))
+        return "python" if len(items) == 1 and items <= {str, int, float, bool} else None
+    if kinds == {dt.time}:
+        return None if any(cell.tzinfo or cell.fold for cell in cells) else "python"
+    if kinds == {np.ndarray}:
+        forms = {(cell.dtype.str, cell.ndim) for cell in cells}
+        return "numpy" if len(forms) == 1 and forms <= _VECTORS else None
     return None
 
 
@@ -159,16 +180,14 @@ def from_arrow(column: pa.ChunkedArray, notes: Node, rows: Positions, reader: Re
     """The cells that `to_arrow` was given, or those at `rows`."""
     by_row = CLOSED.read(notes.get("by_row", {}), reader)
     present = column.is_valid().to_numpy()
-    values = column.drop_null()
+    values, way = column.drop_null(), _WAYS[notes.get("way", "python")]
     if pa.types.is_large_string(values.type):
         found = values.to_numpy()
-    elif pa.types.is_date32(values.type) and "way" not in notes:
-        days = values.combine_chunks().dictionary_encode()  # each distinct day is built once
-        found = days.dictionary.to_numpy(zero_copy_only=False).astype(object)[
-            days.indices.to_numpy()
-        ]
+    elif pa.types.is_date32(values.type) or pa.types.is_time(values.type):
+        coded = values.combine_chunks().dictionary_encode()  # each distinct value is built once
+        found = _objects(way(coded.dictionary))[coded.indices.to_numpy()]
     else:
-        found = _objects(_WAYS[notes.get("way", "python")](values.combine_chunks()))
+        found = _objects(way(values.combine_chunks()))
 
     def marks(name: str) -> Any:
         return (by_row[name] if rows is None else by_row[name][rows])[present]

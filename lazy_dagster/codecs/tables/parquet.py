@@ -14,6 +14,7 @@ from pyarrow import types as is_
 
 from lazy_dagster.codecs.base import Source
 from lazy_dagster.codecs.tables.hashing import TableHasher
+from lazy_dagster.codecs.tables.physical import as_list
 from lazy_dagster.codecs.tables.splice import splice
 from lazy_dagster.codecs.tables.threads import WORTH_THREADS, in_threads
 
@@ -27,10 +28,12 @@ _UUID = pa.uuid()
 
 def _settings(table: pa.Table) -> dict[str, Any]:
     """A dictionary where values repeat, deltas for other whole numbers, zstd for all but noise."""
-    if any(kind.num_fields for kind in table.schema.types):
-        return {"compression": "zstd"}  # settings by name do not reach nested columns
+    named = zip(table.column_names, table.columns, strict=True)
+    leaves = [leaf for name, column in named for leaf in _leaves(name, column)]
+    if len({path for path, _ in leaves}) < len(leaves):
+        return {"compression": "zstd"}  # a column "a.b" and a field b of a struct a share a path
     repeating, deltas, compression = [], {}, {}
-    for name, column in zip(table.column_names, table.columns, strict=True):
+    for name, column in leaves:
         kind, sample = column.type, column.slice(len(column) // 3, _SAMPLE_ROWS)
         compression[name] = "zstd"
         if is_.is_boolean(kind) or is_.is_null(kind) or kind == _UUID:
@@ -44,6 +47,19 @@ def _settings(table: pa.Table) -> dict[str, Any]:
         elif is_whole:
             deltas[name] = "DELTA_BINARY_PACKED"
     return {"use_dictionary": repeating, "column_encoding": deltas, "compression": compression}
+
+
+def _leaves(path: str, column: pa.ChunkedArray) -> Iterator[tuple[str, pa.ChunkedArray]]:
+    """The columns that parquet makes of a nested one, by the paths that settings know them by."""
+    kind = column.type
+    if is_.is_struct(kind):
+        for name, child in zip(kind.names, column.flatten(), strict=True):
+            yield from _leaves(f"{path}.{name}", child)
+    elif kind.num_fields:
+        items = pa.chunked_array([as_list(c).flatten() for c in column.chunks], kind.field(0).type)
+        yield from _leaves(path + (".key_value" if is_.is_map(kind) else ".list.element"), items)
+    else:
+        yield path, column
 
 
 def _repeats(sample: pa.ChunkedArray, rows: int) -> bool:

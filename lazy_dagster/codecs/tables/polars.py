@@ -14,6 +14,8 @@ from lazy_dagster.codecs.manifest import Leaf, Node, Writer
 from lazy_dagster.codecs.tables.scan import Rows, Scan
 from lazy_dagster.codecs.tables.write import in_column, pack_table
 
+_PLAIN = (pa.bool_(), pa.large_string(), pa.date32())
+
 
 def _to_arrow(frame: pl.DataFrame) -> pa.Table:
     return frame.to_arrow(compat_level=pl.CompatLevel.oldest())
@@ -49,11 +51,17 @@ def _pack(value: pl.DataFrame | pl.LazyFrame, writer: Writer, tag: str = "polars
     return pack_table(tag, empty.schema, batches, writer, unordered_dictionaries=False)
 
 
+def _is_plain(kind: pa.DataType) -> bool:
+    """Whether polars reads this type from parquet as it does from Arrow. Nulls it does not."""
+    is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind)
+    return bool(is_number or pa.types.is_timestamp(kind) or kind in _PLAIN)
+
+
 def read_frame(rows: Rows) -> pl.DataFrame:
     """All the rows in memory."""
     # Its own reader is faster, but checks no page: only for a whole file, which its keeper checks.
-    is_own = isinstance(rows, Scan) and rows.node["$"] == "polars" and rows.is_physical
-    if is_own and cast(Scan, rows).columns is None and (file := rows.whole_file()):
+    is_whole = isinstance(rows, Scan) and rows.columns is None and rows.is_physical
+    if is_whole and (file := rows.whole_file()) and all(map(_is_plain, set(rows.schema.types))):
         return pl.read_parquet(file[0], glob=False, hive_partitioning=False)
     return _from_arrow(rows.table())
 

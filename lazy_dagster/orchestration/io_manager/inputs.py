@@ -47,7 +47,7 @@ class Input:
         elif not context.has_asset_key:  # An op in a graph reads what the graph gives as an asset.
             keys = own_keys(running_step(context)) or keys
         one = reads_one(context) if context.has_asset_partitions else len(keys) == 1
-        self._find(keys)
+        self._find(keys, one)
         wanted = _without_none(self._declared())
         container = (get_origin(wanted) or wanted) in (dict, Mapping, list, Sequence)
         if one and not self.refs and not (container and wanted is self._declared()):
@@ -67,13 +67,13 @@ class Input:
         refs = {str(key): self.refs[key] for key in keys if key in self.refs}
         return self.registry.gather(refs, wanted, **self._narrowing())
 
-    def _find(self, keys: Sequence[str | None]) -> None:
+    def _find(self, keys: Sequence[str | None], one: bool) -> None:
         self.refs, stale = artifacts.current(self.registry, self.name, keys)
         missing = [key for key in keys if key not in self.refs]
         if self._options().get("allow_missing_partitions") and keys != [None]:
             # A gap in history may be allowed; today's failure never passes for "no value".
             today = set(own_keys(running_step(self.context)))
-            missing = [key for key in missing if key in stale and (key in today or len(keys) == 1)]
+            missing = [key for key in missing if key in stale and (one or key in today)]
         if missing:
             why = next((f" ({stale[key]})" for key in missing if key in stale), "")
             raise MissingHead(

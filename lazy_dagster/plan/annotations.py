@@ -77,7 +77,7 @@ def field_type(annotation: Any, name: str) -> Any:
     """The type of a field: `Any` if the type does not say, `MISSING` if it has no such field."""
     owner = bare(annotation)
     if not isinstance(owner, type) or owner in (Any, dict) or hasattr(owner, name):
-        fields = getattr(owner, "__dataclass_fields__", None) or getattr(owner, "_fields", ())
+        fields = {*getattr(owner, "__dataclass_fields__", ()), *getattr(owner, "_fields", ())}
         return get_type_hints(owner)[name] if name in fields else Any
     if name in getattr(owner, "model_fields", ()):
         return owner.model_fields[name].annotation  # type: ignore[attr-defined]

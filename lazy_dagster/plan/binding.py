@@ -172,7 +172,8 @@ class Binder:
         """Whether it names this node or one that holds it, as in `def order(order: Order)`."""
         return any(node.name == self.name for node in self.survey.names[name].walk())
 
-    def _unknown(self, param: Parameter, name: str) -> None:
+    def _unknown(self, param: Parameter, name: str) -> Read | None:
+        """File why `name` cannot be read here. That leaves the parameter without a read."""
         subject = f"parameter {param.name!r}" + (f" reads {name!r}, which" * (name != param.name))
         if holder := self.survey.enclosed.get(name):
             self.fault(
@@ -190,6 +191,7 @@ class Binder:
                 f"Plan(..., outer=[{name!r}]).{_RESOURCE}"
             )
             self.fault(f"{subject} matches no earlier step.{fix}")
+        return None
 
     def _recall(self, param: Parameter, source: FromPreviousRound) -> Read | None:
         wanted = _declared(param)

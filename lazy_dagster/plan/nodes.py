@@ -119,8 +119,10 @@ class Route(Node):
         name: str = "",
     ) -> None:
         chooser: Node | FromStep | None
-        if isinstance(selector, str | FromStep):
-            chooser = FromStep(selector) if isinstance(selector, str) else selector
+        if isinstance(selector, str):
+            chooser = FromStep(selector)
+        elif isinstance(selector, FromStep):
+            chooser = selector
         elif isinstance(selector, Mapping | Sequence):
             chooser, branches = None, selector
         else:

@@ -173,10 +173,10 @@ def _asset(node: Wired, deps: tuple[str, ...], after: tuple[str, ...], memo: Any
         checks=tuple(check for check, _ in node.checks) if isinstance(node, WiredStep) else (),
         resources=frozenset(r for n in runs for call in n.calls for r in call.resources.values()),
         code_version=hashlib.sha256(code.encode()).hexdigest()[:16],
-        pool=step and step.pool,
+        pool=step.pool if step else None,
         tags=step.tags if step else {},
         owners=step.owners if step else (),
-        group=step and step.group,
+        group=step.group if step else None,
     )
 
 

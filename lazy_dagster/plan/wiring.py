@@ -122,7 +122,7 @@ class _Wirer:
             read = binder.explicit(_param("verdict"), route.selector)
             verdict = at.known.get(route.selector.name)
         else:
-            read = verdict and binder.edge(_param("verdict"), verdict)
+            read = binder.edge(_param("verdict"), verdict) if verdict else None
         rules.check_labels(route, binder.type_of(verdict), binder)
         chooser = Chooser(
             tuple(label for label, _ in route.branches), route.by, bool(route.default)
@@ -195,6 +195,10 @@ class _Wirer:
                 known = Known(inner.result, inner.type)
                 remembered[wired.PREVIOUS_ROUND.format(recall.name)] = known.name
                 self.survey.read.add(known.name)
+                if recall.name != loop.name and wired.PREVIOUS_ROUND.format(recall.name) in getattr(
+                    inner, "remembered", ()
+                ):
+                    reader.fault(f"{recall.name!r} recalls itself too. Inside it, recall its body.")
                 if not accepts(recall.wanted, known.type):
                     wanted, given = type_name(recall.wanted), type_name(known.type)
                     reader.fault(f"it wants {wanted}, but last round's {known.name!r} is {given}.")
@@ -216,7 +220,9 @@ class _Wirer:
         if approval.form is not None and not hasattr(approval.form, "model_json_schema"):
             binder.fault(f"form must be a Pydantic model, not {approval.form!r}.")
         gate = wired.WiredApproval(
-            **common, type=approval.form or binder.type_of(given), passes_on=given and given.name
+            **common,
+            type=approval.form or binder.type_of(given),
+            passes_on=given.name if given else None,
         )
         if given:
             gate.covers.append(binder.edge(_param("value"), given))

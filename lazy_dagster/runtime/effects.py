@@ -57,7 +57,7 @@ class _Effect:
         self.frame, self.walk = task.frame, task.frame.walk
         self.registry = self.walk.registry
         self.identity = (*self.walk.pass_.id[:2], step.effect_id or "", self.frame.scope)
-        self.once = isinstance(step.node.effect, AtMostOnce)
+        self.once: bool = isinstance(step.node.effect, AtMostOnce)
         self.inputs = json.dumps(task.hashes, sort_keys=True)
 
     def governing(self) -> Record | None:

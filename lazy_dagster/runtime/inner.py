@@ -8,7 +8,7 @@ from typing import Any
 from lazy_dagster.codecs import ArtifactRef
 from lazy_dagster.plan import MISSING, Wiring
 from lazy_dagster.plan.wired import INPUT
-from lazy_dagster.runtime import scopes, tracing
+from lazy_dagster.runtime import scopes, strays, tracing
 from lazy_dagster.runtime.arguments import load
 from lazy_dagster.runtime.checkpoints import Value
 from lazy_dagster.runtime.context import Context
@@ -63,6 +63,7 @@ class Inner:
             ref = input if is_ref else walk.registry.put(input, as_=wiring.input)
             values[INPUT] = Value(ref.hash, wiring.input, ref=ref)
         frame = self._enter(label, values, ctx)
+        strays.check_removed_inside(frame, self.task.node, wiring)
         try:
             walk.settle(wiring.root, frame)
         except Failed as failure:

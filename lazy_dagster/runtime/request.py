@@ -99,8 +99,9 @@ class Request:
         names = []
         # Work in a pass is synced with this commit behind it, so it needs no sync of its own.
         with self.registry.catalog.write(durable=len(keys) > 1) as tx:
-            for product in filter(None, staged):
-                self.registry.commit(tx, product)
+            for product in staged:
+                if product:
+                    self.registry.commit(tx, product)
             opened: dict[Key, Pass] = {}
             for position, key in enumerate(keys):
                 product = staged[0 if inputs is None else position]

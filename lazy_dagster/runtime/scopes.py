@@ -38,6 +38,12 @@ def shape(scope: str) -> str:
     return re.sub(r"\d+", "", re.sub(_TEXT, '""', declared(scope)))
 
 
+def first_step(scope: str) -> str | None:
+    """The outermost step whose inner work a scope lies in, if any."""
+    part = _PART.match(scope, len(declared(scope)))
+    return str(json.loads(f"[{part[0][1:-1]}]")[0]) if part else None
+
+
 def child(scope: str, parent: str) -> str:
     """The scope directly below `parent` that encloses `scope`."""
     part = _PART.match(scope, len(parent))

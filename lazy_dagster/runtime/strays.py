@@ -6,6 +6,7 @@ A route, a map, a loop, a fallback, a step's inner work, a `Stop` or an edit can
 import json
 from collections.abc import Iterable, Sequence
 
+from lazy_dagster.plan import Wiring
 from lazy_dagster.plan.wire_step import host_anchor
 from lazy_dagster.plan.wired import Wired
 from lazy_dagster.runtime import ledger, pauses, scopes
@@ -13,6 +14,11 @@ from lazy_dagster.runtime.frame import Frame
 from lazy_dagster.runtime.halts import Halt, gravest
 from lazy_dagster.runtime.ledger import IN_DOUBT, Record
 from lazy_dagster.runtime.task import HOST, Task
+
+_REMOVED = (
+    "the plan no longer has it in that place. If it was only renamed, give it its old id=, or it "
+    "will be performed again"
+)
 
 
 def bound(frame: Frame, node: Wired, anchors: Iterable[str]) -> list[Record]:
@@ -54,13 +60,23 @@ def check_inner(task: Task, salt: str) -> None:
 
 def check_removed(frame: Frame) -> None:
     """Before anything runs, since a renamed effect would otherwise look new."""
-    shapes = frame.walk.wiring.shapes
-    gone = [r for r in _of_key(frame) if shapes.get(r.anchor) != scopes.shape(r.scope)]
-    because = (
-        "the plan no longer has it in that place. If it was only renamed, give it its old id=, or "
-        "it will be performed again"
+    gone = [record for record in _of_key(frame) if not _has(frame.walk.wiring, record, "")]
+    _abandon_to_plan(frame, gone, _REMOVED)
+
+
+def check_removed_inside(frame: Frame, step: Wired, wiring: Wiring) -> None:
+    """The same for a plan that `step` is about to run inside itself, in `frame`."""
+    records = _under(
+        frame, [host_anchor(frame.host.name if frame.host else step.name)], frame.scope
     )
-    _abandon_to_plan(frame, gone, because)
+    abandon(frame, step, (r for r in records if not _has(wiring, r, frame.scope)), _REMOVED)
+
+
+def _has(wiring: Wiring, record: Record, base: str) -> bool:
+    """Whether a plan that runs in the scope `base` has the effect, in the same maps and loops."""
+    scope = record.scope.removeprefix(base)
+    step = scopes.first_step(scope)
+    return wiring.shapes.get(host_anchor(step) if step else record.effect) == scopes.shape(scope)
 
 
 def check_unreached(frame: Frame) -> None:
@@ -90,7 +106,7 @@ def _abandon_to_plan(frame: Frame, records: Sequence[Record], because: str) -> N
 
 def _under(frame: Frame, anchors: Iterable[str], prefix: str) -> list[Record]:
     walk = frame.walk
-    records = ledger.under(walk.registry.catalog, *walk.pass_.id[:2], anchors, prefix)
+    records = ledger.under(walk.registry.catalog, walk.pass_.plan, walk.pass_.key, anchors, prefix)
     return [record for record in records if record.binds]
 
 

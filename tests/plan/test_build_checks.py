@@ -133,6 +133,15 @@ FAULTS = [
         lambda: [loop(reading(from_previous_round("number", ""), shout), number)],
         "it wants str, but last round's 'number' is int",
     ),
+    (
+        lambda: [
+            loop(
+                reading(from_previous_round("inner", 0), halve),
+                Loop(reading(from_previous_round("inner", 0)), until=bool_of, name="inner"),
+            )
+        ],
+        "'inner' recalls itself too",
+    ),
     (lambda: [reading(from_artifact("a/b", window=3))], "reads a window. Declare dict[str, T]"),
     (lambda: [reading(from_artifact("a/b", allow_missing=True))], "Declare it int | None"),
     (lambda: [number, reading(from_artifact("p/number"))], "this plan's own 'number'"),

@@ -65,8 +65,8 @@ def test_inner_checkpoints_fall_with_a_file_that_their_step_read(driver, tmp_pat
         assert driver.run(Plan("p", parse), mode="resume")["parse"] == text
 
 
-def host(world, *gate):
-    tool = Plan("tool", *gate, Step(world.step("pay"), effect=AtMostOnce()), input=int)
+def host(world, *gate, name="pay"):
+    tool = Plan("tool", *gate, Step(world.step(name), effect=AtMostOnce()), input=int)
 
     def agent(a: int, ctx: Context) -> list[int]:
         try:
@@ -115,6 +115,12 @@ def test_an_inner_effect_that_is_left_out_waits(driver, world):
     item.settle("keep", by="ops")
     assert driver.run(host(world)).status == "done"
     assert world.counts["pay"] == 2
+
+
+def test_a_renamed_inner_effect_is_not_sent_again(driver, world):
+    driver.run(host(world))
+    (item,) = driver.run(host(world, name="wire")).pending
+    assert (item.kind, item.node, world.counts["wire"]) == ("abandoned", "pay", 0)
 
 
 def test_an_async_step_can_run_an_async_plan(driver):

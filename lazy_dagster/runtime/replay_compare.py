@@ -1,10 +1,9 @@
 """Compare a replay with its past pass: values, routes, checks and cost."""
 
 import json
-import os
 from collections.abc import Collection, Iterator, Mapping
 from datetime import UTC, datetime
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any
 
 from lazy_dagster.codecs import ArtifactRef, CodecError
@@ -16,7 +15,7 @@ from lazy_dagster.registry import Head, MissingArtifact, Provenance, Registry
 from lazy_dagster.runtime import cost, scopes
 from lazy_dagster.runtime.checkpoints import Checkpoint
 from lazy_dagster.runtime.cost import Cost
-from lazy_dagster.runtime.replay_past import Rows, taken
+from lazy_dagster.runtime.replay_past import Rows, find_pass, taken
 from lazy_dagster.runtime.replay_report import Change, Replayed
 from lazy_dagster.runtime.replay_walk import ReplayWalk
 from lazy_dagster.runtime.result import Result
@@ -57,7 +56,7 @@ def compare(
     ]
     return Replayed(
         *past.pass_.id,
-        status=Change(past.pass_.status, "held" if _is_held(walk, result) else result.status),
+        status=Change(past.pass_.status, _status(walk)),
         reason=result.reason,
         values=values,
         routes=_changes(_routes(original, before), _routes(wiring, after), "not reached"),
@@ -71,8 +70,10 @@ def compare(
     )
 
 
-def _is_held(walk: ReplayWalk, result: Result) -> bool:
-    return bool(walk.held) and result.status == "paused"
+def _status(walk: ReplayWalk) -> str:
+    """That of the pass, which is `open` after a selection although the run is done."""
+    status = find_pass(walk.registry, *walk.pass_.id).status
+    return "held" if walk.held and status == "paused" else status
 
 
 def _declared(rows: Rows) -> Rows:
@@ -156,6 +157,7 @@ def _fields(path: str, old: Any, new: Any) -> Iterator[str]:
             yield from _fields(f"{path}.{key}".lstrip("."), old.get(key), new.get(key))
     elif (shown := Change(repr(old), repr(new))).before != shown.after:
         # Long values are shown from just before the first difference.
-        start = len(os.path.commonprefix(shown)) - 10 if max(map(len, shown)) > 40 else 0
+        same = takewhile(lambda pair: pair[0] == pair[1], zip(*shown, strict=False))
+        start = len(list(same)) - 10 if max(map(len, shown)) > 40 else 0
         parts = (clip(f"…{text[start:]}" if start > 0 else text, 40) for text in shown)
         yield f"{clip(path)}{path and ': '}{Change(*parts)}"

@@ -54,6 +54,11 @@ class Replayed:
         same_end = self.status.before == self.status.after
         return bool(self.values or self.routes or self.checks or self.held or not same_end)
 
+    @property
+    def newly_failed(self) -> bool:
+        """Whether the replay failed where the past pass had not."""
+        return self.status.after == "failed" != self.status.before
+
     def findings(self) -> Iterator[tuple[str, str, str]]:
         """The lines of the report: the kind of finding, the node, and what became of it."""
         if self.status.before != self.status.after:
@@ -73,8 +78,9 @@ class Replayed:
 
     def __repr__(self) -> str:
         findings = list(self.findings())
+        verdict = ": no change" if self.ran else ": it reached no replacement"
         width = max((len(name) for _, name, _ in findings), default=0)
-        heading = f"{self.plan} [{self.key}] pass {self.pass_}{': no change' * (not self.changed)}"
+        heading = f"{self.plan} [{self.key}] pass {self.pass_}{verdict * (not self.changed)}"
         lines = (f"  {kind:<6}  {name:<{width}}  {text}" for kind, name, text in findings)
         return "\n".join([heading, *lines])
 
@@ -92,10 +98,12 @@ class Replays(tuple[Replayed, ...]):
             "changed route": sum(bool(each.routes) for each in self),
             "changed a check": sum(bool(each.checks) for each in self),
             "held": sum(bool(each.held) for each in self),
-            "failed": sum(each.status.after == "failed" != each.status.before for each in self),
+            "failed": sum(each.newly_failed for each in self),
         }
         details = ", ".join(f"{count} {what}" for what, count in counts.items() if count)
         line = f"{len(self.changed)} of {len(self)} keys changed{details and ': '}{details}."
+        if idle := sum(not (each.ran or each.changed) for each in self):
+            line += f" {idle} reached no replacement."
         before, after = (sum((each.cost[side] for each in self), Cost()) for side in (0, 1))
         if before == after == Cost():
             return line

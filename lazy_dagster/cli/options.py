@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from lazy_dagster.cli.errors import CliError
 from lazy_dagster.cli.spelling import some
-from lazy_dagster.registry import Head, Registry
+from lazy_dagster.registry import Head, Registry, RegistryError
 from lazy_dagster.registry.errors import address
 
 Home = Annotated[
@@ -34,7 +34,11 @@ Revision = Annotated[int | None, Option(metavar="N", help="An earlier revision."
 
 def existing_registry(home: str | None) -> Registry:
     """Open a registry that is already there. Only `run` may create one."""
-    return Registry(home, create=False)
+    try:
+        return Registry(home, create=False)
+    except RegistryError as error:
+        advice = "" if home else " --registry or LAZY_DAGSTER_HOME names another."
+        raise CliError(f"{error}{advice}") from None
 
 
 def require_history(registry: Registry, name: str, partition: str | None) -> None:

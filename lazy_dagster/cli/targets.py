@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from lazy_dagster.cli import workspace
 from lazy_dagster.cli.errors import CliError
 from lazy_dagster.cli.options import existing_registry, suggestion
-from lazy_dagster.registry import Registry
+from lazy_dagster.registry import Registry, RegistryError
 from lazy_dagster.runtime import Plan, passes
 
 if TYPE_CHECKING:
@@ -30,9 +30,8 @@ class Target:
     deployment: Deployment | None = None
 
     def registry(self, home: str | None, create: bool = False) -> Registry:
-        if self.location:
-            return self.location.registry(home, create)
-        return Registry(home, create=create)
+        location = self.location or (None if home else self._deployed_at)
+        return location.registry(home, create) if location else Registry(home, create=create)
 
     @contextmanager
     def options(
@@ -90,6 +89,16 @@ class Target:
             raise CliError(f"{name} has no partition {strays[0]!r}. {span}")
 
     @cached_property
+    def _deployed_at(self) -> Location | None:
+        """In a second registry a plan's effects would happen again, so look for the first."""
+        if not self.plan.wiring.shapes or not workspace.find_workspace():
+            return None
+        with suppress(RegistryError):
+            if _has_run(Registry(create=False), self.plan.name):
+                return None
+        return next((t.location for t in in_workspace() if t.plan.name == self.plan.name), None)
+
+    @cached_property
     def _known_keys(self) -> frozenset[str]:
         return frozenset(self.partitions or ())
 
@@ -133,7 +142,7 @@ def locate(plan: str, home: str | None) -> tuple[str, Registry]:
 
 
 def require_runs(registry: Registry, plan: str) -> None:
-    if not registry.catalog.rows("SELECT 1 FROM passes WHERE plan = ? LIMIT 1", (plan,)):
+    if not _has_run(registry, plan):
         plans = [name for (name,) in registry.catalog.rows("SELECT DISTINCT plan FROM passes")]
         raise CliError(f"No plan {plan!r} has run in {registry.location}.{suggestion(plan, plans)}")
 
@@ -152,6 +161,10 @@ def locations() -> list[Location]:
 
 def in_workspace() -> list[Target]:
     return _deployed(locations())
+
+
+def _has_run(registry: Registry, plan: str) -> bool:
+    return bool(registry.catalog.rows("SELECT 1 FROM passes WHERE plan = ? LIMIT 1", (plan,)))
 
 
 def _deployed(places: list[Location]) -> list[Target]:

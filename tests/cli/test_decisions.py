@@ -103,6 +103,19 @@ def test_status_shows_an_effect_that_a_crash_left_in_doubt(cli, asked, project):
         assert "in doubt (its runner died)" in shown.out and shown.hint("Settle")[2] == "happened"
 
 
+def test_an_effect_is_not_repeated_by_naming_the_plan_another_way(cli, project, calls):
+    (project / "workspace.yaml").write_text("load_from: [python_file: deployed.py]")
+    (project / "deployed.py").write_text(
+        "import dagster as dg, plans\nfrom lazy_dagster import build_definitions\n"
+        "keys = dg.StaticPartitionsDefinition(['A'])\n"
+        "defs = build_definitions(plans.pay, partitions_def=keys, registry='elsewhere')"
+    )
+    cli(cli("run pay -k A --input", INVOICE).hint("Approve"))
+    assert cli("run pay -k A").code == 0
+    assert cli("run plans:pay -k A --input", INVOICE).code == 0
+    assert calls() == ["paid 10.10"]
+
+
 def test_a_mistyped_plan_is_not_reported_as_waiting_for_nothing(cli, asked):
     ran = cli("pending pai")
     assert ran.code == 1 and "Did you mean 'pay'?" in ran.err

@@ -75,7 +75,9 @@ class _Matches(Rule):
             if fitting := [option for option in options if _holds(table.types[name], option)]:
                 breaches.append((name, _breach(column, fitting)))
             elif table.scalar(f"count({column})"):  # A column with no values has no true type.
-                wanted = " or ".join(option.get("format", option["type"]) for option in options)
+                wanted = " or ".join(
+                    str(option.get("format", option["type"])) for option in options
+                )
                 faults.append(f"column {name!r} is {table.types[name]}, not {wanted}")
         if faults or not breaches:
             return CheckResult(not faults, "; ".join(faults))

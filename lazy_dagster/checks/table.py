@@ -44,7 +44,8 @@ class Table:
         return CheckResult(False, f"{count:,} row{'s' * (count > 1)} with {problem}", count, sample)
 
     def _query(self, sql: str) -> list[tuple[Any, ...]]:
-        return self._rows.query("value", sql).fetchall()
+        found = self._rows.query("value", sql)
+        return [] if found is None else found.fetchall()
 
 
 def constant(value: Any) -> str:

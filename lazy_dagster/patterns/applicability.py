@@ -1,0 +1,37 @@
+"""Temporal applicability: evidence counts only where and when it governs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date
+
+from lazy_dagster.patterns.evidence import Evidence, Finding
+from lazy_dagster.patterns.governed import Case, Rule
+from lazy_dagster.runtime import Context
+
+
+@dataclass(frozen=True)
+class InForce(Rule):
+    """Admit only what was known and in force on the key's date, and accept no finding without it.
+
+    Evidence of another `jurisdiction` is withheld; that of none applies everywhere. So is evidence
+    that cannot be placed in time. `on` fixes the date, for a plan whose keys are not dates.
+    """
+
+    jurisdiction: str | None = None
+    on: date | None = None
+
+    def admit(self, evidence: Evidence, ctx: Context) -> Evidence | None:
+        day, e = self.on or ctx.date, evidence
+        starts = [start for start in (e.published, e.valid_from) if start]
+        begun = bool(starts) and max(starts) <= day
+        # Superseded on no known date, it may have been so on any.
+        current = day < e.superseded_on if e.superseded_on else e.superseded_by is None
+        applies = day <= (e.valid_until or day) and e.jurisdiction in (None, self.jurisdiction)
+        if not (begun and current and applies):
+            return None
+        # That it was to be superseded is itself news from the future.
+        return e.model_copy(update={"superseded_on": None, "superseded_by": None})
+
+    def review(self, finding: Finding, basis: Sequence[Evidence], case: Case) -> str | None:
+        day = self.on or case.progress.ctx.date
+        return None if basis else f"Find and cite the evidence that governs on {day}."

@@ -1,0 +1,97 @@
+"""Take new mail into the registry, each message once, as the input of a key.
+
+The key is committed before its receipt. After a crash between the two the message is read again
+and found to be a duplicate, so nothing is lost and nothing repeated.
+"""
+
+import logging
+import time
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from lazy_dagster.inbox.headers import Headers, split
+from lazy_dagster.inbox.identity import Identity
+from lazy_dagster.inbox.mailbox import Item, Mailbox
+from lazy_dagster.inbox.message import Delivery
+from lazy_dagster.registry import Registry
+from lazy_dagster.registry.faults import crash_point
+from lazy_dagster.runtime import Request
+
+READ_AGAIN_AFTER = 600.0
+
+
+@dataclass(frozen=True)
+class Intake:
+    plan: str
+    mailbox: Mailbox
+    receivers: Collection[str]
+    max_bytes: int
+
+    def collect(self, request: Request, limit: int, within: float) -> None:
+        """Take up to `limit` messages. The caller holds the inbox's lock."""
+        deadline = time.monotonic() + within
+        while limit > 0 and time.monotonic() < deadline:
+            with self.mailbox.open() as items:
+                for item in self._new(request.registry, items)[:limit]:
+                    limit -= 1
+                    raw = self._read(request.registry, item, request.log)
+                    if raw is None:
+                        break  # The failure may have cost the connection.
+                    key = self._store(request, raw)
+                    crash_point("inbox.stored")
+                    request.registry.publish(self._receipts, key, partition=item.receipt)
+                    if time.monotonic() >= deadline:
+                        return
+                else:
+                    return
+
+    @property
+    def _receipts(self) -> str:
+        return f"{self.plan}/mailbox/receipts"
+
+    @property
+    def _unreadable(self) -> str:
+        return f"{self.plan}/mailbox/unreadable"
+
+    def _new(self, registry: Registry, items: Iterable[Item]) -> list[Item]:
+        by_receipt = {item.receipt: item for item in items}
+        taken = registry.heads(self._receipts, by_receipt)
+        new = [receipt for receipt in by_receipt if receipt not in taken]
+        failures = registry.heads(self._unreadable, new)
+        failed_at = {receipt: registry.get(head.ref)["at"] for receipt, head in failures.items()}
+        ready = [r for r in new if failed_at.get(r, 0) + READ_AGAIN_AFTER <= time.time()]
+        return [by_receipt[receipt] for receipt in sorted(ready, key=failed_at.__contains__)]
+
+    def _read(self, registry: Registry, item: Item, log: logging.Logger) -> bytes | None:
+        try:
+            return item.read(self.max_bytes + 1)
+        except Exception as error:
+            log.error("%s: %s is left for later: %s", self.plan, item.receipt, error)
+            failure = {"at": time.time(), "reason": str(error)}
+            registry.publish(self._unreadable, failure, partition=item.receipt)
+            return None
+
+    def _store(self, request: Request, raw: bytes) -> str:
+        registry = request.registry
+        head, body = split(raw)
+        identity = Identity.of(Headers(head), body, self.receivers)
+        earlier = self._namesakes(registry, identity)
+        if original := identity.duplicates(earlier):
+            return original.key
+        repeated = identity.repeats(earlier)
+        delivery = Delivery(
+            head=head,
+            raw=registry.put(raw, as_=bytes) if len(raw) <= self.max_bytes else None,
+            received_at=datetime.now(UTC),
+            repeats=repeated.key if repeated else None,
+        )
+        return request.open([identity.key], input=delivery)[0]
+
+    def _namesakes(self, registry: Registry, identity: Identity) -> list[Identity]:
+        rows = registry.catalog.rows(
+            "SELECT key FROM passes WHERE plan = ? AND key > ? AND key < ? AND pass = 1 "
+            "ORDER BY opened_at",
+            (self.plan, identity.name, f"{identity.name}z"),
+        )
+        return [Identity(*parts) for (key,) in rows if len(parts := key.split("-")) == 3]

@@ -1,0 +1,98 @@
+"""An inbox in Dagster: each message is a partition, and a sensor runs the new ones together."""
+
+from collections.abc import Iterator, Mapping
+from itertools import groupby, islice
+from typing import Any
+
+import dagster as dg
+
+from lazy_dagster.inbox import Inbox, MailboxError, lifecycle
+from lazy_dagster.orchestration import _dagster
+from lazy_dagster.orchestration.config import config_key, run_config
+from lazy_dagster.orchestration.definitions import build_definitions
+from lazy_dagster.orchestration.resource import REGISTRY_KEY
+from lazy_dagster.orchestration.sensor import _ACTIVE, MAX_RUNS_PER_TICK
+from lazy_dagster.orchestration.specs import identifier
+
+# Dagster ends a tick after a minute, and the runs have yet to be requested.
+COLLECT_SECONDS = 20.0
+
+
+def build_inbox_definitions(
+    inbox: Inbox, *, interval: int = 30, limit: int = 100, concurrency: int = 1, **options: Any
+) -> dg.Definitions:
+    """`build_definitions(inbox, **options)` over a partition for each message, and a mail sensor.
+
+    Every `interval` seconds the sensor stores up to `limit` new messages and launches one run for
+    them, which works on `concurrency` at a time. The plan's ordinary sensor resumes them.
+    """
+    if min(limit, concurrency) < 1:
+        raise ValueError(f"{inbox.name}: limit and concurrency must be at least 1.")
+    name = identifier(inbox.name)
+    partitions = dg.DynamicPartitionsDefinition(name=f"{name}_messages")
+    definitions = build_definitions(inbox, partitions_def=partitions, **options)
+
+    @dg.sensor(
+        name=f"{name}_mail",
+        job=next(job for job in definitions.jobs or () if job.name == name),
+        description=f"Stores the new mail of {inbox.name} and runs it.",
+        minimum_interval_seconds=interval,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+        required_resource_keys={REGISTRY_KEY},
+    )
+    def mail(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        registry, outage = context.resources.registry, None
+        try:
+            inbox.collect(registry, limit=limit, within=COLLECT_SECONDS)
+        except MailboxError as error:
+            outage = error
+        # Asked first: a run that ends between the two questions has then recorded its keys.
+        busy = _in_runs(context.instance, name, inbox)
+        starts = {
+            k: n for k, n in lifecycle.runnable(registry, inbox.name).items() if k not in busy
+        }
+        known = partitions.get_partition_keys(dynamic_partitions_store=context.instance)
+        # A message that `drain` took outside Dagster needs a partition to be resumed in.
+        wanted = [*starts, *lifecycle.keys_in(registry, inbox.name, "paused")]
+        places = {key: place for place, key in enumerate(dict.fromkeys([*known, *wanted]))}
+        added = list(places)[len(known) :]
+        if outage and not (starts or added):
+            raise outage
+        if outage:
+            context.log.error(str(outage))
+        batches = list(islice(_batches(starts, places), MAX_RUNS_PER_TICK))
+        for key in (key for batch in batches for key in batch):
+            lifecycle.count_start(registry, inbox.name, key)
+        return dg.SensorResult(
+            run_requests=[_run_request(inbox, batch, concurrency) for batch in batches],
+            skip_reason=None if batches else "No new mail.",
+            dynamic_partitions_requests=[partitions.build_add_request(added)] if added else [],
+        )
+
+    return dg.Definitions.merge(definitions, dg.Definitions(sensors=[mail]))
+
+
+def _in_runs(instance: dg.DagsterInstance, job: str, inbox: Inbox) -> set[str]:
+    runs = instance.get_runs(dg.RunsFilter(job_name=job, statuses=_ACTIVE))
+    configs: Iterator[Any] = (run.run_config.get("resources", {}) for run in runs)
+    own = (resources.get(config_key(inbox), {}).get("config", {}) for resources in configs)
+    return {key for config in own for key in config.get("keys", ())}
+
+
+def _batches(starts: Mapping[str, int], places: Mapping[str, int]) -> Iterator[list[str]]:
+    """New neighbours share a run. After a run has died, each goes alone: one may be the cause."""
+    new = sorted((key for key, count in starts.items() if not count), key=places.__getitem__)
+    for _, neighbours in groupby(enumerate(new), lambda pair: places[pair[1]] - pair[0]):
+        yield [key for _, key in neighbours]
+    yield from ([key] for key, count in starts.items() if count)
+
+
+def _run_request(inbox: Inbox, keys: list[str], concurrency: int) -> dg.RunRequest:
+    config = run_config(inbox, mode="resume", concurrency=concurrency, keys=keys)
+    if len(keys) == 1:
+        return dg.RunRequest(run_config=config, partition_key=keys[0])
+    tags = {
+        _dagster.ASSET_PARTITION_RANGE_START_TAG: keys[0],
+        _dagster.ASSET_PARTITION_RANGE_END_TAG: keys[-1],
+    }
+    return dg.RunRequest(run_config=config, tags=tags)

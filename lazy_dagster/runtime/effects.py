@@ -36,7 +36,7 @@ def perform(
     record = effect.governing()
     if record and record.state == "started" and effect.once:
         record = effect.advance(record, state="doubt")  # It was at-least-once when it was sent.
-    if record and record.state in IN_DOUBT:
+    while record and record.state in IN_DOUBT:  # A rival may have left a new doubt meanwhile.
         record = effect.reconcile(record)
     if record is None:
         return effect.send(None)
@@ -114,6 +114,9 @@ class _Effect:
         """Ask the receiver about an effect in doubt. If that settles nothing, a person must."""
         reason = ledger.doubt_reason(record.note and self.registry.unseal(record.note))
         if self.step.reconcile and not self.change_since(record):
+            # A call that timed out, or whose runner is still alive, may arrive after a "no".
+            lock = ledger.lock_name(*self.identity[:2], *self.task.address)
+            in_flight = record.state == "timed_out" or self.registry.catalog.has_rival(lock)
             attempt = self.prepare(self.step.reconcile)
             if attempt.ctx:
                 attempt.ctx._idempotency_key = record.idempotency_key
@@ -123,8 +126,7 @@ class _Effect:
                     self._complete(record, product, decided=True)
                     return self.governing()
             except NotPerformed:
-                # A call that timed out, or whose runner is only suspended, may yet arrive.
-                if record.state != "timed_out" and not self.task.passed_over:
+                if not in_flight:
                     with self.registry.catalog.write() as tx:
                         ledger.advance(tx, record, state="not_performed", ended_at=time.time())
                         decisions.record(tx, self.registry, record, "not_happened", "reconcile")

@@ -69,7 +69,6 @@ class Task:
         self.hashes = {label: value.hash for label, value in self.inputs.items()}
         salted = {**self.hashes, HOST: frame.host.salt} if frame.host else self.hashes
         self.inputs_json = json.dumps(salted, sort_keys=True)
-        self.passed_over = False
 
     @property
     def full_code(self) -> str:
@@ -88,7 +87,7 @@ class Task:
             return self._keep(seen)
         if not self.frame.may_run(self.node):
             return self._forecast(seen)
-        with walk.lock(self.address, self.spans_passes) as self.passed_over:
+        with walk.lock(self.address, self.spans_passes):
             seen = walk.book.refresh(self.address)
             if seen and not self.stale(seen):
                 return self._keep(seen)

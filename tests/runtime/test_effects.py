@@ -119,6 +119,22 @@ def test_an_unfinished_send_is_in_doubt_once_it_is_declared_at_most_once(driver,
     assert world.counts["pay"] == 1
 
 
+def test_a_doubt_that_arises_while_the_receiver_is_asked_is_not_taken_for_done(registry, world):
+    def pay() -> None:
+        world.did("pay")
+
+    def ask(ctx: Context) -> bool:
+        with ctx.registry.catalog.write() as tx:  # As a rival does whose call has timed out.
+            tx.execute("UPDATE effects SET state = 'timed_out'")
+        raise NotPerformed
+
+    plan = Plan("p", Step(pay, effect=AtMostOnce(reconcile=ask)))
+    world.breaks("pay")
+    with pytest.raises(PlanFailed):
+        plan.run(KEY, registry=registry)
+    assert [item.kind for item in plan.run(KEY, registry=registry).pending] == ["doubt"]
+
+
 def test_settled_as_not_happened_it_is_sent(driver, registry, world):
     doubt = leave_in_doubt(driver, world, paying(world))
     assert due(registry, "p") == []

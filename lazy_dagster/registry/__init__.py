@@ -12,6 +12,7 @@ from lazy_dagster.registry.errors import (
     MissingArtifact,
     MissingHead,
     RegistryError,
+    Unreachable,
 )
 from lazy_dagster.registry.location import default_location
 from lazy_dagster.registry.registry import Registry
@@ -34,6 +35,7 @@ __all__ = [
     "Revision",
     "Staged",
     "Transaction",
+    "Unreachable",
     "default_location",
     "generate_key",
 ]

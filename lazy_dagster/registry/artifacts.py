@@ -92,8 +92,8 @@ class Artifacts:
         for target in staged.links:
             self.touch(tx, target)
         if staged.files:
-            # The collector deletes only inside a write transaction, so what is here now stays.
-            self._restore(staged)
+            # The collector takes files only inside a write transaction, so what is here now stays.
+            self._restore(tx, staged)
             self._record_files(tx, ref.hash, staged.files)
         row = (ref.hash, ref.codec, ref.size, int(ref.is_table), len(staged.files), time.time())
         tx.execute(
@@ -154,7 +154,7 @@ class Artifacts:
         wanted = []
         for handle in handles:
             if staged := self._staged.get(id(handle)):
-                self._restore(staged)
+                self._restore(db, staged)
                 found[staged.ref.hash] = Record(staged.ref.hash, staged.manifest, staged.files)
             else:
                 wanted.append(hash_in(handle))
@@ -213,9 +213,9 @@ class Artifacts:
     def _hash(self, manifest: bytes, files: list[PartFile]) -> str:
         return self.cipher.disguise(codecs.content_hash(manifest, [file.hash for file in files]))
 
-    def _restore(self, staged: Staged) -> None:
+    def _restore(self, db: Reader, staged: Staged) -> None:
         for index, part in enumerate(staged.rewritable):
-            if self.parts.blobs.stat(staged.files[index].file):
+            if not self.parts.is_collected(db, staged.files[index].file):
                 continue
             if part is None:
                 raise MissingArtifact(STREAM_COLLECTED)

@@ -18,6 +18,12 @@ class BlobStore(Protocol):
     One name always stands for the same bytes, so writing it again can only repair it.
     """
 
+    shared: bool
+    """Whether it is across a network, where a delete can land long after it was sent.
+
+    No name is then written twice, and gc records a name in the catalog before it deletes it.
+    """
+
     def put(self, write: Callable[[IO[bytes]], str]) -> str:
         """Call `write` with a sink, and keep what it wrote under the name that it returns.
 

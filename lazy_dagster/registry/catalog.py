@@ -62,7 +62,12 @@ class Catalog(Reader, Protocol):
         """
 
     def is_locked(self, name: str) -> bool:
-        """Whether any thread or process holds `name` now."""
+        """Whether any thread or process holds `name` now, or may be reconnecting to hold it."""
+
+    def has_rival(self, name: str) -> bool:
+        """For a holder of `name`: whether it has passed over, or been passed over by, another
+        that may still be at work.
+        """
 
     def tables(self) -> list[str]:
         """The names of the tables that exist."""

@@ -35,7 +35,8 @@ class Core:
             raise ValueError(f"lease is a positive number of seconds, not {lease}.")
         backend = open_backend(default_location() if location is None else location, lease, create)
         self.arguments: dict[str, Any] = {"location": backend.location, "key": key, "lease": lease}
-        self.location, self.catalog, self.blobs = backend.shown, backend.catalog, backend.blobs
+        self.location, self.catalog, self.blobs = backend.location, backend.catalog, backend.blobs
+        self.identity, self.shared = backend.identity, backend.blobs.shared
         self.cipher = unlock(self.catalog, key, self.location)
         self.encrypted = self.cipher.encrypts
         self.artifacts = Artifacts(self.catalog, Parts(self.blobs, self.cipher))

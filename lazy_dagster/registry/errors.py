@@ -1,5 +1,10 @@
 """What the registry raises."""
 
+NESTED_WRITE = (
+    "This thread is already in a write transaction. Inside one, use commit(tx, ...) instead of "
+    "put() or publish()."
+)
+
 
 class RegistryError(Exception):
     """The registry could not do what was asked."""
@@ -29,6 +34,10 @@ class MissingArtifact(RegistryError, LookupError):
 
 class CorruptArtifact(RegistryError):
     """A stored value is damaged or its file is gone. Putting the value again repairs it."""
+
+
+class Unreachable(RegistryError):
+    """A server stayed away for the URL's `patience`. No commit was made."""
 
 
 class CommitUnknown(RegistryError):

@@ -12,8 +12,8 @@ import fcntl
 import os
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from blake3 import blake3
@@ -21,6 +21,7 @@ from blake3 import blake3
 _SEATS = 8
 _HEARTBEAT_SLOTS = 65_521  # Seats that share a slot can only make a silent holder look alive.
 _LONGEST_POLL = 0.05
+_LOOKS = (0.0, 0.003, 0.02)
 
 
 @dataclass
@@ -167,15 +168,42 @@ class RunnerLock:
 def is_locked(path: str, name: str) -> bool:
     """Whether a live process, suspended or not, holds `name` in the lock file at `path`."""
     first = _first_seat(name)
+    with _looking(path) as file:
+        return first in file.claimed or _is_taken(file, first, _SEATS)
+
+
+def has_rival(path: str, name: str) -> bool:
+    """Whether another process sits at `name`, beside this one."""
+    first = _first_seat(name)
+    with _looking(path) as file:
+        others = set(range(first, first + _SEATS)) - file.seats
+        # A waiter touches the free seats for an instant. A rival is there at every look.
+        return any(all(_is_taken(file, seat, 1, wait) for wait in _LOOKS) for seat in others)
+
+
+def any_locked(path: str) -> bool:
+    """Whether a live process holds any name."""
+    with _looking(path) as file:
+        return bool(file.claimed) or _is_taken(file, 0, 0)
+
+
+@contextmanager
+def _looking(path: str) -> Iterator[_File]:
     with _process.mutex:
         file = _process.open(path)
         try:
-            if first in file.claimed or not _try(file, first, _SEATS, fcntl.LOCK_SH):
-                return True
-            _free(file, first, _SEATS)
-            return False
+            yield file
         finally:
             _process.close(path)
+
+
+def _is_taken(file: _File, start: int, length: int, after: float = 0.0) -> bool:
+    if after:
+        time.sleep(after)
+    if not _try(file, start, length, fcntl.LOCK_SH):
+        return True
+    _free(file, start, length)
+    return False
 
 
 def _first_seat(name: str) -> int:

@@ -17,6 +17,8 @@ _SECOND = 10**9
 class LocalBlobs:
     """A `BlobStore` in `folder`: `blobs/<first two digits>/<name>`, written by way of `tmp/`."""
 
+    shared = False
+
     def __init__(self, folder: Path) -> None:
         self._blobs, self._uploads = folder / "blobs", folder / "tmp"
         for needed in (self._blobs, self._uploads):

@@ -20,9 +20,9 @@ class Backend(NamedTuple):
     catalog: Catalog
     blobs: BlobStore
     location: str
-    """Opens the same registry from any working directory. It may hold credentials."""
-    shown: str
-    """The location without secrets."""
+    """Opens the same registry from any working directory. It holds no secret."""
+    identity: str
+    """The same for every location that opens this registry."""
 
 
 def default_location() -> str:
@@ -38,9 +38,12 @@ def default_location() -> str:
 
 def open_backend(location: Location, lease: float, create: bool = True) -> Backend:
     """Open a location. Without `create`, one that holds no registry is left alone and refused."""
-    scheme, is_url, _ = os.fspath(location).partition("://")
-    if is_url:
-        raise RegistryError(f"A registry cannot be kept at a {scheme}:// URL. Give a folder.")
+    if "://" in os.fspath(location):
+        from lazy_dagster.registry.shared import open_shared
+
+        return open_shared(os.fspath(location), lease, create)
+    if os.fspath(location).startswith(("postgresql:/", "postgres:/", "s3:/")):
+        raise RegistryError("The registry's URL has lost a slash. Give it as a str, not a Path.")
     folder = Path(location).expanduser().resolve()
     is_new = not (folder / FILE).exists()
     if is_new and not create:

@@ -2,9 +2,11 @@
 
 A file is named `<hash of the content>.<checksum of the bytes>.<kind>`. The hash finds a table
 again whatever library version wrote it, and the checksum makes the name stand for exact bytes.
+In shared storage, random digits follow the checksum.
 """
 
 import io
+import os
 import re
 from collections.abc import Callable
 from typing import IO, Any, NamedTuple, cast
@@ -17,7 +19,7 @@ from lazy_dagster.registry.catalog import Reader
 from lazy_dagster.registry.cipher import Cipher
 from lazy_dagster.registry.errors import MissingArtifact
 
-FILE_NAME = re.compile(r"[0-9a-f]{64}\.[0-9a-f]{16}\.(parquet|raw)(\.enc)?")
+FILE_NAME = re.compile(r"[0-9a-f]{64}\.([0-9a-f]{16}){1,2}\.(parquet|raw)(\.enc)?")
 STREAM_COLLECTED = (
     "A stream's file was collected before it was committed. "
     "Write it again, and give gc a longer grace period."
@@ -93,9 +95,16 @@ class Parts:
             tally.sink = sink
             content = self.cipher.write(cast(IO[bytes], tally), plain)
             suffix = ".enc" if self.cipher.encrypts else ""
-            return f"{content}.{tally.checksum.hexdigest(8)}.{kind}{suffix}"
+            unique = os.urandom(8).hex() if self.blobs.shared else ""
+            return f"{content}.{tally.checksum.hexdigest(8)}{unique}.{kind}{suffix}"
 
         return self.blobs.put(stored), tally.size
+
+    def is_collected(self, db: Reader, file: str) -> bool:
+        """Whether gc has taken a file. Asked in a write transaction, a no holds until it ends."""
+        if self.blobs.shared:
+            return bool(db.rows("SELECT 1 FROM collected WHERE file = ?", (file,)))
+        return self.blobs.stat(file) is None
 
     def damage(self, file: str, thorough: bool = True) -> str | None:
         """What is wrong with a file, if anything. Unless `thorough`, an untouched one is sound."""
@@ -108,7 +117,7 @@ class Parts:
                     checksum.update(chunk)
         except FileNotFoundError:
             return f"its file {file} is missing"
-        if checksum.hexdigest(8) != file.split(".")[1]:
+        if checksum.hexdigest(8) != file.split(".")[1][:16]:
             return f"its file {file} does not match its checksum"
         return None
 

@@ -31,7 +31,8 @@ if TYPE_CHECKING:
 class Registry(Core):
     """Immutable values by content hash, and named heads that point at them.
 
-    With no `location` it is at `$LAZY_DAGSTER_HOME`, else `.lazy_dagster/` in the project. `key`
+    With no `location` it is at `$LAZY_DAGSTER_HOME`, else `.lazy_dagster/` in the project. A
+    location is a folder, or `postgresql://user@host/database?blobs=s3://bucket/prefix`. `key`
     (default `$LAZY_DAGSTER_KEY`) encrypts a new registry and opens an encrypted one. `lease` is how
     many seconds a suspended runner keeps others waiting. `create=False` refuses a location that
     holds no registry. Threads may share a registry, and it survives a fork and pickling.
@@ -206,6 +207,16 @@ class Registry(Core):
         Writers carry on meanwhile. An encrypted registry stays encrypted, under its current key.
         """
         return backup(self, destination)
+
+    def move(self, destination: Location) -> str:
+        """Copy a registry in a folder to a new location, whole, and verify it there.
+
+        The folder stays readable but refuses every commit from then on, so that no effect can be
+        sent from both. If this is interrupted, run it again.
+        """
+        from lazy_dagster.registry.move import move
+
+        return move(self, destination)
 
     def gc(
         self,

@@ -131,6 +131,7 @@ def _forget(registry: Core, rule: _Rule) -> set[str]:
 
 
 def _delete_files(registry: Core, garbage: list[Blob]) -> Iterator[Blob]:
+    blobs = registry.blobs
     for start in range(0, len(garbage), _FILES_PER_TRANSACTION):
         batch = garbage[start : start + _FILES_PER_TRANSACTION]
         # A commit checks its files inside a write transaction too, so one of us sees the other.
@@ -138,11 +139,18 @@ def _delete_files(registry: Core, garbage: list[Blob]) -> Iterator[Blob]:
             hashes = [hash_of(blob.name) for blob in batch]
             query = "SELECT file FROM parts WHERE hash IN ({})"
             needed = {file for (file,) in rows_in(tx, query, hashes)}
-            # A file that has been written again since the scan is about to be committed.
-            stat = registry.blobs.stat
-            deleted = [b for b in batch if b.name not in needed and stat(b.name) == b]
+            deleted = [blob for blob in batch if blob.name not in needed]
+            if blobs.shared:
+                insert = "INSERT INTO collected VALUES (?) ON CONFLICT DO NOTHING"
+                tx.executemany(insert, [(blob.name,) for blob in deleted])
+            else:
+                # A file that has been written again since the scan is about to be committed.
+                deleted = [blob for blob in deleted if blobs.stat(blob.name) == blob]
+                for blob in deleted:
+                    blobs.delete(blob.name)
+        if blobs.shared:  # However late these land, no commit can name the files any more.
             for blob in deleted:
-                registry.blobs.delete(blob.name)
+                blobs.delete(blob.name)
         yield from deleted
 
 

@@ -18,7 +18,7 @@ from typing import Any
 
 from lazy_dagster.registry import file_locks
 from lazy_dagster.registry.catalog import Row, Transaction, View
-from lazy_dagster.registry.errors import RegistryError
+from lazy_dagster.registry.errors import NESTED_WRITE, RegistryError
 from lazy_dagster.registry.faults import crash_point
 
 FILE = "catalog.sqlite"
@@ -73,17 +73,14 @@ class SqliteCatalog:
         with writer.mutex:
             connection = writer.connection or self._connect(writer)
             if connection.in_transaction:
-                raise RegistryError(
-                    "This thread is already in a write transaction. Inside one, use "
-                    "commit(tx, ...) instead of put() or publish()."
-                )
+                raise RegistryError(NESTED_WRITE)
             turn = _take_turn(self._write_lock)
             try:
                 connection.execute("BEGIN IMMEDIATE")
                 yield _Statements(connection)
                 crash_point("catalog.before_commit")
                 connection.execute("COMMIT")
-            except sqlite3.OperationalError as error:
+            except (sqlite3.OperationalError, sqlite3.IntegrityError) as error:
                 raise RegistryError(f"Could not write to {self._path}: {error}.") from error
             finally:
                 try:
@@ -136,6 +133,13 @@ class SqliteCatalog:
 
     def is_locked(self, name: str) -> bool:
         return file_locks.is_locked(self._runner_locks, name)
+
+    def has_rival(self, name: str) -> bool:
+        return file_locks.has_rival(self._runner_locks, name)
+
+    def has_runners(self) -> bool:
+        """Whether any thread or process holds any lock."""
+        return file_locks.any_locked(self._runner_locks)
 
     def tables(self) -> list[str]:
         return [name for (name,) in self.rows("SELECT name FROM sqlite_schema WHERE type='table'")]

@@ -7,9 +7,11 @@ import pytest
 from lazy_dagster.registry import Registry, faults, generate_key
 
 
-@pytest.fixture(params=["folder"])
-def new_location(request, tmp_path):
-    """Makes empty locations that any process can open. A new back end is a new parameter."""
+@pytest.fixture
+def new_location(request, backend, tmp_path):
+    """Makes empty locations that any process can open."""
+    if backend == "shared":
+        return request.getfixturevalue("storage").new_location
     numbers = itertools.count()
     # Quotes, glob characters and a=b in a path must mean nothing to SQL or DuckDB.
     return lambda: str(tmp_path / "it's [a]" / "x=1" / f"registry{next(numbers)}")

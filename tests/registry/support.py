@@ -10,7 +10,9 @@ from lazy_dagster.registry.schema import table_columns
 
 # Children fork from a clean server that has done the imports once.
 processes = multiprocessing.get_context("forkserver")
-processes.set_forkserver_preload(["lazy_dagster.registry", "pyarrow.parquet", "pandas", "pytest"])
+processes.set_forkserver_preload(
+    ["lazy_dagster.registry", "pyarrow.parquet", "pandas", "pytest", "psycopg", "boto3"]
+)
 
 
 def table(*values, **columns):

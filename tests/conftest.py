@@ -10,7 +10,7 @@ os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
 )
 
-# These run a second time, in the cluster tier, on PostgreSQL and S3.
+# With `-m cluster`, these run on PostgreSQL and S3.
 ON_EVERY_BACKEND = (
     "tests/registry/",
     "tests/runtime/",
@@ -26,8 +26,15 @@ def pytest_addoption(parser):
 
 
 def pytest_generate_tests(metafunc):
-    wanted = metafunc.definition.nodeid.startswith(ON_EVERY_BACKEND)
-    if "backend" in metafunc.fixturenames and (wanted or metafunc.config.getoption("all_shared")):
+    options = metafunc.config.option
+    wanted = options.all_shared or metafunc.definition.nodeid.startswith(ON_EVERY_BACKEND)
+    chosen = any("backend" in m.args[0] for m in metafunc.definition.iter_markers("parametrize"))
+    if (
+        "backend" in metafunc.fixturenames
+        and "cluster" in options.markexpr
+        and wanted
+        and not chosen
+    ):
         shared = pytest.param("shared", marks=pytest.mark.cluster)
         metafunc.parametrize("backend", ["folder", shared])
 

@@ -47,8 +47,8 @@ class Stopwatch:
 def manager_maker(name, watch):
     """A function from a folder to the IO manager, with its default settings."""
     if name == "registry":
-        from lazy_dagster import Registry, RegistryIOManager
-        from lazy_dagster.orchestration.io_manager.manager import Manager
+        from lazy_dagster.orchestration.io_manager.manager import Manager, RegistryIOManager
+        from lazy_dagster.registry import Registry
 
         watch.wrap(Manager, *IO)
         watch.wrap(Registry, "__init__", "close")

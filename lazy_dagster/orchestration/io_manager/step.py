@@ -76,7 +76,7 @@ def report_range(
     step, asset = running_step(context), context.asset_key
     if step is None:
         return
-    set_data_version(context, next(reversed(versions.values())))
+    set_data_version(context, [*versions.values()][-1])
     shared = {
         _dagster.CODE_VERSION_TAG: code_version(context) or context.run_id,
         _dagster.DATA_VERSION_IS_USER_PROVIDED_TAG: "true",

@@ -11,14 +11,14 @@ export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$(PATH)
 export DAGSTER_DISABLE_TELEMETRY := 1
 export DO_NOT_TRACK := 1
 
-.PHONY: help demo dev test lint slow-test browser-test services-test model-test cluster-test \
+.PHONY: help demo dev check test lint slow-test browser-test services-test model-test cluster-test \
 	bench constraints clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' Makefile
 
-demo dev: export DAGSTER_HOME := $(CURDIR)/.demo/dagster
-demo dev: export LAZY_DAGSTER_HOME := $(CURDIR)/.demo/registry
+demo dev check: export DAGSTER_HOME := $(CURDIR)/.demo/dagster
+demo dev check: export LAZY_DAGSTER_HOME := $(CURDIR)/.demo/registry
 
 demo: .venv/.demo .demo/dagster/dagster.yaml ## Backfill a month of exchange rates through Dagster
 	$(BIN)/python -m definitions.demo
@@ -26,6 +26,11 @@ demo: .venv/.demo .demo/dagster/dagster.yaml ## Backfill a month of exchange rat
 dev: .venv/.demo .demo/dagster/dagster.yaml ## Serve the Dagster UI on the demo's data (PORT=3000)
 	@test -d .demo/registry || $(BIN)/python -m definitions.demo
 	$(BIN)/dg dev --workspace workspace.yaml --host 127.0.0.1 --port $(PORT)
+
+check: .venv/.demo ## Check the data that `make demo` left, as a project's CI would
+	$(BIN)/lazy-dagster check fx risk --dbt --from 2015-01-01 --to 2015-01-31 \
+	  --junit .demo/checks.xml --markdown .demo/checks.md
+	$(BIN)/lazy-dagster check settlement --from 2015-01-14 --to 2015-01-16 --allow-warnings
 
 test: .venv/.dev ## Run the quick tests (ARGS goes to pytest)
 	$(PYTEST) -n 2 -m "not (slow or $(NEEDS_PROGRAMS))"

@@ -4,8 +4,9 @@
 of its ops, and `reporting` turns results into events. Names load on first use.
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from lazy_dagster._lazy import exports
 
 if TYPE_CHECKING:
     from lazy_dagster.orchestration.assets import build_assets
@@ -41,27 +42,19 @@ __all__ = [
 ]
 
 _MODULES = {
-    "AssetOptions": "options",
-    "Deployment": "deployment",
-    "RegistryIOManager": "io_manager",
-    "RegistryResource": "resource",
-    "build_assets": "assets",
-    "build_decision_job": "decisions",
-    "build_definitions": "definitions",
-    "build_gc_definitions": "retention",
-    "build_job": "jobs",
-    "build_resources": "definitions",
-    "build_schedule": "jobs",
-    "build_sensor": "sensor",
-    "decision_config": "decisions",
-    "deployments": "deployment",
-    "ref_metadata": "metadata",
-    "run_config": "config",
+    "assets": "build_assets",
+    "config": "run_config",
+    "decisions": "build_decision_job decision_config",
+    "definitions": "build_definitions build_resources",
+    "deployment": "Deployment deployments",
+    "io_manager": "RegistryIOManager",
+    "jobs": "build_job build_schedule",
+    "metadata": "ref_metadata",
+    "options": "AssetOptions",
+    "resource": "RegistryResource",
+    "retention": "build_gc_definitions",
+    "sensor": "build_sensor",
 }
 
 if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> object:
-        if name not in _MODULES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    __getattr__ = exports(__name__, _MODULES)

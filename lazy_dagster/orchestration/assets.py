@@ -43,7 +43,9 @@ def build_assets(
         keys_by_output_name={output_name(specs.keys[name]): specs.keys[name] for name in steps},
         check_specs_by_output_name={output_name(c.key): c for c in specs.checks.values()},
         can_subset=True,
-        backfill_policy=partitions_def and (backfill_policy or dg.BackfillPolicy.single_run()),
+        backfill_policy=(backfill_policy or dg.BackfillPolicy.single_run())
+        if partitions_def
+        else None,
         resource_defs={config_key(plan): PlanConfig(specs)},
     )
     branches = [spec for name, spec in loadable.items() if not plan.wiring.assets[name].always]
@@ -54,7 +56,7 @@ class _PlanAssets(dg.AssetsDefinition):
     """Dagster may put two subsets of a plan in one job, and two graphs cannot share a name."""
 
     @staticmethod
-    def dagster_internal_init(**attributes: Any) -> dg.AssetsDefinition:  # type: ignore[override]
+    def dagster_internal_init(**attributes: Any) -> dg.AssetsDefinition:
         graph = attributes["node_def"]
         if isinstance(graph, dg.GraphDefinition) and graph.is_subselected:
             chosen = (*attributes["selected_asset_keys"], *attributes["selected_asset_check_keys"])

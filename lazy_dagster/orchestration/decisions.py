@@ -5,6 +5,7 @@ from typing import Any
 import dagster as dg
 
 from lazy_dagster.orchestration.resource import REGISTRY_KEY
+from lazy_dagster.orchestration.safety import require_safe
 from lazy_dagster.orchestration.specs import identifier
 from lazy_dagster.registry import Registry
 from lazy_dagster.runtime import DecisionError, Plan, approvals, approve, reject, settle
@@ -40,6 +41,7 @@ def build_decision_job(plan: Plan, *, require_name: bool = False) -> dg.JobDefin
 
     @dg.op(name=_op_name(plan), config_schema=_SCHEMA, required_resource_keys={REGISTRY_KEY})
     def decide(context: dg.OpExecutionContext) -> None:
+        require_safe(context, context.resources.registry)
         try:
             context.log.info(_decide(context, context.resources.registry, require_name))
         except DecisionError as error:

@@ -47,7 +47,7 @@ def build_definitions(
             raise ValueError(f"{count} plans are named {name!r} in Dagster. Rename one.")
     partitions = _by_plan("partitions_def", partitions_def, plans, None)
     op_modes: dict[str, Ops] = _by_plan("ops", ops, plans, "plan")
-    times = _by_plan("schedule", schedule, plans, False)
+    times: dict[str, Any] = _by_plan("schedule", schedule, plans, False)
     assets, jobs, sensors, schedules = [], [], [], []
     for plan in plans:
         shared: dict[str, Any] = {"partitions_def": partitions[plan.name], "options": options}

@@ -13,6 +13,7 @@ from lazy_dagster.orchestration.loading import AssetLoader
 from lazy_dagster.orchestration.metadata import shown
 from lazy_dagster.orchestration.partitions import calendar_of
 from lazy_dagster.orchestration.reporting import Reporter
+from lazy_dagster.orchestration.safety import require_safe
 from lazy_dagster.orchestration.share import Share, share_of
 from lazy_dagster.orchestration.specs import PlanSpecs, identifier
 from lazy_dagster.registry import MissingHead
@@ -68,9 +69,10 @@ def _run(
     alone: Sequence[tuple[str, str | None]],
 ) -> Generator[dg.DagsterEvent, None, list[Result]]:
     registry, job = context.resources.registry, context.job_def
+    require_safe(context, registry)
     launch = Launch.of(context, specs.plan, specs.partitions is not None)
     writer = EventWriter(context, specs, batched=len(launch.keys) > 1)
-    reporter = Reporter(specs, registry, writer, share.only)
+    reporter = Reporter(specs, registry, writer, share)
     needed = {name for asset in specs.wiring.assets.values() for name in asset.resources}
     request = Request(
         specs.plan,

@@ -16,7 +16,9 @@ def build_job(plan: Plan, *, options: AssetOptions | None = None) -> Any:
     """The asset job that runs a whole plan, named after it."""
     specs = PlanSpecs(plan, None, options or AssetOptions())
     keys = [specs.keys[name] for name in plan.wiring.selectable]
-    return dg.define_asset_job(specs.name, dg.AssetSelection.assets(*keys))
+    return dg.define_asset_job(
+        specs.name, dg.AssetSelection.assets(*keys), description=f"Runs the plan {plan.name}."
+    )
 
 
 def build_schedule(
@@ -44,7 +46,9 @@ def build_schedule(
         default_status=running,
     )
     def schedule(context: dg.ScheduleEvaluationContext) -> list[dg.RunRequest]:
-        keys = _newest(partitions_def, context) if partitions_def else [None]
+        if partitions_def is None:
+            return [dg.RunRequest()]
+        keys = _newest(partitions_def, context)
         return [dg.RunRequest(run_key=key, partition_key=key) for key in keys]
 
     return schedule

@@ -3,11 +3,16 @@
 Dagster's event log is not encrypted. For an encrypted registry nothing here shows content.
 """
 
+import json
 import re
+import textwrap
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import dagster as dg
+import yaml
 
 from lazy_dagster.codecs import ArtifactRef, Summary
 from lazy_dagster.codecs.summary import MAX_PREVIEW_COLUMNS
@@ -17,6 +22,7 @@ from lazy_dagster.runtime import CheckReport, Cost
 Metadata = dict[str, Any]
 MAX_TEXT = 2000
 MAX_TRANSCRIPT = 50_000
+_WIDTH = 120
 _WITHHELD = "(the registry is encrypted: see `lazy-dagster status`)"
 
 
@@ -27,19 +33,33 @@ def ref_metadata(registry: Registry, ref: ArtifactRef[Any]) -> Metadata:
     if summary.rows is not None:
         metadata["dagster/row_count"] = summary.rows
     if not registry.encrypted:
-        if preview := summary.markdown():
-            metadata["preview"] = dg.MetadataValue.md(preview)
+        if text := preview(summary):
+            metadata["preview"] = dg.MetadataValue.md(text)
         if summary.columns:
             columns = [dg.TableColumn(name, kind) for name, kind in summary.columns]
             metadata["dagster/column_schema"] = dg.TableSchema(columns)
     return metadata | {"hash": ref.hash, "bytes": ref.size}
 
 
+def preview(summary: Summary) -> str:
+    """Escaped Markdown. Dagster does not wrap a code block, and a record's JSON is one line."""
+    if not isinstance(text := summary.preview, str):
+        return summary.markdown()
+    if summary.type != "str" and text.startswith(("{", "[")):
+        with suppress(ValueError):  # It may have been cut short.
+            fields = json.loads(text)
+            text = yaml.safe_dump(
+                fields, default_flow_style=None, sort_keys=False, allow_unicode=True, width=_WIDTH
+            )
+    lines = (textwrap.fill(line, _WIDTH) for line in text.splitlines())
+    return replace(summary, preview="\n".join(lines)).markdown()
+
+
 def cost_metadata(cost: Cost) -> Metadata:
     """Tokens and dollars, if there are any."""
     if cost == Cost():
         return {}
-    price = {"cost": "unknown"} if cost.usd is None else {"cost_usd": float(cost.usd)}
+    price: Metadata = {"cost": "unknown"} if cost.usd is None else {"cost_usd": float(cost.usd)}
     return price | {name: count for name, count in vars(cost).items() if name != "usd" and count}
 
 

@@ -12,21 +12,22 @@ from lazy_dagster.orchestration.metadata import (
     shown,
     transcript_metadata,
 )
+from lazy_dagster.orchestration.share import Share
 from lazy_dagster.orchestration.specs import PlanSpecs
-from lazy_dagster.orchestration.waits import wait_metadata
+from lazy_dagster.orchestration.waits import wait_description, wait_metadata
 from lazy_dagster.registry import Registry
 from lazy_dagster.runtime import CheckReport, NodeReport, Pending, Result, passes
 from lazy_dagster.runtime.cost import spent
 
 
 class Reporter:
-    """Reports the nodes run by the steps in `only`."""
+    """Reports the nodes that fall to one op."""
 
     def __init__(
-        self, specs: PlanSpecs, registry: Registry, writer: EventWriter, only: Iterable[str]
+        self, specs: PlanSpecs, registry: Registry, writer: EventWriter, share: Share
     ) -> None:
         self._specs, self._wiring, self._registry = specs, specs.wiring, registry
-        self._writer, self._only = writer, set(only)
+        self._writer, self._share, self._only = writer, share, set(share.only)
         self._valued: set[tuple[str, str]] = set()
         self._passes: dict[str, int] = {}
 
@@ -50,9 +51,9 @@ class Reporter:
                 continue
             waits = self.waits_of(name, result.pending)
             if waits or report.state != "due":
-                self.waiting_check(result.key, name, waits, report.state)
+                self.waiting_check(result.key, name, waits)
             if not report.has_value and (waits or self._is_news(report, result)):
-                self._observe(result.key, report, waits)
+                self._observe(result, report, waits)
         self._writer.flush()
 
     def checks(self, key: str, node: str, reports: Iterable[CheckReport]) -> None:
@@ -66,27 +67,31 @@ class Reporter:
         nodes = self._wiring.nodes
         return [w for w in waits if w.owner in nodes and nodes[w.owner].owner == node]
 
-    def waiting_check(self, key: str, node: str, waits: list[Pending], state: str = "") -> None:
+    def waiting_check(self, key: str, node: str, waits: list[Pending]) -> None:
         if spec := self._specs.checks.get((node, None)):
-            about = (
-                self._describe(waits) if waits else f"Nothing to wait for{state and ': '}{state}"
-            )
+            about = wait_description(self._specs, waits) if waits else ""
             self._writer.check(spec, key, not waits, about, wait_metadata(self._specs, waits))
 
     def _is_news(self, report: NodeReport, result: Result) -> bool:
-        """A skipped node matters only if an earlier pass may have given it a value."""
-        return result.pass_ > 1 if report.state == "skipped" else report.state != "due"
+        """Being skipped matters if it may have had a value, or if nothing else will say why."""
+        if report.state != "skipped":
+            return report.state != "due"
+        ended = (r.name for r in result.nodes.values() if r.state in ("stopped", "rejected"))
+        return result.pass_ > 1 or any(
+            self._wiring.assets[name].owner not in self._share.selected for name in ended
+        )
 
-    def _observe(self, key: str, report: NodeReport, waits: list[Pending]) -> None:
-        reason = shown(self._registry, report.reason)
-        about = self._describe(waits) or escaped(f"{report.state.title()}{reason and ': '}{reason}")
+    def _observe(self, result: Result, report: NodeReport, waits: list[Pending]) -> None:
+        reason = shown(self._registry, waits[0].reason if waits else report.reason)
+        about = escaped(f"{'Waiting' if waits else report.state.title()}{reason and ': '}{reason}")
         metadata = wait_metadata(self._specs, waits) or {"reason": reason}
-        metadata |= {"outcome": report.state, **self._work(key, report.name)}
-        self._writer.observe(report.name, key, about, metadata)
-        self.checks(key, report.name, report.checks)
-
-    def _describe(self, waits: list[Pending]) -> str:
-        return escaped(shown(self._registry, waits[0].reason)) if waits else ""
+        metadata |= {
+            "outcome": report.state,
+            "pass": result.status,
+            **self._work(result.key, report.name),
+        }
+        self._writer.observe(report.name, result.key, about, metadata)
+        self.checks(result.key, report.name, report.checks)
 
     def _work(self, key: str, node: str) -> Metadata:
         """What a node has cost in this pass, and if it is an agent, what it said."""

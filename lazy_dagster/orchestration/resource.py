@@ -16,7 +16,7 @@ class RegistryResource(dg.ConfigurableResource[Registry]):
     """Gives ops and sensors an open `Registry`. Plans look for it under the key "registry".
 
     Dagster stores and shows a resource's config, so this holds no secret: the encryption key comes
-    from `$LAZY_DAGSTER_KEY`, and a location with a password belongs in a `dg.EnvVar`.
+    from `$LAZY_DAGSTER_KEY`.
     """
 
     location: str | None = None

@@ -82,7 +82,7 @@ def _idle(
 ) -> list[Wake]:
     """Without the keys that a run is already taking further."""
     active = instance.get_runs(dg.RunsFilter(statuses=_ACTIVE))
-    resumes = [run for run in active if run.tags.get(RESUME_TAG) == plan.name]
+    resumes: list[Any] = [run for run in active if run.tags.get(RESUME_TAG) == plan.name]
     configs = (run.run_config.get("resources", {}).get(config_key(plan), {}) for run in resumes)
     resuming = {key for config in configs for key in config.get("config", {}).get("keys", ())}
     # Between two ops of one run, a key looks just like one whose run has left steps undone.

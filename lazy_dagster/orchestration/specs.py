@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import dagster as dg
 
@@ -98,7 +99,7 @@ class PlanSpecs:
         )
         return options.customize(spec, asset)
 
-    def _automation(self, asset: Asset) -> dg.AutomationCondition | None:
+    def _automation(self, asset: Asset) -> dg.AutomationCondition[Any] | None:
         condition = self.options.automation_condition if asset.always else None
         branches = [self.keys[dep] for dep in asset.deps if not self.wiring.assets[dep].always]
         if branches and condition and hasattr(condition, "ignore"):

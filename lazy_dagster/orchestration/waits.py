@@ -9,7 +9,7 @@ import dagster as dg
 import yaml
 
 from lazy_dagster.orchestration.decisions import decision_config, decision_job_name
-from lazy_dagster.orchestration.metadata import Metadata, shown
+from lazy_dagster.orchestration.metadata import Metadata, escaped, preview, shown
 from lazy_dagster.orchestration.specs import PlanSpecs
 from lazy_dagster.runtime import Pending
 from lazy_dagster.runtime.waiting import VERDICTS
@@ -37,16 +37,28 @@ def wait_metadata(specs: PlanSpecs, waits: Sequence[Pending]) -> Metadata:
     return metadata
 
 
+def wait_description(specs: PlanSpecs, waits: Sequence[Pending]) -> str:
+    """The first reason, and its links too: a check's page folds Markdown metadata away."""
+    links = [_link(specs, waits[0], verdict) for verdict in _verdicts(waits[0])]
+    reason = escaped(shown(waits[0].registry, waits[0].reason))
+    return (
+        " · ".join([reason, *links]) if len(waits) == 1 else f"{reason} (and {len(waits) - 1} more)"
+    )
+
+
+def _verdicts(wait: Pending) -> Sequence[str]:
+    return ("approve", "reject") if wait.kind == "approval" else VERDICTS.get(wait.kind, ())
+
+
 def _entries(specs: PlanSpecs, wait: Pending) -> Metadata:
     entries: Metadata = {"reason": shown(wait.registry, wait.reason)}
-    verdicts = ("approve", "reject") if wait.kind == "approval" else VERDICTS.get(wait.kind, ())
-    for verdict in verdicts:
+    for verdict in (verdicts := _verdicts(wait)):
         entries[_LABELS[verdict].lower()] = dg.MetadataValue.md(_link(specs, wait, verdict))
     if not wait.registry.encrypted:
         for label, ref in list(wait.covers.items())[:MAX_PREVIEWS]:
             summary = wait.registry.summary(ref)
             size = "" if summary.rows is None else f"\n\n{summary.rows:,} rows in all"
-            entries[f"covers {label}"] = dg.MetadataValue.md(summary.markdown() + size)
+            entries[f"covers {label}"] = dg.MetadataValue.md(preview(summary) + size)
     if ask := wait.request:
         entries["digest"] = ask.digest
         if ask.quorum > 1:

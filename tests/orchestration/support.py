@@ -145,7 +145,7 @@ def asset_key(name):
     return dg.AssetKey.from_user_string(name)
 
 
-@pytest.fixture(params=["plan", "step"])
+@pytest.fixture(params=["plan", pytest.param("step", marks=pytest.mark.slow)])
 def site(request, registry):
     with dg.DagsterInstance.ephemeral() as instance:
         yield Site(registry, instance, request.param)

@@ -27,6 +27,7 @@ from lazy_dagster.orchestration import (
 )
 from lazy_dagster.registry import generate_key
 from lazy_dagster.runtime import Request
+from lazy_dagster.testing.agents import MockAgent
 from tests.orchestration.support import D1, D2, D3, JANUARY, Site, asset_key
 
 
@@ -212,3 +213,13 @@ def test_nothing_of_an_encrypted_registry_reaches_dagster(tmp_path):
     assert run.made["p/table", D1].metadata["dagster/row_count"].value == 1
     assert "approve" in run.observed["p/gate", D1].metadata
     assert secret not in seen and key not in seen
+
+
+def test_an_agents_transcript_is_in_its_metadata(one_site):
+    def question() -> str:
+        return "Why?"
+
+    plan = Plan("p", question, Step(MockAgent(["Because of the [franc](x)."]), name="explain"))
+    metadata = one_site.load(plan).run(D1).made["p/explain", D1].metadata
+
+    assert "```\nBecause of the [franc](x).\n```" in metadata["transcript"].value

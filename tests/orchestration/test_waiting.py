@@ -148,7 +148,7 @@ def waiting_for_approval(site, world, gate=None, **options):
 
 def test_one_more_click_approves_and_the_effect_happens_once(site, world):
     event = waiting_for_approval(site, world)
-    assert event.description == r"Pay \*it\*?"
+    assert event.description == r"Waiting: Pay \*it\*?"
     assert event.metadata["covers statement"].value.startswith("```\n")
     assert "pay [x](y)" in event.metadata["covers statement"].value
     (wait,) = site.pending()

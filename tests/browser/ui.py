@@ -1,0 +1,67 @@
+"""What a person does in Dagster's UI."""
+
+import os
+import re
+from contextlib import contextmanager
+from pathlib import Path
+
+import dagster as dg
+
+from tests.runtime.world import eventually
+
+IMAGES = Path(__file__).parents[2] / "docs/images"
+PATIENCE = 300
+_FAILURES = {dg.DagsterEventType.STEP_FAILURE, dg.DagsterEventType.RUN_FAILURE}
+PHOTOGRAPHS = bool(os.environ.get("UPDATE_SCREENSHOTS"))
+
+
+class Ui:
+    def __init__(self, page, instance):
+        self.page, self.instance = page, instance
+
+    def materialise(self, job, day):
+        """Materialise all of a job for one day, or a range."""
+        self.page.goto(f"/locations/demo/jobs/{job}")
+        self.page.get_by_role("button", name="Materialize all").click()
+        dialog = self.page.get_by_role("dialog")
+        choice = dialog.get_by_placeholder(re.compile("^ex"))
+        choice.fill(day)
+        choice.press("Enter")
+        with self.runs(1):
+            dialog.get_by_role("button", name=re.compile("Launch (1 run|backfill)")).click()
+
+    def decide(self, link):
+        """Two clicks. The decision is one run, and the sensor's resume another."""
+        self.page.get_by_role("link", name=link).first.click()
+        self.page.get_by_text("verdict").first.wait_for()
+        with self.runs(2):
+            self.page.get_by_role("button", name="Launch Run").click()
+
+    def open_partition(self, asset, day):
+        self.page.goto(f"/assets/{asset}?view=partitions&partition={day}")
+
+    @contextmanager
+    def runs(self, count):
+        """What happens inside must lead to exactly so many runs, all of them green."""
+        before = {run.run_id for run in self.instance.get_runs()}
+        yield
+
+        def new():
+            self.page.wait_for_timeout(500)
+            return [run for run in self.instance.get_runs() if run.run_id not in before]
+
+        eventually(new, PATIENCE)
+        self.page.goto("about:blank")  # An open page polls the server, which slows the runs.
+        eventually(lambda: sum(run.is_finished for run in new()) >= count, PATIENCE)
+        failures = [
+            entry.dagster_event.event_specific_data.error
+            for run in new()
+            for entry in self.instance.all_logs(run.run_id, _FAILURES)
+        ]
+        assert [run.is_success for run in new()] == [True] * count, failures
+
+    def photograph(self, name):
+        """With UPDATE_SCREENSHOTS=1, save the page for the docs."""
+        if PHOTOGRAPHS:
+            self.page.wait_for_timeout(3000)
+            self.page.screenshot(path=IMAGES / f"{name}.png")

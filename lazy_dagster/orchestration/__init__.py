@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from lazy_dagster.orchestration.decisions import build_decision_job, decision_config
     from lazy_dagster.orchestration.definitions import build_definitions, build_resources
     from lazy_dagster.orchestration.deployment import Deployment, deployments
+    from lazy_dagster.orchestration.inbox import build_inbox_definitions
     from lazy_dagster.orchestration.io_manager import RegistryIOManager
     from lazy_dagster.orchestration.jobs import build_job, build_schedule
     from lazy_dagster.orchestration.metadata import ref_metadata
@@ -31,6 +32,7 @@ __all__ = [
     "build_decision_job",
     "build_definitions",
     "build_gc_definitions",
+    "build_inbox_definitions",
     "build_job",
     "build_resources",
     "build_schedule",
@@ -47,6 +49,7 @@ _MODULES = {
     "decisions": "build_decision_job decision_config",
     "definitions": "build_definitions build_resources",
     "deployment": "Deployment deployments",
+    "inbox": "build_inbox_definitions",
     "io_manager": "RegistryIOManager",
     "jobs": "build_job build_schedule",
     "metadata": "ref_metadata",

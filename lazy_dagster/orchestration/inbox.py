@@ -11,7 +11,7 @@ from lazy_dagster.orchestration import _dagster
 from lazy_dagster.orchestration.config import config_key, run_config
 from lazy_dagster.orchestration.definitions import build_definitions
 from lazy_dagster.orchestration.resource import REGISTRY_KEY
-from lazy_dagster.orchestration.sensor import _ACTIVE, MAX_RUNS_PER_TICK
+from lazy_dagster.orchestration.sensor import ACTIVE, MAX_RUNS_PER_TICK
 from lazy_dagster.orchestration.specs import identifier
 
 # Dagster ends a tick after a minute, and the runs have yet to be requested.
@@ -73,7 +73,7 @@ def build_inbox_definitions(
 
 
 def _in_runs(instance: dg.DagsterInstance, job: str, inbox: Inbox) -> set[str]:
-    runs = instance.get_runs(dg.RunsFilter(job_name=job, statuses=_ACTIVE))
+    runs = instance.get_runs(dg.RunsFilter(job_name=job, statuses=ACTIVE))
     configs: Iterator[Any] = (run.run_config.get("resources", {}) for run in runs)
     own = (resources.get(config_key(inbox), {}).get("config", {}) for resources in configs)
     return {key for config in own for key in config.get("keys", ())}

@@ -20,7 +20,7 @@ RESUME_TAG = "lazy_dagster/resumes"
 MAX_RUNS_PER_TICK = 25
 MAX_KEYS_PER_TICK = 1000
 _Status = dg.DagsterRunStatus
-_ACTIVE = sorted({*_Status} - {_Status.SUCCESS, _Status.FAILURE, _Status.CANCELED}, key=str)
+ACTIVE = sorted({*_Status} - {_Status.SUCCESS, _Status.FAILURE, _Status.CANCELED}, key=str)
 
 Batch = tuple[list[str], list[Wake]]
 """The steps that remain, and the keys that one run resumes."""
@@ -81,7 +81,7 @@ def _idle(
     instance: dg.DagsterInstance, registry: Registry, plan: Plan, wakes: list[Wake]
 ) -> list[Wake]:
     """Without the keys that a run is already taking further."""
-    active = instance.get_runs(dg.RunsFilter(statuses=_ACTIVE))
+    active = instance.get_runs(dg.RunsFilter(statuses=ACTIVE))
     resumes: list[Any] = [run for run in active if run.tags.get(RESUME_TAG) == plan.name]
     configs = (run.run_config.get("resources", {}).get(config_key(plan), {}) for run in resumes)
     resuming = {key for config in configs for key in config.get("config", {}).get("keys", ())}

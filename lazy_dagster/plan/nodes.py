@@ -111,7 +111,7 @@ class Route(Node):
 
     def __init__(
         self,
-        selector: NodeLike | FromStep | str | Mapping[Any, NodeLike] | Sequence[tuple[Any, Any]],
+        selector: NodeLike | FromStep | str | Mapping[Any, NodeLike] | list[tuple[Any, Any]],
         branches: Mapping[Any, NodeLike] | Sequence[tuple[Any, NodeLike]] = (),
         *,
         by: str | None = None,
@@ -119,12 +119,10 @@ class Route(Node):
         name: str = "",
     ) -> None:
         chooser: Node | FromStep | None
-        if isinstance(selector, str):
-            chooser = FromStep(selector)
-        elif isinstance(selector, FromStep):
-            chooser = selector
-        elif isinstance(selector, Mapping | Sequence):
+        if isinstance(selector, Mapping | list):
             chooser, branches = None, selector
+        elif isinstance(selector, str | FromStep):
+            chooser = FromStep(selector) if isinstance(selector, str) else selector
         else:
             chooser = as_node(selector)
         pairs = branches.items() if isinstance(branches, Mapping) else branches

@@ -27,10 +27,12 @@ class InForce(Rule):
         # Superseded on no known date, it may have been so on any.
         current = day < e.superseded_on if e.superseded_on else e.superseded_by is None
         applies = day <= (e.valid_until or day) and e.jurisdiction in (None, self.jurisdiction)
-        if not (begun and current and applies):
+        if not (begun and current and applies and e.in_force_on in (None, day)):
             return None
-        # That it was to be superseded is itself news from the future.
-        return e.model_copy(update={"superseded_on": None, "superseded_by": None})
+        # That it was to be superseded is itself news from the future. Without that news the copy
+        # holds for this day alone, so a fork on a later day must look it up again.
+        unknown = {"superseded_on": None, "superseded_by": None}
+        return e.model_copy(update={**unknown, "in_force_on": day})
 
     def review(self, finding: Finding, basis: Sequence[Evidence], case: Case) -> str | None:
         day = self.on or case.progress.ctx.date

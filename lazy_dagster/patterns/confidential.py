@@ -48,10 +48,10 @@ class _InVault:
         return self.agent
 
     def __call__(self, agent_input: Task, ctx: Context) -> str:
-        if self.vault.location == ctx.registry.location:
+        if self.vault.identity == ctx.registry.identity:
             raise ValueError("the vault must be another registry than the plan's own.")
         # A plan of its own for each pass, so that the key, and with it the date, stays the same.
-        run = (ctx.registry.location, ctx.plan, ctx.step, ctx.scope, ctx.pass_, agent_input.hash)
+        run = (ctx.registry.identity, ctx.plan, ctx.step, ctx.scope, ctx.pass_, agent_input.hash)
         plan = Plan(f"vault_{digest(run)}", investigate(self.agent, "lineage"))
         silent = logging.Logger("vault", logging.CRITICAL + 1)
         task = ctx.registry.get(agent_input)

@@ -28,6 +28,8 @@ class Evidence(BaseModel, frozen=True, extra="forbid", hide_input_in_errors=True
     superseded_by: str | None = None
     jurisdiction: str | None = None
     entitlement: str | None = None
+    in_force_on: date | None = None
+    """Set by `InForce`: the one day for which it was admitted."""
 
     def __repr_args__(self) -> Any:
         # A tool that logs its hits must not print what is withheld.

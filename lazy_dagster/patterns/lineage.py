@@ -48,8 +48,8 @@ class Lineage(BaseModel, frozen=True):
     def extract(self, evidence: Sequence[Evidence], title: str) -> "Lineage":
         """A new lineage that is told this evidence, and nothing else that was said here."""
         told = Conversation().append("user", f"{title}\n{to_json(evidence).decode()}")
-        bounds = {"day": self.day, "entitlements": _entitlements((), evidence)}
-        return Lineage(shown=tuple(evidence), added=told, **bounds)
+        needs = _entitlements((), evidence)
+        return Lineage(shown=tuple(evidence), added=told, day=self.day, entitlements=needs)
 
     def extend(
         self,

@@ -42,7 +42,8 @@ class PreserveMinority(Plan):
 
             def counts(piece: Evidence) -> bool:
                 grave = material is not None and material(piece)
-                return piece not in cited and (grave or piece.authority >= weight(cited)[0])
+                unique = all(piece.id != other.id for other in cited)
+                return unique and (grave or piece.authority >= weight(cited)[0])
 
             return [member for member, vote in votes.items() if any(map(counts, vote.basis))]
 

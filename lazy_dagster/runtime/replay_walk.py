@@ -20,6 +20,7 @@ from lazy_dagster.runtime.frame import Frame
 from lazy_dagster.runtime.gates import _handle_rejection
 from lazy_dagster.runtime.halts import Address, Failed, Paused, Rejected, Stopped
 from lazy_dagster.runtime.replay_past import Past, taken
+from lazy_dagster.runtime.replay_scratch import REPLAYING
 from lazy_dagster.runtime.request import Request
 from lazy_dagster.runtime.signals import CheckFailed, PlanFailed, PlanPaused
 from lazy_dagster.runtime.task import Product, Task
@@ -174,6 +175,11 @@ class _PastContext(Context):
 
     _read: dict[str, str] = field(default_factory=dict)
     _ended: float = 0.0
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """It has reached an isolated step's process, which is part of the replay too."""
+        vars(self).update(state)
+        REPLAYING.set(True)
 
     def wait_for_file(self, path: str | os.PathLike[str], **options: Any) -> Path:
         full = os.path.abspath(path)

@@ -6,11 +6,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel
 
-from lazy_dagster import Plan, PlanFailed
+from lazy_dagster import Plan, PlanFailed, from_artifact
 from lazy_dagster.agents import Policy, Progress
 from lazy_dagster.patterns import (
     Evidence,
     InForce,
+    Lineage,
     Patience,
     Phases,
     Portfolio,
@@ -58,6 +59,15 @@ def test_no_answer_is_accepted_without_a_governing_basis(run):
     agent = model(looks(), says("anything", "floor"), says("anything"), library=RULES)
     with pytest.raises(PlanFailed, match="TurnLimit"):
         run(investigate(governed(agent, InForce("CH"))), key="2009-01-01")
+
+
+def test_what_governed_for_a_lineage_may_not_for_its_later_fork(run, registry):
+    then = governed(model(looks(), says("is capped", "floor"), library=RULES), InForce())
+    registry.publish("case", run(investigate(then), key="2015-01-14").value, as_=Lineage)
+    stale = says("is capped", "floor")
+    now = model(stale, looks(), stale, says("floats", "float"), library=RULES)
+    fork = investigate(governed(now, InForce()), after=from_artifact("case"))
+    assert run(fork, key="2015-01-16").value.conclusion == "floats"
 
 
 DAYS = st.none() | st.integers(-2, 2).map(lambda n: JANUARY + timedelta(n))

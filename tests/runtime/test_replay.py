@@ -292,15 +292,17 @@ def test_only_the_items_that_changed_run_again(world, registry, replay):
     assert (replayed["all"], replayed.ran) == ([2, 3, 31], ("items", 'each["2"]'))
 
 
-def test_a_step_cannot_start_a_real_run(world, registry, replay):
-    paying = Plan("real", Step(world.source("pay"), effect=AtMostOnce()))
+@pytest.mark.parametrize("isolate", [False, True])
+def test_a_step_cannot_start_a_real_run(world, registry, replay, isolate):
+    pay = world.source("pay")
 
     def sneak() -> int:
-        return paying.run(DAY).value
+        return Plan("real", Step(pay, effect=AtMostOnce())).run(DAY).value
 
     plan = Plan("p", world.source("a"))
     plan.run(DAY, registry=registry)
-    assert "a replay cannot start a run of 'real'" in replay(plan, a=sneak).reason
+    refused = replay(plan, a=Step(sneak, isolate=isolate))
+    assert "a replay cannot start a run of 'real'" in refused.reason
     assert "pay" not in world.log
 
 

@@ -83,7 +83,7 @@ def replay(
         print_json([_as_data(each) for each in report])
     else:
         say(text(report.summary(), "bold"))
-    raise Exit(any(each.status.after == "failed" != each.status.before for each in report))
+    raise Exit(any(each.newly_failed for each in report))
 
 
 def _replacement(given: str) -> tuple[str, Any]:

@@ -23,7 +23,7 @@ from lazy_dagster import (
     Registry,
     Step,
 )
-from lazy_dagster.runtime import DecisionError, due, in_doubt, pending
+from lazy_dagster.runtime import DecisionError, due, in_doubt, ledger, pending
 from tests.drivers import KEY
 from tests.runtime.processes import exit_code, killed_at, running
 from tests.runtime.world import eventually
@@ -136,6 +136,34 @@ def test_the_effect_of_a_superseded_runner_is_recorded_and_wakes_the_key(impatie
     assert ([wake.key for wake in due(impatient, "p")], pending(impatient)) == ([KEY], [])
     assert plan.run(KEY, registry=impatient).value == late.pid
     assert world.counts["step"] == 1
+
+
+def test_a_runner_that_was_passed_over_does_not_resend_what_its_rival_is_sending(impatient, world):
+    def pay() -> None:
+        world.did("pay")
+        if world.counts["pay"] == 1:
+            os.kill(world.get("sleeper"), signal.SIGCONT)
+            world.wait_for("status")
+
+    def never_came() -> bool:
+        raise NotPerformed
+
+    plan = Plan("p", Step(pay, effect=AtMostOnce(reconcile=never_came)))
+
+    def sleeper():
+        def hang_once(*args):
+            ledger.attempts = attempts
+            os.kill(os.getpid(), signal.SIGSTOP)
+            return attempts(*args)
+
+        attempts, ledger.attempts = ledger.attempts, hang_once
+        world.set("status", plan.run(KEY, registry=impatient).status)
+
+    with running(sleeper) as child:
+        os.waitpid(child.pid, os.WUNTRACED)
+        world.set("sleeper", child.pid)
+        assert plan.run(KEY, registry=impatient).status == "done"
+    assert (world.get("status"), world.log, pending(impatient)) == ("paused", ["pay"], [])
 
 
 @pytest.mark.parametrize("point", ["effect.claimed", "effect.performed"])

@@ -26,7 +26,8 @@ def free_ports(count):
 
 def program(name):
     path = os.pathsep.join([os.environ["PATH"], str(_TOOLS)])
-    assert (found := shutil.which(name, path=path)), f"{name} is not on PATH. See .ci/run."
+    found = shutil.which(name, path=path)
+    assert found, f"{name} is not on PATH. See .ci/run."
     return found
 
 

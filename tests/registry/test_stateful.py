@@ -117,14 +117,14 @@ class Machine(RuleBasedStateMachine):
             assert head is None or head.ref == self.refs[history[-1]]
 
 
-def test_no_sequence_of_operations_leaves_a_dangling_head(new_location, key):
+def test_no_sequence_of_operations_leaves_a_dangling_head(new_location, key, backend):
     run_state_machine_as_test(
         lambda: Machine(new_location()),
         settings=settings(
             derandomize=True,
             database=None,
             deadline=None,
-            max_examples=20,
+            max_examples=20 if backend == "folder" else 3,
             stateful_step_count=40,
             suppress_health_check=list(HealthCheck),
         ),

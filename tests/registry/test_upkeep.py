@@ -247,7 +247,7 @@ def test_a_backup_is_one_state_although_writers_carry_on(registry, new_location,
     insert(registry, "decisions", verdict="approved")
 
     def publish_meanwhile(point):
-        if point == "blob.after_rename":
+        if point == "blob.after_write":
             hook(None)
             registry.publish("n", table(99))
 

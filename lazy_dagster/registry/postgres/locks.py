@@ -45,6 +45,7 @@ _CLAIMS = """
             AND (classid::bigint << 32 | objid::bigint) = holder)
     FROM claims WHERE name = %(name)s"""
 _LONGEST_POLL = 0.1
+_PAUSES_FOR_A_HANG_UP = (0.0, 0.01, 0.1, 1.0)
 
 
 class _Claim(NamedTuple):
@@ -121,14 +122,18 @@ class RunnerLocks:
 
     def _claims(self, name: str) -> list[_Claim]:
         """The claims on a name, once those of the dead are removed."""
-        key, claims = number(self._schema, name), []
-        for id, process, *signs in self._run(_CLAIMS, name=key).fetchall():
-            claim = _Claim(id, neighbours.is_alive(process), *signs)
-            if claim.alive is False:
-                self._run(_RELEASE, name=key, id=id)
-            else:
-                claims.append(claim)
-        return claims
+        key = number(self._schema, name)
+        for pause in _PAUSES_FOR_A_HANG_UP:
+            time.sleep(pause)
+            rows = self._run(_CLAIMS, name=key).fetchall()
+            claims = [_Claim(id, neighbours.is_alive(who), *signs) for id, who, *signs in rows]
+            # The server is about to notice, unless the holder is on a clone of this machine.
+            if not any(claim.alive is False and claim.connected for claim in claims):
+                break
+        dead = [claim for claim in claims if claim.alive is False and not claim.connected]
+        for claim in dead:
+            self._run(_RELEASE, name=key, id=claim.id)
+        return [claim for claim in claims if claim not in dead]
 
     def _beat(self) -> None:
         while True:

@@ -15,7 +15,7 @@ def this_process() -> str:
 def is_alive(process: str) -> bool | None:
     """None where it cannot be known from here."""
     try:
-        where, pid, birth = process.split()
+        where, pid, birth = process.rsplit(" ", 2)
         if where != _neighbourhood():
             return None
         os.kill(int(pid), 0)  # Unlike /proc, it cannot hide another user's process.
@@ -30,7 +30,7 @@ def _neighbourhood() -> str:
     boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     if os.readlink("/proc/self") != str(os.getpid()):
         raise OSError("/proc describes another namespace.")
-    return f"{boot}/{os.stat('/proc/self/ns/pid').st_ino}"
+    return f"{os.uname().nodename}/{boot}/{os.stat('/proc/self/ns/pid').st_ino}"
 
 
 def _birth(pid: int) -> str | None:

@@ -105,8 +105,7 @@ class Session:
             while True:
                 try:
                     if not self._open:
-                        self._open.append(self.server.connect())
-                        self._open[0].execute(self._setup)
+                        self._connect()
                     return work(self._open[0])
                 except psycopg.Error as error:
                     if self._open and not self._open[0].closed:
@@ -117,6 +116,14 @@ class Session:
                         raise self.server.error("cannot be reached", error, Unreachable) from None
                     time.sleep(pause)
                     pause = min(pause * 2, 1.0)
+
+    def _connect(self) -> None:
+        self._open.append(connection := self.server.connect())
+        try:
+            connection.execute(self._setup)
+        except BaseException:
+            self.close()
+            raise
 
     def roll_back(self) -> None:
         """End the open transaction, if there is one."""

@@ -13,12 +13,14 @@ from typing import Any, TypeVar
 import psycopg
 
 from lazy_dagster.registry.catalog import Row
-from lazy_dagster.registry.errors import CommitUnknown, RegistryError, Unreachable
+from lazy_dagster.registry.errors import CommitUnknown, RegistryError
 from lazy_dagster.registry.postgres.dialect import parameters, statement
 from lazy_dagster.registry.postgres.session import Connection, Session
 
 T = TypeVar("T")
 _BATCH = 5000
+_COMMIT = """INSERT INTO receipts VALUES ('{}', '{}', now())
+    ON CONFLICT (writer) DO UPDATE SET receipt = excluded.receipt, at = now(); COMMIT"""
 
 
 class Statements:
@@ -74,15 +76,15 @@ class Statements:
                 sent = False
                 self._replay(connection)
             sent = True
-            connection.execute(
-                f"INSERT INTO receipts VALUES ('{writer}', '{receipt}', now()) "
-                "ON CONFLICT (writer) DO UPDATE SET receipt = excluded.receipt, at = now(); "
-                "COMMIT".encode()
-            )
+            try:
+                connection.execute(_COMMIT.format(writer, receipt).encode())
+            except psycopg.Error:
+                sent = connection.closed  # Otherwise the server has answered, with a no.
+                raise
 
         try:
             self._session.run(attempt)
-        except Unreachable as error:
+        except RegistryError as error:
             if not sent:
                 raise
             raise CommitUnknown(

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from tempfile import SpooledTemporaryFile
-from typing import IO, Any, TypeVar
+from typing import IO, Any, TypeVar, cast
 
 from lazy_dagster.registry.blobs import Blob
 from lazy_dagster.registry.errors import RegistryError
@@ -53,7 +53,7 @@ class S3Blobs:
         return name
 
     def open(self, name: str) -> IO[bytes]:
-        return io.BufferedReader(RangeReader(partial(self._fetch, name)))
+        return cast(IO[bytes], RangeReader(partial(self._fetch, name)))
 
     def path(self, name: str) -> None:
         return None

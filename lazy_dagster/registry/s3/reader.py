@@ -32,15 +32,24 @@ class RangeReader(io.RawIOBase):
         self._position = position
         return position
 
-    def readinto(self, buffer: Any) -> int:
-        if self._position >= self._size:
-            return 0
+    def read(self, size: int | None = -1) -> bytes:
+        """All that is asked for, so it needs no buffer around it."""
+        left = max(self._size - self._position, 0)
+        wanted = left if size is None or size < 0 else min(size, left)
         offset = self._position - self._start
-        if not 0 <= offset < len(self._window):
-            ahead = min(2 * offset, _LARGEST) if offset == len(self._window) else _FIRST
-            self._window, _ = self._fetch(self._position, max(len(buffer), ahead))
-            self._start, offset = self._position, 0
-        piece = memoryview(self._window)[offset : offset + len(buffer)]
-        buffer[: len(piece)] = piece
-        self._position += len(piece)
-        return len(piece)
+        data = self._window[offset : offset + wanted] if offset >= 0 else b""
+        if missing := wanted - len(data):
+            in_order = 0 <= offset <= len(self._window) and wanted < _FIRST
+            ahead = min(2 * len(self._window), _LARGEST) if in_order else _FIRST
+            start = self._position + len(data)
+            self._window, _ = self._fetch(start, max(missing, ahead))
+            self._start = start
+            data += self._window[:missing]
+        self._position += len(data)
+        return data
+
+    def readinto(self, buffer: Any) -> int:
+        target = memoryview(buffer).cast("B")
+        data = self.read(len(target))
+        target[: len(data)] = data
+        return len(data)

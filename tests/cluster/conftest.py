@@ -1,0 +1,17 @@
+import pytest
+
+from lazy_dagster.registry import Registry
+from tests.registry.conftest import hook as hook
+from tests.registry.conftest import key as key
+from tests.runtime.conftest import world as world
+
+
+@pytest.fixture
+def location(storage):
+    return storage.new_location()
+
+
+@pytest.fixture
+def shared(location):
+    with Registry(location) as opened:
+        yield opened

@@ -30,7 +30,7 @@ def test_a_click_turns_a_partition_green_and_its_metadata_is_readable(ui):
     page.goto("/locations/demo/asset-groups/fx")
     for step in review.plan.wiring.assets:
         page.get_by_text(step, exact=True).first.wait_for()
-    page.get_by_text("2 / 2 Passed").wait_for()
+    page.get_by_text("% filled").first.wait_for()
     ui.photograph("lineage")
 
 

@@ -1,5 +1,6 @@
 """Counterfactual replay: past passes again, with some nodes replaced and nothing real touched."""
 
+import dataclasses
 import json
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
@@ -11,6 +12,7 @@ from lazy_dagster.plan.nodes import NodeLike
 from lazy_dagster.plan.replace import replaced
 from lazy_dagster.registry import Registry
 from lazy_dagster.runtime import outcome
+from lazy_dagster.runtime.cost import Cost
 from lazy_dagster.runtime.passes import Key
 from lazy_dagster.runtime.plan import Plan
 from lazy_dagster.runtime.replay_compare import compare
@@ -45,7 +47,7 @@ def replay(
     if faults := [fault for old, new in pairs for fault in _undeclared_effects(plan, old, new)]:
         raise PlanError(faults)
     old, new = ({n.name for pair in pairs for n in pair[side].walk()} for side in (0, 1))
-    results = []
+    results, spent = [], Cost()
     for found in [find_pass(real, plan.name, key, pass_) for key in keys]:
         past = Past.read(real, found)
         with (
@@ -53,12 +55,15 @@ def replay(
             Request(other, scratch, select=_selection(other, past), **options) as request,
         ):
             walk = ReplayWalk(request, past, plan.wiring, new)
+            # Under no key, what the keys before have cost counts towards a backfill's budget alone.
+            dataclasses.replace(walk.context("", ""), key="").spend(spent)
             token = REPLAYING.set(True)
             try:
                 result = outcome.run(walk)
             finally:
                 REPLAYING.reset(token)
             results.append(compare(real, plan.wiring, walk, result, new))
+        spent += results[-1].spent
         if on_result:
             on_result(results[-1])
     return Replays(results)

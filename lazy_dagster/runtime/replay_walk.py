@@ -38,8 +38,7 @@ class ReplayWalk(Walk):
     def __init__(
         self, request: Request, past: Past, original: Wiring, new: Collection[str]
     ) -> None:
-        # With no batch, an agent answers now instead of queueing a request and pausing.
-        pass_ = past.pass_._replace(batch=None, run_id=None)
+        pass_ = past.pass_._replace(batch="replay", run_id=None)
         super().__init__(request, pass_, dict.fromkeys(outcome.MEANINGS, self._settle))
         self.past, self._original, self._new = past, original, new
         self.ran: list[Address] = []

@@ -30,7 +30,7 @@ from lazy_dagster import (
     from_artifact,
     from_previous_round,
 )
-from lazy_dagster.agents import Memory, Price
+from lazy_dagster.agents import Budget, Memory, Price
 from lazy_dagster.registry.cipher import generate_key
 from lazy_dagster.registry.schema import table_columns
 from lazy_dagster.runtime.replay_past import NoSuchPass
@@ -350,6 +350,18 @@ def test_cost_counts_kept_steps_on_both_sides(registry):
         "0 of 2 keys changed. Cost: $10.0000 (440 tokens) → $6.0000 (440 tokens). "
         "The replay spent $4.0000 (220 tokens)."
     )
+
+
+def test_a_backfills_budget_spans_the_replay_and_no_request_is_queued(registry):
+    keys = ["a", "b", "c"]
+    plan = Plan("p", MockAgent(lambda _: "old", input=None))
+    plan.run_many(keys, registry=registry)
+    limits = {"price": Price(0, 1e5), "max_tokens": 10, "budget": Budget(per_backfill=2.5)}
+    dear = MockAgent(lambda _: "new", input=None, **limits)
+    vars(dear)["batch"] = True
+    report = plan.replay_many(keys, replace={"agent": dear}, registry=registry)
+    assert [each.status.after for each in report] == ["done", "done", "paused"]
+    assert [each.spent.usd for each in report] == pytest.approx([1, 1, 0])
 
 
 def frame(secret: str = "first secret") -> pd.DataFrame:

@@ -3,7 +3,7 @@
     python -m benchmarks.io_managers [--quick] [--only market:100000 ...] [--exactness]
 
 Each contender is a process, and they take turns at real materialisations. The peers run in
-`.venv-peers-io`, which the first run makes with uv. Linux only; a full run needs 16 GB of memory.
+`.venv-peers-io`, which the first run makes with uv. Linux only; allow 16 GB of memory for a full run.
 """
 
 import argparse
@@ -45,7 +45,7 @@ FULL = [
     *("wide:1000:3", "wide:30000:1"),
     *("market-year:365000:3", "text-year:365000:3"),
 ]
-QUICK = ["market:100000:1", "text:100000:1", "wide:1000:1", "market-year:36500:1"]
+QUICK = ["market:1000:1", "text:100000:1", "wide:100:1", "market-year:36500:1"]
 
 
 def peers_python() -> Path:

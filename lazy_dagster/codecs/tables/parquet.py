@@ -16,12 +16,12 @@ from lazy_dagster.codecs.base import Source
 from lazy_dagster.codecs.tables.hashing import TableHasher
 from lazy_dagster.codecs.tables.physical import as_list
 from lazy_dagster.codecs.tables.splice import splice
-from lazy_dagster.codecs.tables.threads import WORTH_THREADS, in_threads
+from lazy_dagster.codecs.tables.threads import in_threads
 
 # A row group is what a stream holds in memory, and what a row filter can skip.
 GROUP_BYTES = 64 << 20
 GROUP_ROWS = 256 << 10
-_ROWS_TO_HALVE = 64 << 10
+_ROWS_TO_HALVE, _BYTES_TO_HALVE = 64 << 10, 8 << 20
 _SAMPLE_ROWS = 4096
 _UUID = pa.uuid()
 
@@ -103,7 +103,7 @@ def _row_groups(table: pa.Table) -> Iterator[pa.Table]:
     """Equal slices, two at least where a second thread pays for a second set of dictionaries."""
     rows, size = table.num_rows, table.nbytes
     count = max(round(rows / GROUP_ROWS), round(size / GROUP_BYTES), 1)
-    if rows >= _ROWS_TO_HALVE and size >= WORTH_THREADS and count == 1:
+    if rows >= _ROWS_TO_HALVE and size >= _BYTES_TO_HALVE and count == 1:
         count = 2
     step = -(-rows // count) or 1
     return (table.slice(start, step) for start in range(0, rows, step))

@@ -81,8 +81,11 @@ class Graph:
 
     def needed_for(self, ids: Iterable[str]) -> set[str]:
         """These nodes, their guards, and whatever must be built before either can run."""
-        wanted = set(ids)
-        return self.upstream(wanted | self.guards(wanted))
+        needed = self.upstream(ids)
+        # A guard may read further models, which have guards of their own.
+        while unmet := self.guards(needed) - needed:
+            needed |= self.upstream(unmet)
+        return needed
 
     def selector(self, id: str) -> str:
         """How dbt's `--select` names a node."""

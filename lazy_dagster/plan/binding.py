@@ -4,6 +4,7 @@ import difflib
 import inspect
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from inspect import Parameter
 from typing import Any
 
@@ -63,10 +64,14 @@ class Binder:
         reads: list[Read] = []
         contexts: list[str] = []
         resources: dict[str, str] = {}
-        first = True
+        # A partial's keywords look like defaults, but are values that the user has chosen.
+        bound = fn.keywords if isinstance(fn, partial) else {}
+        first, after_bound = True, False
         for param in params:
             source = (inputs or {}).get(param.name)
-            if isinstance(source, FromResource):
+            if source is None and param.name in bound:
+                after_bound = True
+            elif isinstance(source, FromResource):
                 resources[param.name] = source.name
             elif source is None and is_context(param.annotation):
                 contexts.append(param.name)
@@ -75,6 +80,7 @@ class Binder:
             else:
                 if annotated and param.annotation is MISSING:
                     self.fault(f"parameter {param.name!r} has no annotation. Add its type.")
+                first = first and not (after_bound and param.default is not MISSING)
                 read = self.explicit(param, source) if source else self._implicit(param, first)
                 reads += [read] if read else []
                 first = False
@@ -229,7 +235,10 @@ class Binder:
         return read
 
 
-_RESOURCE = " If it is a resource, annotate it ResourceParam[T] or wire it with from_resource()."
+_RESOURCE = (
+    " If it is a resource, annotate it ResourceParam[T] or wire it with from_resource(). For the "
+    "key and a log, annotate it lazy_dagster.Context."
+)
 
 
 def is_context(annotation: Any) -> bool:

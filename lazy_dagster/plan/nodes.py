@@ -75,6 +75,9 @@ class Step(Node):
         if not callable(self.target):
             raise TypeError(f"a step's target must be callable, not {self.target!r}")
         self._declare(name=self.name or name_of(self.target))
+        for setting, value in (("checks", self.checks), ("owners", self.owners)):
+            if isinstance(value, str | Check) or callable(value):
+                raise TypeError(f"step {self.name!r}: {setting} takes a list, even of one.")
 
 
 @dataclass(frozen=True, eq=False, init=False)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from types import UnionType
 from typing import Any
 
 Duration = float | timedelta
@@ -37,6 +38,10 @@ class Retry:
     def __post_init__(self) -> None:
         if min(self.retries, seconds(self.delay), self.jitter) < 0 or self.backoff < 1:
             raise ValueError(f"{self} needs a backoff of at least 1, and nothing negative")
+        # Found later, this would hide the step's own error.
+        kinds = self.on if isinstance(self.on, tuple) else (self.on,)
+        if not all(isinstance(kind, type | UnionType) for kind in kinds):
+            raise TypeError(f"on= takes an exception class or a tuple of them, not {self.on!r}")
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,10 @@ def check_settings(node: nodes.Node, binder: Binder) -> None:
         binder.fault("a name must be letters, digits and underscores. Give it another.")
     for setting in ("concurrency", "max_iterations", "quorum", "timeout", "expires"):
         value = getattr(node, setting, None)
-        if value is not None and seconds(value) <= 0:
+        if isinstance(value, str):
+            wanted = "seconds or a timedelta" if setting in ("timeout", "expires") else "a number"
+            binder.fault(f"{setting} must be {wanted}, not {value!r}.")
+        elif value is not None and seconds(value) <= 0:
             binder.fault(f"{setting} must be above zero, not {value!r}.")
     retry = getattr(node, "retry", None) or 0
     if not isinstance(retry, Retry) and not (isinstance(retry, int) and retry >= 0):

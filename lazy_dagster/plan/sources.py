@@ -61,6 +61,8 @@ from_start = FromStart()
 
 def from_step(name: str) -> FromStep:
     """The value of an earlier node of this plan."""
+    if not isinstance(name, str):
+        raise TypeError(f"from_step takes the node's name, not {name!r}")
     return FromStep(name)
 
 

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from typing import Any, TypeAlias
 
 from lazy_dagster.plan.policies import Duration, seconds
-from lazy_dagster.runtime.files import QUIET_SECONDS
+from lazy_dagster.runtime.files import QUIET_SECONDS, absolute
 
 
 @dataclass(frozen=True)
@@ -50,12 +50,8 @@ def stored(until: Until, partition: str, polls: int) -> tuple[str, dict[str, Any
         case str() | os.PathLike():
             return stored(FileReady(until), partition, polls)
         case FileReady(path, quiet, marker):
-            marked = marker and os.path.abspath(marker)
-            return "file", {
-                "path": os.path.abspath(path),
-                "quiet": seconds(quiet),
-                "marker": marked,
-            }
+            marked = marker and absolute(marker)
+            return "file", {"path": absolute(path), "quiet": seconds(quiet), "marker": marked}
         case Published(name, named, after):
             return "artifact", {"name": name, "partition": named or partition, "after": after}
         case datetime():

@@ -90,11 +90,12 @@ class Context(Injected):
         writing on this host; with `marker`, once that second file exists. Its content is an input:
         if it is corrected, the step runs again.
         """
-        full, calm = os.path.abspath(path), seconds(quiet)
+        full, calm = files.absolute(path), seconds(quiet)
+        marker = files.absolute(marker) if marker else None
         settling = None if marker else files.unsettled_for(full, calm)
         if settling and settling <= _LONGEST_SETTLING:
             time.sleep(settling + 0.01)
-        if files.is_complete(full, calm, os.fspath(marker) if marker else None, files.Writers()):
+        if files.is_complete(full, calm, marker, files.Writers()):
             stamp, hash = files.stamp(full), files.content_hash(full, self.registry)
             if stamp and hash:
                 self.files[full] = [hash, stamp]

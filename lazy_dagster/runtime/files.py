@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 import stat
 import time
 from collections.abc import Mapping
@@ -16,6 +17,18 @@ QUIET_SECONDS = 2.0
 
 Files = Mapping[str, list[str]]
 """Absolute path to the file's content hash and its `stamp` at the time."""
+
+
+def absolute(path: str | os.PathLike[str]) -> str:
+    """The file to watch. A URL or a pattern is refused, since it would be waited for for ever."""
+    given = os.fspath(path)
+    full = os.path.abspath(os.path.expanduser(given))
+    if re.match(r"[a-z][a-z0-9+]+:/|.*\*", given) and not os.path.exists(full):
+        raise ValueError(
+            "only one local file can be waited for, not a URL or a pattern. Look for it in the "
+            "step, and raise PlanPaused(reason) to be polled."
+        )
+    return full
 
 
 def stamp(path: str) -> str | None:

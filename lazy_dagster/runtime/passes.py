@@ -62,6 +62,11 @@ def latest_launch(db: Reader, plan: str) -> Pass | None:
 
 def key_text(key: str | date) -> str:
     """A key as it is stored."""
+    if isinstance(key, datetime):
+        # Its text would be a second key for the day, with effects of its own.
+        raise ValueError(
+            f"a key is a date or text: not {key!r}. Pass its .date(), or text for an hour."
+        )
     text = key.isoformat() if type(key) is date else key
     if not isinstance(text, str) or not 0 < len(text) <= MAX_KEY_LENGTH or _UNSTORABLE.search(text):
         raise ValueError(

@@ -49,6 +49,9 @@ AT = "plan = ? AND key = ? AND node = ? AND scope = ?"
 def listed(db: Reader, plan: str | None = None, key: str | None = None) -> list[Pause]:
     """The pauses on record, by plan and key."""
     terms = {column: value for column, value in (("plan", plan), ("key", key)) if value}
+    for column, value in terms.items():
+        if not isinstance(value, str):
+            raise TypeError(f"name the {column} with text, not {value!r}")
     where = " AND ".join(f"{column} = ?" for column in terms) or "1 = 1"
     sql = f"SELECT {_COLUMNS} FROM pauses WHERE {where} ORDER BY plan, key, node, scope"
     return list(map(Pause._make, db.rows(sql, tuple(terms.values()))))

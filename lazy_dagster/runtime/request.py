@@ -1,12 +1,13 @@
 """A request to run some of a plan for some keys. `plan.run`, the CLI and every op make one."""
 
 import logging
+import os
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Protocol, Self, get_args
 
-from lazy_dagster.codecs import ArtifactRef
+from lazy_dagster.codecs import ArtifactRef, CodecError
 from lazy_dagster.plan import MISSING, FromArtifact, Wiring
 from lazy_dagster.plan.wired import Call, Wired
 from lazy_dagster.registry import Registry, Staged
@@ -56,6 +57,10 @@ class Request:
     ) -> None:
         if mode not in get_args(Mode):
             raise ValueError(f"mode must be one of {get_args(Mode)}, not {mode!r}")
+        if isinstance(registry, str | os.PathLike):
+            raise TypeError("registry= takes Registry(location), not the location itself")
+        if isinstance(select, str):
+            raise TypeError(f"select= takes a list of steps: [{select!r}]")
         self.wiring, self.registry, self.mode = plan.wiring, registry, mode
         self.selected = self._owners(self.wiring.selectable if select is None else select)
         self.only = self.selected if only is None else self._owners(only) & self.selected
@@ -176,7 +181,13 @@ class Request:
         declared = self.wiring.input
         if declared is MISSING:
             raise ValueError(f"{self.wiring.name} takes no input. Declare Plan(..., input=T).")
-        return value if isinstance(value, ArtifactRef) else self.registry.stage(value, as_=declared)
+        if isinstance(value, ArtifactRef):
+            return value
+        try:
+            return self.registry.stage(value, as_=declared)
+        except CodecError as error:
+            error.add_note(f"It is the input of the plan {self.wiring.name!r}.")
+            raise
 
     @cached_property
     def _known_calendar(self) -> str | None:

@@ -47,10 +47,12 @@ class Pending:
 
     def approve(self, *, by: str, comment: str = "", answer: Any = None) -> bool:
         """Say yes, with the form's `answer` if it has one. True once enough people have."""
+        self._require_approval()
         return approvals.approve(self.registry, self.id, by=by, comment=comment, answer=answer)
 
     def reject(self, *, by: str, comment: str = "") -> None:
         """Say no. The pass ends when the key resumes."""
+        self._require_approval()
         approvals.reject(self.registry, self.id, by=by, comment=comment)
 
     def settle(self, verdict: Verdict, *, by: str, comment: str = "", value: Any = None) -> None:
@@ -73,6 +75,12 @@ class Pending:
     @property
     def decisions(self) -> list[Decision]:
         return decisions.about(self.registry.catalog, self.registry, [self.id])
+
+    def _require_approval(self) -> None:
+        if self.kind != "approval":
+            fix = "Use settle()." if self.kind in VERDICTS else "Run the key again when it is due."
+            where = f"{self.plan}/{self.node}{self.scope} [{self.key}]"
+            raise DecisionError(f"{where}: its wait is of kind {self.kind!r}, no approval. {fix}")
 
 
 def pending(registry: Registry, plan: str | None = None, key: str | None = None) -> list[Pending]:

@@ -153,6 +153,7 @@ FAULTS = [
         "double takes 'x', which is no parameter of the step",
     ),
     (lambda: [Step(number, timeout=0)], "timeout must be above zero"),
+    (lambda: [Step(number, timeout="5s")], "timeout must be seconds or a timedelta, not '5s'"),
     (lambda: [Step(number, retry="3")], "retry must be a count or a Retry"),
     (lambda: [Step(number, checks=[is_text])], "check 'is_text' wants str, but the step gives"),
     (lambda: [Step(number, checks=[two])], "check 'two' must take the step's value"),

@@ -29,5 +29,10 @@ class Rule:
 
     def named(self, words: tuple[str | None, ...], options: Options) -> Check:
         """This rule as a check, named after `words` unless the options name it."""
+        # A misspelt bound would otherwise be dropped, and the check would pass.
+        if unknown := sorted(options.keys() - Options.__annotations__.keys()):
+            raise TypeError(f"{words[0]}() got an unexpected keyword argument {unknown[0]!r}")
+        if odd := [word for word in words if not isinstance(word, str | None)]:
+            raise TypeError(f"{words[0]}() takes each column's name as text, not {odd[0]!r}")
         name = re.sub(r"\W+", "_", "_".join(filter(None, words)), flags=re.ASCII)[:128]
         return Check(self, options.get("name", name), options.get("blocking", True))

@@ -49,6 +49,8 @@ def fresh(column: str, within: timedelta, **options: Unpack[Options]) -> Check:
     Age counts from the start of the key's day, so that a backfill is judged as of its own date;
     if the key is no date, from now. A time with no zone is taken as UTC.
     """
+    if not isinstance(within, timedelta):
+        raise TypeError(f"fresh({column!r}) takes a timedelta, not {within!r}")
     return _Fresh(column, within).named(("fresh", column), options)
 
 

@@ -202,3 +202,17 @@ def test_an_unpartitioned_plan_compares_with_its_last_launch(registry):
     assert not verdict(registry, ROWS.head(1), check, key=None).passed
     with Request(plan_of(ROWS.head(1), check), registry, only=()) as request:
         assert not run_checks(request, None, "table")[0].passed
+
+
+@pytest.mark.parametrize(
+    ("mistake", "advice"),
+    [
+        (lambda: checks.in_range("id", min=0, maximum=3), "keyword argument 'maximum'"),
+        (lambda: checks.row_count(minimum=100), "keyword argument 'minimum'"),
+        (lambda: checks.not_null(["id", "rate"]), "each column's name as text"),
+        (lambda: checks.fresh("day", within=3), "takes a timedelta"),
+    ],
+)
+def test_a_misspelt_setting_is_refused_and_not_dropped(mistake, advice):
+    with pytest.raises(TypeError, match=advice):
+        mistake()

@@ -11,6 +11,11 @@ def test_a_finished_key_exits_0_and_shows_its_steps_and_cost(cli, home):
     assert home.load("fx/commentary", "2015-01-15") == "high"
 
 
+def test_keys_may_follow_the_plan_as_they_do_for_status(cli, calls):
+    assert cli("run plans:fx 2015-01-14 2015-01-15 --key 2015-01-16").code == 0
+    assert calls() == [f"rates 2015-01-{day}" for day in (14, 15, 16)]
+
+
 def test_a_file_and_its_module_name_the_same_plan(cli, calls):
     cli("run plans.py:fx --key 2015-01-15")
     assert cli("run plans:fx --key 2015-01-15 --mode resume").code == 0

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Annotated, Any
 
-from typer import Exit, Option
+from typer import Argument, Exit, Option
 
 from lazy_dagster.cli import keys as key_options
 from lazy_dagster.cli import spelling, steps
@@ -36,6 +36,9 @@ _KEYS_IN_A_HINT = 3
 
 def run(
     plan: PlanName,
+    named: Annotated[
+        list[str] | None, Argument(metavar="[KEY]...", help="Keys, as with `--key`.")
+    ] = None,
     key: Keys = None,
     first: First = None,
     last: Last = None,
@@ -63,7 +66,7 @@ def run(
     Exits 0 when done, 1 if a key failed, else 75 if one is paused, else 77 if one was rejected.
     """
     target = find(plan)
-    keys = key_options.chosen(key, first, last, target.partitions)
+    keys = key_options.chosen([*(named or ()), *(key or ())], first, last, target.partitions)
     if first and not keys:
         raise CliError(f"{target.plan.name} has no partition from {first} to {last}.")
     wanted = target.plan.wiring.input

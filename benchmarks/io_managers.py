@@ -3,7 +3,7 @@
     python -m benchmarks.io_managers [--quick] [--only market:100000 ...] [--exactness]
 
 Each contender is a process, and they take turns at real materialisations. The peers run in
-`.venv-peers-io`, which the first run makes with uv. Linux only; allow 16 GB of memory for a full run.
+`.venv-peers-io`, which the first run makes with uv. Linux only; allow 16 GB for a full run.
 """
 
 import argparse

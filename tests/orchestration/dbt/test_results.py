@@ -10,12 +10,13 @@ NODES = {
     "known_customer": ("test", ["orders", "customers"], "orders"),
     "unique_customer": ("test", ["customers"], "customers"),
 }
+COMMON = {"package_name": "shop", "config": {}}
 GRAPH = Graph(
     {
         "sources": {},
         "parent_map": {id: parents for id, (_, parents, _) in NODES.items()},
         "nodes": {
-            id: dict(name=id, package_name="p", config={}, resource_type=kind, attached_node=to)
+            id: {"name": id, "resource_type": kind, "attached_node": to, **COMMON}
             for id, (kind, _, to) in NODES.items()
         },
     }

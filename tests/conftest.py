@@ -18,6 +18,8 @@ ON_EVERY_BACKEND = (
     "tests/agents/test_cost.py",
     "tests/orchestration/dbt/test_build.py",
 )
+_PLAIN_WILL_DO = ("test_concurrency.py", "test_crashes.py", "test_heads.py", "test_stateful.py")
+_ONLY_SQLITE = "tests/runtime/test_scale.py"  # It counts SQLite's instructions.
 
 
 def pytest_addoption(parser):
@@ -26,27 +28,25 @@ def pytest_addoption(parser):
 
 
 def pytest_generate_tests(metafunc):
-    options = metafunc.config.option
-    wanted = options.all_shared or metafunc.definition.nodeid.startswith(ON_EVERY_BACKEND)
-    chosen = any("backend" in m.args[0] for m in metafunc.definition.iter_markers("parametrize"))
-    if (
-        "backend" in metafunc.fixturenames
-        and "cluster" in options.markexpr
-        and wanted
-        and not chosen
-    ):
+    options, test = metafunc.config.option, metafunc.definition
+    if "cluster" not in options.markexpr or "backend" not in metafunc.fixturenames:
+        return
+    wanted = options.all_shared or test.nodeid.startswith(ON_EVERY_BACKEND)
+    chosen = any("backend" in mark.args[0] for mark in test.iter_markers("parametrize"))
+    if wanted and not chosen and not test.nodeid.startswith(_ONLY_SQLITE):
         shared = pytest.param("shared", marks=pytest.mark.cluster)
         metafunc.parametrize("backend", ["folder", shared])
 
 
 def pytest_collection_modifyitems(config, items):
-    """Dagster's drivers ask nothing more of a back end than `plan.run` does."""
+    """Leave out the variants that ask nothing more of a back end than others do."""
 
     def is_repeat(item):
         given = getattr(getattr(item, "callspec", None), "params", {})
-        return given.get("backend") == "shared" and given.get("driver")
+        plain_will_do = given.get("key") == "encrypted" and item.path.name in _PLAIN_WILL_DO
+        return given.get("backend") == "shared" and (given.get("driver") or plain_will_do)
 
-    if not config.getoption("all_shared"):
+    if not config.option.all_shared:
         items[:] = itertools.filterfalse(is_repeat, items)
 
 

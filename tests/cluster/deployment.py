@@ -18,7 +18,9 @@ import os
 broker_url = result_backend = os.environ["BROKER_URL"]
 task_acks_late = task_reject_on_worker_lost = True
 worker_prefetch_multiplier = 1
-broker_transport_options = {"visibility_timeout": 15}
+broker_transport_options = {
+    "visibility_timeout": 15, "unacked_restore_interval": 2, "unacked_restore_throttle": 1
+}
 """
 
 

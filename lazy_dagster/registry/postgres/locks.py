@@ -105,7 +105,7 @@ class RunnerLocks:
             if not self._held:
                 self._session.close()
 
-    def _claim(self, claim: dict[str, int], passable: list[int]) -> bool:
+    def _claim(self, claim: dict[str, Any], passable: list[int]) -> bool:
         with self._session.mutex:
             self._held.add(claim["id"])
             if not self._is_beating:
@@ -114,7 +114,7 @@ class RunnerLocks:
                 threading.Thread(target=self._beat, name=name, daemon=True).start()
             return self._run(_CLAIM, **claim, passable=[*passable, claim["id"]]).rowcount > 0
 
-    def _release(self, claim: dict[str, int]) -> None:
+    def _release(self, claim: dict[str, Any]) -> None:
         # The work is done, so this must not fail it. The next heartbeat makes up for it.
         with self._session.mutex, suppress(RegistryError):
             self._held.discard(claim["id"])

@@ -7,6 +7,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import groupby
 from typing import Any, NamedTuple, Self
 
 import dagster as dg
@@ -23,6 +24,9 @@ from lazy_dagster.orchestration._dagster import (
 )
 
 MAX_OPEN_DATABASES = 8
+BATCH_SIZE = 1000
+
+_Row = dict[str, Any]
 
 _INDEXED = {*ASSET_EVENTS, *ASSET_CHECK_EVENTS, *EVENT_TYPE_TO_PIPELINE_RUN_STATUS}
 _INSERT_EVENT = SqlEventLogStorageTable.insert()
@@ -83,6 +87,10 @@ class FastSqliteEventLogStorage(SqliteEventLogStorage):
                     "in dagster.yaml."
                 )
             self._locate(os.path.join(history, "runs"))
+        # A range run writes two events for each asset and date. Dagster marks them as batches, but
+        # unless this is set, it hands them over one by one.
+        if "DAGSTER_EVENT_BATCH_SIZE" not in os.environ:
+            vars(instance)["_get_event_batch_size"] = lambda: BATCH_SIZE
         super().register_instance(instance)
 
     def store_event(self, event: dg.EventLogEntry) -> None:
@@ -92,14 +100,13 @@ class FastSqliteEventLogStorage(SqliteEventLogStorage):
     def store_event_batch(self, events: Sequence[dg.EventLogEntry]) -> None:
         """Store events with one commit to each file, or none of them if one is refused."""
         rows = [self._event_to_row(event) for event in events]
-        runs: dict[str, list[dict[str, Any]]] = {}
+        runs: dict[str, list[_Row]] = {}
         for row in rows:
             runs.setdefault(row["run_id"], []).append(row)
         # The index commits last, as in Dagster, so it never shows what a run's log lacks.
         with _writing(self._base_dir), self.index_connection() as index:
-            for event, row in zip(events, rows, strict=True):
-                if event.dagster_event_type in _INDEXED:
-                    self._index(index, event, index.execute(_INSERT_EVENT, row).lastrowid)
+            for _, alike in groupby(zip(events, rows, strict=True), _type_and_asset):
+                self._index(index, *zip(*alike, strict=True))
             for run_id, run_rows in runs.items():
                 with self.run_connection(run_id) as log:
                     log.execute(_INSERT_EVENT, run_rows)
@@ -129,12 +136,20 @@ class FastSqliteEventLogStorage(SqliteEventLogStorage):
             super().__init__(base_dir, self._inst_data)
         self._located = True
 
-    def _index(self, index: sa.Connection, event: dg.EventLogEntry, event_id: int) -> None:
-        if event.dagster_event_type in ASSET_EVENTS:
-            self._store_asset_event_tags(index, [event], [event_id])
-            self._store_asset_event(index, event, event_id)
-        if event.dagster_event_type in ASSET_CHECK_EVENTS:
-            self.store_asset_check_event(event, event_id)
+    def _index(
+        self, index: sa.Connection, events: Sequence[dg.EventLogEntry], rows: Sequence[_Row]
+    ) -> None:
+        """Enter events of one type and asset. The asset's own row keeps only the last."""
+        kind = events[0].dagster_event_type
+        if kind not in _INDEXED:
+            return
+        ids = [index.execute(_INSERT_EVENT, row).lastrowid for row in rows]
+        if kind in ASSET_EVENTS:
+            self._store_asset_event_tags(index, events, ids)
+            self._store_asset_event(index, events[-1], ids[-1])
+        if kind in ASSET_CHECK_EVENTS:
+            for event, event_id in zip(events, ids, strict=True):
+                self.store_asset_check_event(event, event_id)
 
     def _store_asset_event(
         self, conn: sa.Connection, event: dg.EventLogEntry, event_id: int
@@ -203,6 +218,10 @@ def _writing(folder: str) -> Iterator[None]:
         finally:
             _held.discard(folder)
             os.close(descriptor)
+
+
+def _type_and_asset(entry: tuple[dg.EventLogEntry, _Row]) -> tuple[str | None, str | None]:
+    return entry[1]["dagster_event_type"], entry[1]["asset_key"]
 
 
 def _exists(connection: sa.Connection, query: str, *parameters: str) -> bool:

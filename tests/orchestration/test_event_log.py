@@ -24,7 +24,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning
 @dg.asset(check_specs=[dg.AssetCheckSpec("positive", asset="rates")])
 def rates(context):
     context.log_event(dg.AssetObservation("inbox", partition="a", tags={"dagster/x": "1"}))
-    context.log_event(dg.AssetMaterialization("rates", partition="a"))
+    for partition in "ab":
+        context.log_event(dg.AssetMaterialization("rates", partition=partition))
     return dg.MaterializeResult(
         data_version=dg.DataVersion("1"), check_results=[dg.AssetCheckResult(passed=False)]
     )
@@ -90,6 +91,32 @@ def test_it_writes_the_same_files_as_dagster(tmp_path, events, batches):
     assert written == contents(tmp_path / "stock")
     for table in ("event_logs", "asset_keys", "asset_event_tags", "asset_check_executions"):
         assert written["index.db", table][1]
+
+
+@pytest.mark.parametrize(("setting", "largest"), [(None, 3), ("0", 1)])
+def test_a_range_of_partitions_is_stored_as_one_batch(tmp_path, monkeypatch, setting, largest):
+    letters = dg.StaticPartitionsDefinition(["a", "b", "c"])
+
+    @dg.asset(partitions_def=letters, backfill_policy=dg.BackfillPolicy.single_run())
+    def ranged() -> None: ...
+
+    sizes, store = [], FastSqliteEventLogStorage.store_event_batch
+
+    def counting(self, events):
+        sizes.append(len(events))
+        store(self, events)
+
+    monkeypatch.setattr(FastSqliteEventLogStorage, "store_event_batch", counting)
+    monkeypatch.delenv("DAGSTER_EVENT_BATCH_SIZE", raising=False)
+    if setting:
+        monkeypatch.setenv("DAGSTER_EVENT_BATCH_SIZE", setting)
+    span = {"dagster/asset_partition_range_start": "a", "dagster/asset_partition_range_end": "c"}
+    with dg.DagsterInstance.local_temp(str(tmp_path), {"event_log_storage": FAST}) as instance:
+        dg.materialize([ranged], instance=instance, tags=span)
+        assert instance.get_materialized_partitions(ranged.key) == {"a", "b", "c"}
+        newest = instance.fetch_materializations(ranged.key, limit=1).records[0]
+        assert instance.get_latest_materialization_event(ranged.key) == newest.event_log_entry
+    assert max(sizes) == largest
 
 
 def test_commits_are_as_durable_as_dagsters(storage, tmp_path):

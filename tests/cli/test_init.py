@@ -13,7 +13,8 @@ def test_the_starter_does_what_it_says_to_try(cli, project, monkeypatch):
 
     folder = project / "My Shop"
     assert tomllib.loads((folder / "pyproject.toml").read_text())["project"]["name"] == "my-shop"
-    assert "event_log_storage" in yaml.safe_load((folder / "dagster.yaml").read_text())
+    settings = yaml.safe_load((folder / "dagster.yaml").read_text())
+    assert "event_log_storage" in settings and settings["nux"] == {"enabled": False}
     assert (folder / ".gitignore").is_file()
 
 

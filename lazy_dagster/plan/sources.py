@@ -6,6 +6,7 @@ from inspect import Parameter
 from typing import Any
 
 MISSING: Any = Parameter.empty
+"""Stands for a value that was not given, where `None` could be one."""
 MAX_WINDOW = 100_000
 
 
@@ -33,6 +34,8 @@ class FromResource:
 
 @dataclass(frozen=True)
 class FromArtifact:
+    """A value in the registry. See `from_artifact`."""
+
     name: str
     window: int | None = None
     allow_missing: bool = False

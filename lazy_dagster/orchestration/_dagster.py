@@ -22,6 +22,7 @@ from dagster._core.events import (
     ASSET_CHECK_EVENTS,
     ASSET_EVENTS,
     EVENT_TYPE_TO_PIPELINE_RUN_STATUS,
+    DagsterEventBatchMetadata,
 )
 from dagster._core.storage.event_log.schema import AssetKeyTable, SqlEventLogStorageTable
 from dagster._core.storage.event_log.sqlite.sqlite_event_log import SqliteEventLogStorage
@@ -49,6 +50,7 @@ __all__ = [
     "SYSTEM_METADATA_KEY_SOURCE_ASSET_OBSERVATION",
     "AssetKeyTable",
     "CheckTarget",
+    "DagsterEventBatchMetadata",
     "SqlEventLogStorageTable",
     "SqliteEventLogStorage",
     "core_models",

@@ -2,8 +2,9 @@
 
 import threading
 import time
+import uuid
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 import dagster as dg
@@ -80,7 +81,7 @@ class EventWriter:
             self._flushed = time.monotonic()
 
     def _write_values(
-        self, spec: dg.AssetSpec, values: Iterable[tuple[str | None, str, Metadata]]
+        self, spec: dg.AssetSpec, values: Sequence[tuple[str | None, str, Metadata]]
     ) -> None:
         shared = {_dagster.DATA_VERSION_IS_USER_PROVIDED_TAG: "true"}
         if spec.code_version:
@@ -89,12 +90,14 @@ class EventWriter:
                 if dep.asset_key not in self._inputs:
                     self._inputs[dep.asset_key] = self._input_tags(dep.asset_key)
                 shared |= self._inputs[dep.asset_key]
-        for partition, version, metadata in values:
+        batch = str(uuid.uuid4())  # An event log that takes batches commits these together.
+        for count, (partition, version, metadata) in enumerate(values, 1):
             tags = {**shared, _dagster.DATA_VERSION_TAG: version}
             if isinstance(partition, dg.MultiPartitionKey):
                 tags |= _dagster.get_tags_from_multi_partition_key(partition)
             event = dg.AssetMaterialization(spec.key, None, metadata, partition, tags)
-            self.written.append(dg.DagsterEvent.asset_materialization(self._step, event))
+            place = _dagster.DagsterEventBatchMetadata(batch, is_end=count == len(values))
+            self.written.append(dg.DagsterEvent.asset_materialization(self._step, event, place))
         self._inputs.pop(spec.key, None)
 
     def _write_checks(self, asset: dg.AssetKey, evaluations: list[dict[str, Any]]) -> None:

@@ -30,6 +30,7 @@ PINS = {
     "NULL_EVENT_POINTER": lambda pointer: pointer == "NULL",
     "SYSTEM_METADATA_KEY_SOURCE_ASSET_OBSERVATION": lambda key: "observation" in key,
     "CheckTarget": lambda cls: cls(storage_id=1, run_id="run", timestamp=0.0).storage_id == 1,
+    "DagsterEventBatchMetadata": lambda cls: cls("batch", is_end=True).is_end,
     "get_input_data_version_tag": lambda tag: tag(dg.AssetKey(["a", "b"])).endswith("version/a/b"),
     "get_input_event_pointer_tag": lambda tag: tag(dg.AssetKey(["a", "b"])).endswith("pointer/a/b"),
     "get_tags_from_multi_partition_key": lambda tags: (

@@ -44,6 +44,7 @@ class Dialogue:
         self._log: list[ToolCall] = []
         self._repairs = self._nudges = 0
         self._asked = ""
+        self._cost = Cost()
 
     def transcript(self, ending: str) -> Transcript:
         """The run so far."""
@@ -55,7 +56,7 @@ class Dialogue:
                 update={"handles": {**self._run.handles.refs}}
             ),
             tool_log=tuple(self._log),
-            cost=self._cost(),
+            cost=self._cost,
             ending=ending,
         )
 
@@ -104,6 +105,7 @@ class Dialogue:
         run = self._run.inside(f"turn {len(self._turns) + 1}", self._asked)
         turn = take_turn(run, request, agent.models, agent.batch)
         self._turns.append(turn)
+        self._cost += turn.cost
         _require_whole(turn)
         return turn
 
@@ -147,13 +149,8 @@ class Dialogue:
         return _Objection(f"That answer was not accepted. {fault}")
 
     def _progress(self) -> Progress:
-        now = Progress(
-            self._run.ctx, len(self._turns), tuple(self._log), self._nudges, self._cost()
-        )
+        now = Progress(self._run.ctx, len(self._turns), tuple(self._log), self._nudges, self._cost)
         return replace(now, phase=self._agent.policy.phase(now))
-
-    def _cost(self) -> Cost:
-        return sum((turn.cost for turn in self._turns), Cost())
 
 
 def _toolbox(agent: Agent[Any], run: Run) -> dict[str, Tool]:

@@ -3,7 +3,6 @@
 Every contender starts from text and pays for its prefill, and all use the same loaded weights.
 """
 
-import argparse
 import math
 import time
 from collections.abc import Callable
@@ -11,11 +10,13 @@ from functools import partial
 
 import torch
 
+from benchmarks.harness import command_line, print_summary, race
 from lazy_dagster.patterns.local import Branch, LocalModel, generate
 
 MODEL = LocalModel("HuggingFaceTB/SmolLM2-135M-Instruct", device="cpu")
 BRANCHES = 8
 PREFIX = 1000
+SEPARATE = "eight separate `generate` calls"
 
 
 def prompt() -> str:
@@ -56,23 +57,24 @@ def seconds(contender: Callable[[str, int], list[int]], text: str, length: int) 
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="leave out the batched peer")
+    parser = command_line(__doc__, "leave out the batched peer")
     parser.add_argument("--tokens", type=int, default=32, help="new tokens on each branch")
     options = parser.parse_args()
     torch.set_num_threads(1)  # Idle worker threads spin, which would count as CPU time.
-    peers = {"eight separate `generate` calls": partial(stock, batch=1)}
+    peers = {SEPARATE: partial(stock, batch=1)}
     if not options.quick:
         peers["one `generate` call, batch of eight"] = partial(stock, batch=BRANCHES)
     text = prompt()
     forked("Warm up.", 2)
 
-    print("| New tokens each | Peer | Peer, CPU s | Eight branches, CPU s | Speed-up |")
-    print("|---:|---|---:|---:|---:|")
     ours = seconds(forked, text, options.tokens)
-    for name, peer in peers.items():
-        theirs = seconds(peer, text, options.tokens)
-        print(f"| {options.tokens} | {name} | {theirs:.1f} | {ours:.1f} | {theirs / ours:.1f}x |")
+    theirs = {name: seconds(peer, text, options.tokens) for name, peer in peers.items()}
+    print(f"CPU time on one thread, for {options.tokens} new tokens on each branch.")
+    work = f"Eight branches off a {PREFIX:,}-token prefix"
+    print_summary(
+        race(work, ours, {name: taken}, 4 if name == SEPARATE else None)
+        for name, taken in theirs.items()
+    )
 
 
 if __name__ == "__main__":

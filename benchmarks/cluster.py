@@ -101,9 +101,9 @@ def main() -> None:
     options = parser.parse_args()
     with ExitStack() as stack:
         if not (url := options.at):
-            from tests.cluster.servers import storage
+            from tests.cluster.servers import started
 
-            url = stack.enter_context(storage()).new_location()
+            url = stack.enter_context(started()).new_location()
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         registries = [stack.enter_context(Registry(place)) for place in (folder, url)]
         if registries[1].names():

@@ -31,6 +31,7 @@ NAMES = {
     "dbos": "DBOS",
     "hamilton": "Hamilton",
     BY_HAND: "parquet by hand",
+    "bare_sqlite": "a bare commit",
 }
 PEERS = ("lazybridge", "langgraph", "dbos", "hamilton")
 SLOW_ROUND = 4.0  # Seconds. An engine that is this slow at some work runs it only once.
@@ -39,10 +40,13 @@ Wall time of the median round, with CPU time in brackets. Imports, building the 
 the store are not timed. Every run's result is checked, and so is that no finished step ran again.
 
 Every engine syncs a finished step before the next one starts, and every SQLite file is in WAL mode.
+By strace, a small step takes one sync in ours, lazybridge and DBOS, two in LangGraph and three in
+Hamilton. lazybridge runs each key under its own name, since its `run_many` cannot resume one.
 Hamilton does not sync its result files, so it is given a store that does. Its frames are hashed by
 a registered function, which is much faster than its own. LangGraph runs with `durability="sync"`.
 LangGraph, DBOS and Hamilton pickle frames, and lazybridge cannot store one. "By hand" is pandas'
-`to_parquet`, a sync and a rename, with no hash, catalog, lock or check of changed code."""
+`to_parquet`, a sync and a rename, with no hash, catalog, lock or check of changed code. "A bare
+commit" is one synced SQLite row for each step: the least that any durable engine can take."""
 
 
 class Work(NamedTuple):
@@ -60,14 +64,14 @@ class Work(NamedTuple):
 def works(quick: bool) -> list[Work]:
     lengths = {20: 5, 200: 3} if quick else {20: 21, 200: 7, 1000: 5}
     keys, rows = (100, 100_000) if quick else (1000, 1_000_000)
-    framed = (*PEERS[1:], BY_HAND)
+    small, framed = (*PEERS, "bare_sqlite"), (*PEERS[1:], BY_HAND)
     unchanged = "A new pass of unchanged pure steps"
     return [
         *(
-            Work(f"One step in a chain of {length:,}", "chain", length, PEERS, 2, rounds, length)
+            Work(f"One step in a chain of {length:,}", "chain", length, small, 2, rounds, length)
             for length, rounds in lengths.items()
         ),
-        Work(f"{keys:,} keys of 3 steps", "keys", keys, PEERS, 2),
+        Work(f"{keys:,} keys of 3 steps", "keys", keys, small, 2),
         Work(f"Five steps over {rows:,} rows, failing and resuming", "resume", rows, framed, 2),
         Work(f"{unchanged}: five over {rows:,} rows", "cached_frames", rows, ("hamilton",), 10),
         Work(f"{unchanged}: 200 on integers", "cached_chain", 200, ("hamilton",), 10, 7),

@@ -1,7 +1,9 @@
 """The results of benchmarks/io_managers.py as Markdown."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from statistics import geometric_mean, median
+
+from benchmarks.harness import Figure, duration, table
 
 Cell = dict[str, dict[str, float]]
 Results = dict[str, dict[str, Cell]]
@@ -14,6 +16,7 @@ COMPARISONS = {
     "pandas 2 / best pandas peer": ("registry, pandas 2", PEERS[:2]),
     "pandas 2 / pickle": ("registry, pandas 2", ("pickle",)),
 }
+TARGETS = {"unchanged rewrite": 4}  # The others' is 2x.
 NOTES = """\
 The best peer is whichever of DuckDB, Delta and Polars is best in that cell. DuckDB, Delta and
 pickle hold pandas 2 frames. The Polars manager holds polars frames, so it converts nothing.
@@ -54,6 +57,21 @@ def report(results: Results) -> str:
     return "\n\n".join([*sections, NOTES])
 
 
+def targets(results: Results) -> Iterator[Figure]:
+    """Each operation on pandas 3 frames against the best peer in each cell, by geometric mean."""
+    ours = "registry, pandas 3"
+    for operation, cells in results.items():
+        taken = geometric_mean(cell[ours]["inside"] for cell in cells.values())
+        ratio, target = _mean(cells, "inside", ours, PEERS), TARGETS.get(operation, 2)
+        times = duration(taken), f"the best in each cell: {duration(taken * ratio)}"
+        work = f"IO manager, {operation} (mean of {len(cells)} frames)"
+        yield Figure(work, *times, f"{ratio:.2f}x", f"{target}x", ratio >= target)
+    if written := results.get("first write"):
+        size = 1 / _mean(written, "bytes", ours, PEERS)
+        work = "IO manager, file size over the smallest peer's"
+        yield Figure(work, f"{size:.2f}x", target="under 1.2x", met=size < 1.2)
+
+
 def exactness(counts: dict[str, dict[str, int]]) -> str:
     """What became of the awkward frames in each IO manager."""
     rows = [[name, *map(str, outcomes.values())] for name, outcomes in counts.items()]
@@ -88,5 +106,4 @@ def _cells(title: str, cells: dict[str, Cell], show: Callable[[dict[str, float]]
 
 
 def _table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = [header, ["---", *["---:"] * (len(header) - 1)], *rows]
-    return f"### {title}\n\n" + "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    return f"### {title}\n\n{table(header, rows)}"

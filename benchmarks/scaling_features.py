@@ -8,6 +8,7 @@ from datetime import date, timedelta
 from email.utils import formatdate
 from functools import partial
 
+import duckdb
 import pandas as pd
 
 from benchmarks.io_managers_data import market
@@ -206,7 +207,7 @@ def inbox(way: Way, size: int) -> None:
     assert len(way.registry.heads("desk/subject")) == size
 
 
-@feature("Replay of {} keys", 20)
+@feature("Replay of {} keys", 5)
 def replay(way: Way, size: int) -> None:
     plan = Plan("work", ordinal, add)
     plan.run_many(days(size), registry=way.registry)
@@ -234,9 +235,7 @@ def verify(way: Way, size: int) -> None:
 
 @feature("snapshot of {} tables", 30)
 def snapshot(way: Way, size: int) -> None:
-    import duckdb
-
     with_tables(way, size)
     way.snapshot(file := way.folder / "copy.duckdb")
     with duckdb.connect(file) as copy:
-        assert copy.sql("SELECT count(*) FROM fx.rates").fetchone() == (40 * size,)
+        assert copy.sql("SELECT count(*) FROM fx.rates").fetchall() == [(40 * size,)]

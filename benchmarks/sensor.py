@@ -4,13 +4,13 @@ python -m benchmarks.sensor [--quick]
 """
 
 import os
-import sys
 import tempfile
 import time
 from pathlib import Path
 
 import dagster as dg
 
+from benchmarks.harness import command_line, print_summary, within
 from lazy_dagster import Context, Plan, Registry, build_definitions
 
 
@@ -44,6 +44,7 @@ def main(count: int) -> None:
 
         print(f"One tick over {count:,} paused keys.\n")
         print("| Files that arrive | Runs | Keys resumed | Wall s | CPU s |\n|---|---|---|---|---|")
+        slowest = 0.0
         arrivals = {"none": [], "20, scattered": keys[:: count // 20], "all": keys}
         for label, arrived in arrivals.items():
             for key in arrived:
@@ -59,7 +60,9 @@ def main(count: int) -> None:
             configs = (request.run_config["resources"]["settle_run"] for request in requests)
             resumed = sum(len(config["config"]["keys"]) for config in configs)
             print(f"| {label} | {len(requests)} | {resumed:,} | {wall:.2f} | {cpu:.2f} |")
+            slowest = max(slowest, wall)
+    print_summary([within(f"A sensor tick over {count:,} paused keys, at worst", slowest, 2)])
 
 
 if __name__ == "__main__":
-    main(500 if "--quick" in sys.argv else 10_000)
+    main(500 if command_line(__doc__, "500 keys").parse_args().quick else 10_000)

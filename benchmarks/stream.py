@@ -6,7 +6,6 @@ A full run streams 10 GB through a registry in a temporary folder and needs abou
 Each phase runs in a new process, so that its peak resident memory is its own.
 """
 
-import argparse
 import multiprocessing
 import resource
 import sys
@@ -20,6 +19,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from benchmarks.harness import Figure, command_line, print_summary
 from lazy_dagster.codecs import encode
 from lazy_dagster.registry import Registry
 
@@ -78,12 +78,9 @@ def measured(phase: Callable[[str, int], Any], home: str, count: int) -> tuple[A
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="stream 0.3 GB")
+    quick = command_line(__doc__, "stream 0.3 GB").parse_args().quick
     size = next(batches(1)).nbytes
-    count = DISTINCT_BATCHES * -int(
-        -(3e8 if parser.parse_args().quick else 1e10) // size // DISTINCT_BATCHES
-    )
+    count = DISTINCT_BATCHES * -int(-(3e8 if quick else 1e10) // size // DISTINCT_BATCHES)
     print(f"{count * size / 1e9:.1f} GB in {count:,} batches, {count * ROWS:,} rows\n")
     print("| Phase | Wall, s | CPU, s | Peak memory, MB |\n|---|---:|---:|---:|")
     phases: dict[str, Callable[[str, int], Any]] = {
@@ -103,9 +100,10 @@ def main() -> None:
     total = sum(pc.sum(batch["size"]).as_py() for batch in batches(count))
     if results[1:] != [results[0], total, count * ROWS // DISTINCT_BATCHES]:
         sys.exit(f"The stream and the table disagree: {results}")
-    if max(peaks) > MEMORY_LIMIT:
-        sys.exit("A phase took more than 1 GB.")
     print("\nThe stream and the table have the same hash.")
+    work, peak = f"Peak memory for a stream of {count * size / 1e9:.1f} GB", max(peaks)
+    figure = Figure(work, f"{peak / 1e6:.0f} MB", target="under 1 GB", met=peak < MEMORY_LIMIT)
+    print_summary([figure])
 
 
 if __name__ == "__main__":

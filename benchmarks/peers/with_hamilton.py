@@ -18,7 +18,7 @@ logging.disable(logging.ERROR)
 
 
 class SyncedResults(FileResultStore):
-    """Its own store leaves a result in the page cache, though the commit that names it is synced."""
+    """Its own store syncs the commit that names a result, but not the result."""
 
     def set(self, data_version, result, **options):
         super().set(data_version, result, **options)

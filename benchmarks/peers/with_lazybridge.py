@@ -1,12 +1,13 @@
 """lazybridge's `Plan` on its SQLite store, which is in WAL mode and syncs each commit.
 
-Its steps take text. As coroutines they are spared a thread. One key runs through `run_many`, like
-many, which is the cheapest entry: each run then has a checkpoint of its own, though not by name.
+Its steps take text. As coroutines they are spared a thread. Its `run_many` cannot resume a key
+after a crash, so the keys run one by one under their own names, on one plan and one event loop.
 """
 
+import asyncio
 from contextlib import contextmanager
 
-from lazybridge import Plan, Step, Store
+from lazybridge import Envelope, Plan, Step, Store
 
 
 def on_text(step):
@@ -19,16 +20,16 @@ def on_text(step):
 @contextmanager
 def engine(folder, module, steps, pure):
     store = Store(db=str(folder / "store.sqlite"))
-    plan = Plan(
-        *map(on_text, steps),
-        store=store,
-        checkpoint_key="work",
-        on_concurrent="fork",
-        max_iterations=len(steps) + 1,
-    )
+    plan = Plan(*map(on_text, steps), store=store, resume=True, max_iterations=len(steps) + 1)
 
-    def run(starts, resume=False):
-        return [int(result.payload) for result in plan.run_many(list(map(str, starts)))]
+    async def run_one(start):
+        plan.checkpoint_key = str(start)
+        options = {"tools": [], "output_type": str, "memory": None, "session": None}
+        return int((await plan.run(Envelope.from_task(str(start)), **options)).payload)
 
-    yield run
+    async def run(starts):
+        return [await run_one(start) for start in starts]
+
+    with asyncio.Runner() as runner:
+        yield lambda starts, resume=False: runner.run(run(starts))
     store.close()

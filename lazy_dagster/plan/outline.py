@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from lazy_dagster.plan.fingerprint import Memo
 from lazy_dagster.plan.nodes import Step
 from lazy_dagster.plan.policies import Check
 from lazy_dagster.plan.sources import FromArtifact
@@ -84,6 +85,16 @@ class Wiring:
     def calls(self) -> tuple[Call, ...]:
         return tuple(call for node in self.nodes.values() for call in node.calls)
 
+    def fingerprints(self) -> dict[Call, str]:
+        """Of every call, as the code stands now."""
+        memo = Memo()
+        while True:
+            known = len(memo.places)
+            codes = {call: call.fingerprint(memo) for call in self.calls}
+            # What a later step changes is state for the earlier ones too.
+            if len(memo.places) == known:
+                return codes
+
     @cached_property
     def reads_own_history(self) -> bool:
         """Whether a key reads other keys' values, so that keys must run in order.
@@ -100,7 +111,7 @@ class Wiring:
     def assets(self) -> dict[str, Asset]:
         after: dict[str, tuple[str, ...]] = {}
         _order(self.root, (), after)
-        memo: dict[Any, Any] = {}
+        codes = self.fingerprints()
         assets: dict[str, Asset] = {}
         ancestors: dict[str, set[str]] = {}
         for name, node in self.published.items():
@@ -114,7 +125,7 @@ class Wiring:
                     upstream |= ancestors[gate]
             ancestors[name] = upstream | set(gates)
             deps = tuple(dict.fromkeys([*reads, *gates]))
-            assets[name] = _asset(node, deps, after.get(name, ()), memo)
+            assets[name] = _asset(node, deps, after.get(name, ()), codes)
         return assets
 
 
@@ -153,12 +164,14 @@ def _order(node: Wired, before: tuple[str, ...], after: dict[str, tuple[str, ...
     return (node.name,)
 
 
-def _asset(node: Wired, deps: tuple[str, ...], after: tuple[str, ...], memo: Any) -> Asset:
+def _asset(
+    node: Wired, deps: tuple[str, ...], after: tuple[str, ...], codes: Mapping[Call, str]
+) -> Asset:
     step = node.node if isinstance(node.node, Step) else None
     calls = [call for inner in _own(node) for call in inner.calls]
     runs = [inner for inner in node.walk() if inner is node or inner.owner == node.name]
     sources = [read.source for inner in _own(node) for read in inner.reads]
-    code = "".join(call.fingerprint(memo) for call in calls)
+    code = "".join(codes[call] for call in calls)
     return Asset(
         name=node.name,
         artifact=node.artifact or "",

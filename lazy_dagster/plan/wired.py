@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from lazy_dagster.plan.fingerprint import fingerprint
+from lazy_dagster.plan.fingerprint import Memo, fingerprint
 from lazy_dagster.plan.nodes import Approval, Chain, Loop, Map, Node, Route, Step, Target
 from lazy_dagster.plan.policies import Check
 from lazy_dagster.plan.sources import MISSING, FromArtifact
@@ -50,7 +50,7 @@ class Call:
     returns: Any = Any
     version: str | int | None = None
 
-    def fingerprint(self, memo: dict[Any, Any]) -> str:
+    def fingerprint(self, memo: Memo | None = None) -> str:
         """Covers the code and the wiring. `memo` shares the work among a plan's calls."""
         wiring = [(read.param, str(read.source)) for read in self.reads]
         version = repr((self.version, wiring))

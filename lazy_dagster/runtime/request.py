@@ -72,8 +72,7 @@ class Request:
         self.tracer = tracing.tracer() if self.only else None
         self._opened: dict[str, Pass] = {}
         # All at once, before any step runs and can change what another one captures.
-        memo: dict[Any, Any] = {}
-        self._codes = {call: call.fingerprint(memo) for call in self.wiring.calls}
+        self._codes = self.wiring.fingerprints()
 
     def __enter__(self) -> Self:
         return self
@@ -163,7 +162,7 @@ class Request:
         return self.wiring.nodes[next(name for name in self.wiring.selectable if name in self.only)]
 
     def code(self, call: Call) -> str:
-        return self._codes.get(call) or call.fingerprint({})
+        return self._codes.get(call) or call.fingerprint()
 
     def preceding(self, key: str, count: int) -> list[str]:
         """The keys of a window. Without a calendar, days are not assumed of a plan that has one."""

@@ -1,5 +1,6 @@
 """Each case is a module whose `step` is fingerprinted; «old|new» marks an edit."""
 
+import gc
 import importlib
 import os
 import re
@@ -7,12 +8,14 @@ import subprocess
 import sys
 import textwrap
 import types
+import weakref
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lazy_dagster.plan.fingerprint import fingerprint, walk
+from lazy_dagster import Plan
+from lazy_dagster.plan.fingerprint import Memo, fingerprint, walk
 
 PRELUDE = """
 import collections, contextlib, dataclasses, datetime, decimal, enum, functools, itertools
@@ -237,8 +240,9 @@ HARMLESS = {
         def step(): return K, F""",
     "live objects": """
         LIVE = [
-            sqlite3.connect(":memory:"), threading.Lock(), threading.Event(), random.Random(),
+            sqlite3.connect(":memory:"), threading.Lock(), threading.Event(), random.random,
             logging.getLogger("«a|b»"), np.random.default_rng(), (x for x in "«a|b»"), object(),
+            np.random.rand, random.SystemRandom(),
         ]
         LIVE[0].close()
         def step(): return LIVE""",
@@ -251,8 +255,25 @@ def test_a_harmless_edit_is_not_seen(load, source):
     assert fingerprint(load(old).step) == fingerprint(load(new).step)
 
 
-# Running these changes something; the edit is to a constant right beside it.
+# Running these changes something; the edit is to how that starts, or to a constant beside it.
 STATEFUL = {
+    "first items": "FEES = {'EUR': «1|2»}\ndef step(c='USD'): return FEES.setdefault(c, 0)",
+    "first elements": "Q = [«1|2», 3, 4]\ndef step(): return Q.pop()",
+    "first value of a global": "N = «1|2»\ndef step():\n  global N\n  N += 1",
+    "first value of a key": "W = {'n': «1|2», 'k': 0}\ndef step(): W.pop('n', None)",
+    "first value of an attribute": "W = types.SimpleNamespace(n=«1|2»)\ndef step(): W.n += 1",
+    "seed": "R = random.Random(«1|2»)\ndef step(): return R.random()",
+    "seed of a generator": "R = np.random.default_rng(«1|2»)\ndef step(): return R.random()",
+    "seed of a RandomState": "R = np.random.RandomState(«1|2»)\ndef step(): return R.rand()",
+    "setting of something that closes": """
+        import requests
+        S = requests.Session()
+        S.headers["Desk"] = "«a|b»"
+        def step(): S.cookies.set(str(len(S.cookies)), "x")""",
+    "address of a client": """
+        import sqlalchemy
+        E = sqlalchemy.create_engine("sqlite:///«test|live».db")
+        def step(): return E""",
     "list": "LOG = []; K = [«1|2»]\ndef step(): LOG.append(K[0])",
     "counter": "N = collections.Counter(); K = ['«a|b»']\ndef step(): N[K[0]] += 1",
     "global": "N = 0; K = «1|2»\ndef step():\n  global N\n  N += K",
@@ -359,8 +380,32 @@ def test_a_notebook_rebinding_is_seen(load):
 
 def test_a_memo_changes_no_result(load):
     cell = load("L = []\ndef a(): L.append(1)\ndef b(): return L\ndef c(): return a(), b()")
-    steps, memo = [cell.a, cell.b, cell.c], {}
+    steps, memo = [cell.a, cell.b, cell.c], Memo()
     assert [fingerprint(step, memo=memo) for step in steps] == list(map(fingerprint, steps))
+
+
+def test_what_a_later_step_changes_does_not_void_an_earlier_one(load, registry):
+    source = "L = [«1|2»]\ndef a() -> int: return L[0]\ndef b(a: int) -> int: L.append(a); return a"
+    old, new = (Plan("p", cell.a, cell.b) for cell in map(load, versions(source)))
+    old.run("k", registry=registry)
+    assert old.run("k", registry=registry, mode="resume").nodes["a"].state == "kept"
+    assert new.run("k", registry=registry, mode="resume").value == 2
+
+
+def test_state_that_nothing_else_refers_to_is_let_go():
+    class Entry:
+        pass
+
+    def stepper(log):
+        return lambda: log.append(1)
+
+    entry = Entry()
+    fingerprint(stepper([entry]))
+    gone = weakref.ref(entry)
+    del entry
+    gc.collect()
+    Memo()
+    assert gone() is None
 
 
 IMPORTS = [

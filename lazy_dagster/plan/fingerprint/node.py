@@ -12,12 +12,14 @@ Part = tuple[int, Any, Any]
 class Node(NamedTuple):
     """One object: a label of plain data, and the objects that it leads to.
 
-    `methods` are parts too, but they run only if other code calls them by name.
+    `methods` are parts too, but they run only if other code calls them by name. A `live` object
+    changes as it is used, and so does all that it holds.
     """
 
     label: Any
     parts: Iterable[Part] = ()
     methods: Iterable[Part] = ()
+    live: bool = False
 
 
 def fixed(*values: Any) -> list[Part]:

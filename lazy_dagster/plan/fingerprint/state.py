@@ -1,4 +1,4 @@
-"""Which captured values are state: the ones that the step's own code changes as it runs.
+"""Which captured values are state: the ones that a plan's own code changes as it runs.
 
 A call log or a cache differs from one run to the next without anybody editing anything. Calling
 a constant state would hide an edit, so only a change that can be traced to its object counts.
@@ -6,11 +6,12 @@ a constant state would hide an edit, so only a change that can be traced to its 
 
 import inspect
 from collections.abc import Callable, Iterable, MutableMapping, MutableSequence, MutableSet
+from dataclasses import dataclass, field
 from functools import partial
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from lazy_dagster.plan.fingerprint import writes
+from lazy_dagster.plan.fingerprint import origins, writes
 from lazy_dagster.plan.fingerprint.per_code import per_code
 from lazy_dagster.plan.fingerprint.writes import ANY, Constant, Route, Symbol
 
@@ -20,15 +21,41 @@ _MUTATORS = _KEYED | {
     *("add", "append", "appendleft", "clear", "discard", "extend", "extendleft", "insert"),
     *("move_to_end", "popitem", "popleft", "remove", "subtract", "update"),
 }
-_UNKNOWN: Any = object()
+UNKNOWN: Any = object()
 _writes: Callable[[CodeType], writes.Writes] = per_code(writes.find)
 
 
-class State:
-    """Collects `places`: the id of a holder, and the key in it that changes or ANY for all."""
+@dataclass
+class Places:
+    """What steps change, by the id of its holder.
 
-    def __init__(self, is_own: Callable[[FunctionType], bool]) -> None:
-        self.places: set[tuple[int, Any]] = set()
+    `keys` has the attributes and items of an object, or ANY for all of it. `variables` has the
+    first value of each global or captured variable, or UNKNOWN.
+    """
+
+    keys: dict[int, set[Any]] = field(default_factory=dict)
+    variables: dict[tuple[int, str], Any] = field(default_factory=dict)
+    held: list[Any] = field(default_factory=list)  # Keeps those ids from being used again.
+
+    def __len__(self) -> int:
+        return len(self.held)
+
+    def add_key(self, holder: Any, key: Any) -> None:
+        if key not in (keys := self.keys.setdefault(id(holder), set())):
+            keys.add(key)
+            self.held.append(holder)
+
+    def add_variable(self, holder: Any, name: str, now: Any) -> None:
+        if (id(holder), name) not in self.variables:
+            self.variables[id(holder), name] = origins.of_variable(holder, name, now)
+            self.held.append(holder)
+
+
+class State:
+    """Follows calls, and adds what they change to `places`."""
+
+    def __init__(self, is_own: Callable[[FunctionType], bool], places: Places) -> None:
+        self.places = places
         self._is_own = is_own
         self._entered: dict[tuple[Any, ...], object] = {}
 
@@ -71,21 +98,23 @@ class State:
     def _assign(self, place: Route, fn: FunctionType, bound: dict[str, Any]) -> None:
         kind, key = place[-1]
         if kind == "global":
-            self.places.add((id(fn.__globals__), key))
+            self.places.add_variable(fn.__globals__, key, fn.__globals__.get(key, UNKNOWN))
         elif kind == "captured":
-            self.places.add((id(cells(fn)[key]), key))
+            self.places.add_variable(cells(fn)[key], key, contents(cells(fn)[key], UNKNOWN))
         for holder in _follow(place[:-1], fn, bound):
             if kind == "item":
                 self._change(holder, key)
+            elif type(holder) is ModuleType:
+                self.places.add_variable(vars(holder), key, vars(holder).get(key, UNKNOWN))
             else:
-                self.places.add((id(vars(holder) if type(holder) is ModuleType else holder), key))
+                self.places.add_key(holder, key)
 
     def _call(self, call: writes.Call, fn: FunctionType, bound: dict[str, Any]) -> None:
         def value(symbol: Symbol) -> Any:
             if symbol is None or isinstance(symbol, Constant):
-                return _UNKNOWN
+                return UNKNOWN
             values = _follow(symbol, fn, bound)
-            return values[0] if len(values) == 1 else _UNKNOWN
+            return values[0] if len(values) == 1 else UNKNOWN
 
         kind, name = call.callee[-1]
         if kind == "attribute" and name in _MUTATORS:
@@ -99,7 +128,7 @@ class State:
 
     def _change(self, holder: Any, key: Any) -> None:
         if issubclass(type(holder), _CONTAINERS):
-            self.places.add((id(holder), key if issubclass(type(holder), dict) else ANY))
+            self.places.add_key(holder, key if issubclass(type(holder), dict) else ANY)
 
 
 def cells(fn: FunctionType) -> dict[str, Any]:
@@ -121,22 +150,22 @@ def _follow(route: Route, fn: FunctionType, bound: dict[str, Any]) -> list[Any]:
         return []
     (kind, name), *hops = route
     if kind == "captured":
-        values = [contents(cells(fn)[name], _UNKNOWN)]
+        values = [contents(cells(fn)[name], UNKNOWN)]
     else:
-        values = [(fn.__globals__ if kind == "global" else bound).get(name, _UNKNOWN)]
+        values = [(fn.__globals__ if kind == "global" else bound).get(name, UNKNOWN)]
     for kind, key in hops:
-        holders = (value for value in values if value is not _UNKNOWN)
+        holders = (value for value in values if value is not UNKNOWN)
         if kind == "attribute":
             values = [_attribute(holder, key) for holder in holders]
         else:
             values = [item for holder in holders for item in _items(holder, key)]
-    return [value for value in values if value is not _UNKNOWN]
+    return [value for value in values if value is not UNKNOWN]
 
 
 def _attribute(holder: Any, name: str) -> Any:
     if type(holder) is ModuleType:
-        return vars(holder).get(name, _UNKNOWN)
-    found = inspect.getattr_static(holder, name, _UNKNOWN)
+        return vars(holder).get(name, UNKNOWN)
+    found = inspect.getattr_static(holder, name, UNKNOWN)
     is_class = issubclass(type(holder), type)
     if type(found) in (classmethod, staticmethod):
         return found.__get__(None, holder if is_class else type(holder))
@@ -146,13 +175,13 @@ def _attribute(holder: Any, name: str) -> Any:
         try:
             return found.__get__(holder)
         except AttributeError:
-            return _UNKNOWN
+            return UNKNOWN
     return found
 
 
 def _items(holder: Any, key: Any) -> list[Any]:
     if issubclass(type(holder), dict):
-        return list(dict.values(holder)) if key is ANY else [dict.get(holder, key, _UNKNOWN)]
+        return list(dict.values(holder)) if key is ANY else [dict.get(holder, key, UNKNOWN)]
     if type(holder) in (list, tuple):
         return list(holder if key is ANY else holder[key:][:1] if isinstance(key, int) else ())
     return []

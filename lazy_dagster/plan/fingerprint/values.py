@@ -1,4 +1,4 @@
-"""How captured values describe themselves: by content, unless they are live."""
+"""How captured values describe themselves: by content, where they have any to show."""
 
 import copyreg
 import dataclasses
@@ -26,8 +26,8 @@ from lazy_dagster.plan.fingerprint.definitions import without_enum_internals
 from lazy_dagster.plan.fingerprint.node import ATOMS, Node, Part, fixed, held, qualified_name
 from lazy_dagster.plan.fingerprint.project import Project
 
-_LIVE = (
-    *(Iterator, io.IOBase, logging.Logger, logging.LoggerAdapter, random.Random, type(os.environ)),
+_OPAQUE = (
+    *(Iterator, io.IOBase, logging.Logger, logging.LoggerAdapter, type(os.environ)),
     *(weakref.WeakKeyDictionary, weakref.WeakValueDictionary, weakref.WeakSet),
 )
 # Wrappers from the standard library, and the attributes that hold what they wrap.
@@ -86,14 +86,18 @@ def _library_value(value: Any, project: Project) -> Node:
         return Node(name, fixed(*data))
     if isinstance(value, dict | list | tuple | deque | MappingProxyType):
         return Node(name, fixed(getattr(value, "default_factory", None)) + _contents(value))
-    if _is_live(value):
+    if isinstance(value, random.Random) or name.startswith("numpy.random"):
+        return Node(name, fixed(_seed(value)), live=True)
+    closes = any(hasattr(kind, each) for each in ("close", "aclose", "__enter__", "__aenter__"))
+    ours = closes and name.startswith("lazy_dagster.")
+    if ours or isinstance(value, _OPAQUE) or name.startswith("unittest.mock"):
         return Node(name)
     if dataclasses.is_dataclass(value):
         names = [field.name for field in dataclasses.fields(value) if field.compare]
         return Node(name, held(value, {each: getattr(value, each, None) for each in names}))
     if hasattr(kind, "__pydantic_fields__"):
         return Node(name, _attributes(value))
-    return Node(name, _reduced(value, project))
+    return Node(name, _reduced(value, project), live=closes)
 
 
 def _contents(value: Any) -> list[Part]:
@@ -168,25 +172,44 @@ def _data(value: Any) -> tuple[Any, ...] | None:
     return None
 
 
-def _is_live(value: Any) -> bool:
-    kind = type(value)
-    return (
-        isinstance(value, _LIVE)
-        or kind.__module__.startswith(("numpy.random", "unittest.mock"))
-        or any(hasattr(kind, name) for name in ("close", "aclose", "__enter__", "__aenter__"))
-    )
+def _seed(rng: Any) -> Any:
+    """What decides a random generator's draws, unless it is known to come from the system."""
+    shared = getattr(sys.modules.get("numpy.random.mtrand"), "_rand", None)
+    if rng is shared or rng is vars(random)["_inst"] or isinstance(rng, random.SystemRandom):
+        return None
+    if isinstance(rng, random.Random):
+        return rng.getstate()
+    if hasattr(rng, "get_state"):
+        return rng.get_state(legacy=False)
+    bits = getattr(rng, "bit_generator", rng)
+    sequence = getattr(bits, "seed_seq", bits)
+    if not hasattr(sequence, "entropy"):
+        return getattr(bits, "state", None)
+    # NumPy draws 128 bits when it is given no seed.
+    drawn = isinstance(sequence.entropy, int) and sequence.entropy.bit_length() > 96
+    return type(bits), None if drawn else sequence.entropy, sequence.spawn_key
+
+
+def _address(client: Any) -> str | None:
+    """Where an HTTP client or a database engine points."""
+    for name in ("base_url", "url"):
+        with suppress(Exception):
+            address = getattr(client, name)
+            if isinstance(address, str) or type(address).__name__ == "URL":
+                return str(address)
+    return None
 
 
 def _reduced(value: Any, project: Project) -> list[Part]:
-    """What pickle would keep of a library's object; nothing if it holds a lock, socket or such."""
+    """What pickle would keep of a library's object; little if it holds a lock, socket or such."""
     probe = _Probe(value, project)
     try:
         probe.dump(value)
         reducer = copyreg.dispatch_table.get(type(value))
         reduced = reducer(value) if reducer else value.__reduce_ex__(4)
     except Exception:
-        # A client's settings are not told from its counters, but the project's callbacks count.
-        return fixed(*probe.own)
+        # A client's other settings are not told from its counters.
+        return fixed(_address(value), *probe.own)
     if isinstance(reduced, str):
         return fixed(reduced)
     maker, args, state, items, pairs = (*reduced, None, None, None)[:5]

@@ -3,25 +3,37 @@
 import marshal
 from collections import deque
 from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import filterfalse
 from types import FunctionType, ModuleType
 from typing import Annotated, Any, ClassVar, Literal
 
 from blake3 import blake3
 
-from lazy_dagster.plan.fingerprint import definitions, values
+from lazy_dagster.plan.fingerprint import definitions, origins, values
 from lazy_dagster.plan.fingerprint.node import ATOMS, Node, Part, fixed
 from lazy_dagster.plan.fingerprint.project import Project
-from lazy_dagster.plan.fingerprint.state import State
+from lazy_dagster.plan.fingerprint.state import UNKNOWN, Places, State
 from lazy_dagster.plan.fingerprint.writes import ANY
 
-Memo = dict[Any, Any]
-
 MAX_OBJECTS = 5_000_000
+_CODE = (FunctionType, type, ModuleType)
 # Whether two equal values of these types are one object is up to the compiler or a cache.
 _SHARED_BY_CHANCE = frozenset(
     {tuple, frozenset, *map(type, (list[int], int | str, Literal[0], Annotated[int, 0]))}
     | {*map(type, (Literal[0] | None, ClassVar[int]))}
 )
+
+
+@dataclass
+class Memo:
+    """What a sweep over the steps of one plan shares. Drop it afterwards: it notices no change."""
+
+    nodes: dict[tuple[int, int], tuple[Node, Any]] = field(default_factory=dict)
+    places: Places = field(default_factory=Places)
+
+    def __post_init__(self) -> None:
+        origins.forget_unused()
 
 
 def fingerprint(target: Any, version: object = None, memo: Memo | None = None) -> str:
@@ -32,21 +44,18 @@ def fingerprint(target: Any, version: object = None, memo: Memo | None = None) -
     `__fingerprint__()` method counts as what that returns. It is the same in every process of one
     Python minor version.
 
-    It leaves out comments, docstrings, layout and location. Libraries count by name and live
-    objects, such as connections, by type. What the reached code itself changes, such as a cache or
-    a counter, is state and does not count.
-
-    Pass one empty dict as `memo` for a sweep over many steps, so that what they share is read
-    once. Drop it afterwards: it does not notice changes.
+    It leaves out comments, docstrings, layout and location. Libraries count by name, and open
+    connections by type. State, such as a cache, a counter or a random generator, counts as this
+    process first saw it. State is what the reached code changes, or the code that `memo` has met.
     """
-    memo = {} if memo is None else memo
+    memo = memo or Memo()
     project = Project(target)
-    state = State(project.owns_function)
+    state = State(project.owns_function, memo.places)
     while True:
-        walk = _Walk(project, state, memo)
-        digest = walk.run(target, version)
+        known = len(memo.places)
+        digest = _Walk(project, state, memo).run(target, version)
         # State found late may already have been counted as a constant.
-        if walk.counted.isdisjoint(state.places):
+        if len(memo.places) == known:
             return digest.hex()
 
 
@@ -57,11 +66,10 @@ class _Walk:
         self.project = project
         self.state = state
         self.memo = memo
-        self.counted: set[tuple[int, Any]] = set()
         self.tokens: list[Any] = []
         self.numbers: dict[int, int] = {}
         self.met = 0
-        self.queue: deque[Any] = deque()
+        self.queue: deque[tuple[Any, bool]] = deque()
         self.called: set[str] = set()
         self.uncalled: dict[str, list[Part]] = {}
         self.running = True
@@ -79,16 +87,12 @@ class _Walk:
 
     def drain(self) -> None:
         while self.queue:
-            value = self.queue.popleft()
-            if (id(value), ANY) in self.state.places:
-                self.tokens.append(["state"])
-                continue
-            self.counted.add((id(value), ANY))
+            value, live = self.queue.popleft()
             if self.running and callable(value) and not isinstance(value, type):
                 self.state.enter(value)
-            label, parts, methods = self.node(value)
+            label, parts, methods, live = self.unchanged(value, live)
             self.tokens.append([label])
-            self.add(parts)
+            self.add(parts, live)
             for _, name, method in methods:
                 self.uncalled.setdefault(name, []).append((0, (label, name), method))
                 if name in self.called or name.startswith("__"):
@@ -97,20 +101,39 @@ class _Walk:
                 for name in definitions.reading(value.__code__).attributes:
                     self.call(name)
 
+    def unchanged(self, value: Any, live: bool) -> Node:
+        """A description in which whatever is state is as it was first seen."""
+        node, keys = self.node(value), self.memo.places.keys.get(id(value), ())
+        if (live or node.live) and not issubclass(type(value), _CODE):
+            return origins.of_object(value, node)._replace(live=True)
+        if not keys:
+            return node
+        first = origins.of_object(value, node)
+        if ANY in keys:
+            return first
+
+        def changes(part: Part) -> bool:
+            return part[0] == id(value) and part[1] in keys
+
+        return node._replace(
+            parts=[*filterfalse(changes, node.parts), *filter(changes, first.parts)]
+        )
+
     def call(self, name: str) -> None:
         self.called.add(name)
         if name in self.uncalled:
             self.add(self.uncalled.pop(name))
 
-    def add(self, parts: Iterable[Part]) -> None:
-        for holder, key, value in parts:
-            if holder:
-                if (holder, key) in self.state.places:
-                    continue
-                self.counted.add((holder, key))
-            self.tokens.append((key, value) if type(value) in ATOMS else (key, *self.refer(value)))
+    def add(self, parts: Iterable[Part], live: bool = False) -> None:
+        variables = self.memo.places.variables
+        for holder, key, now in parts:
+            value = variables.get((holder, key), now) if holder else now
+            if type(value) in ATOMS:
+                self.tokens.append((key, value))
+            elif value is not UNKNOWN:
+                self.tokens.append((key, *self.refer(value, live)))
 
-    def refer(self, value: Any) -> tuple[str, Any]:
+    def refer(self, value: Any, live: bool) -> tuple[str, Any]:
         if type(value) is tuple and ATOMS.issuperset(map(type, value)):
             return "tuple", value
         if id(value) in self.numbers:
@@ -123,16 +146,15 @@ class _Walk:
                 f"the step reaches more than {MAX_OBJECTS:,} objects. Load that data inside a "
                 "step, or give the object that holds it a __fingerprint__() method."
             )
-        self.queue.append(value)
+        self.queue.append((value, live))
         return "new", None
 
     def node(self, value: Any) -> Node:
         key = id(value), self.project.key
-        if key not in self.memo:
+        if key not in self.memo.nodes:
             # The value is kept so that its id is not used again.
-            self.memo[key] = self.describe(value), value
-        node: Node = self.memo[key][0]
-        return node
+            self.memo.nodes[key] = self.describe(value), value
+        return self.memo.nodes[key][0]
 
     def describe(self, value: Any) -> Node:
         kind = type(value)
@@ -160,6 +182,6 @@ class _Walk:
             return b""
         if type(member) in (set, frozenset):
             return b"".join(sorted(self.rank(each, depth - 1) for each in member))
-        label, parts, _ = self.node(member)
+        label, parts, *_ = self.node(member)
         ranks = [self.rank(part[2], depth - 1) for part in parts]
         return blake3(marshal.dumps((label, ranks), 2)).digest()

@@ -81,6 +81,9 @@ class Agent(Generic[T]):
                 f"Agent {self.name!r} needs max_turns and max_tokens of 1 or more, max_repairs of "
                 "0 or more and max_chars of 200 or more."
             )
+        for setting, kind in (("budget", Budget), ("memory", Memory)):
+            if not isinstance(getattr(self, setting), kind | None):
+                raise TypeError(f"Agent {self.name!r}: {setting}= takes a {kind.__name__}(...).")
         others = [self.fallback] if isinstance(self.fallback, str | Model) else self.fallback
         models = tuple(Model.of(model, self.client) for model in (self.model, *others))
         toolset = tuple(Tool.wrap(tool).limited(self.tool_timeout) for tool in self.tools)

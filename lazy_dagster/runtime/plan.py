@@ -1,7 +1,7 @@
 """`Plan`: a chain of nodes that checks itself when it is built, and can be run."""
 
 import uuid
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -102,6 +102,8 @@ class Plan(Chain):
         """
         if isinstance(keys, str):
             raise TypeError(f"run_many takes a list of keys; for one, use run({keys!r})")
+        if isinstance(inputs, Mapping | Set | str):
+            raise TypeError("inputs= is a list in the order of the keys; input= goes to every key")
         options = {"mode": mode, "batch": uuid.uuid4().hex, **options}
         with Request(self, registry or Registry(), **options) as request:
             results = request.run_all(request.open(keys, input=input, inputs=inputs), concurrency)

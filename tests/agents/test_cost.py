@@ -131,3 +131,9 @@ def test_spending_of_unknown_price_is_not_free_to_a_budget(reg):
     budgeted = MockAgent(["ok"], budget=Budget(per_key=2.5), **DOLLAR)
     plan = Plan("p", MockAgent(["ok"], name="unpriced", price=None), budgeted)
     assert plan.run(registry=reg, input="Go.").status == "paused"
+
+
+@pytest.mark.parametrize("setting", [{"budget": 5.0}, {"memory": True}])
+def test_a_bare_budget_or_memory_is_refused_when_the_agent_is_made(setting):
+    with pytest.raises(TypeError, match=r"takes a (Budget|Memory)\("):
+        MockAgent(["Done."], **setting)

@@ -77,6 +77,15 @@ def test_a_run_with_the_wrong_kind_of_argument_says_what_to_pass(registry, tmp_p
         pending(registry, "p", dt.date(2015, 1, 15))
 
 
+@pytest.mark.parametrize("inputs", [{"a": "x", "b": "y"}, {"x", "y"}, "xy"])
+def test_inputs_that_are_no_list_are_not_paired_with_the_keys(registry, inputs):
+    def echo(payee: str) -> str:
+        return payee
+
+    with pytest.raises(TypeError, match="a list in the order of the keys"):
+        Plan("p", echo).run_many(["a", "b"], registry=registry, inputs=inputs)
+
+
 def test_a_wait_for_a_file_cannot_be_approved(registry, tmp_path):
     (item,) = waiting_for(tmp_path / "absent").run("k", registry=registry).pending
     for answer in (item.approve, item.reject):

@@ -16,6 +16,7 @@ ON_EVERY_BACKEND = (
     "tests/runtime/",
     "tests/agents/test_batches.py",
     "tests/agents/test_cost.py",
+    "tests/inbox/test_inbox.py",
     "tests/orchestration/dbt/test_build.py",
 )
 _PLAIN_WILL_DO = ("test_concurrency.py", "test_crashes.py", "test_heads.py", "test_stateful.py")
@@ -63,12 +64,18 @@ def backend():
 
 
 @pytest.fixture(scope="session")
-def storage():
-    """PostgreSQL and S3, on loopback."""
-    from tests.cluster.servers import storage
+def _servers():
+    from tests.cluster.servers import started
 
-    with storage() as started:
-        yield started
+    with started() as servers:
+        yield servers
+
+
+@pytest.fixture
+def storage(_servers, monkeypatch):
+    """PostgreSQL and S3, on loopback."""
+    _servers.lead_clients_here(monkeypatch)  # Another fixture may have restored the environment.
+    return _servers
 
 
 @pytest.fixture

@@ -1,13 +1,11 @@
 import pytest
 
-from lazy_dagster.registry import Registry
 from lazy_dagster.testing.agents import forbid_model_requests
 
 
 @pytest.fixture
-def reg(tmp_path):
-    with Registry(tmp_path / "registry") as registry:
-        yield registry
+def reg(registry):
+    return registry
 
 
 @pytest.fixture(autouse=True)

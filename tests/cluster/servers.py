@@ -11,6 +11,9 @@ import tempfile
 import time
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
+
+import pytest
 
 HOST = "127.0.0.1"
 BUCKET = "registry"
@@ -196,28 +199,22 @@ def _listens(port):
     return False
 
 
-class Storage:
-    """What a shared registry needs. While it is open, the environment leads to it alone."""
+class Storage(NamedTuple):
+    """What a shared registry needs."""
 
-    def __init__(self, postgres, s3):
-        self.postgres, self.s3 = postgres, s3
+    postgres: Postgres
+    s3: Seaweed
 
     def new_location(self):
         name = f"r{os.urandom(6).hex()}"
         return f"{self.postgres.url}?schema={name}&blobs=s3://{BUCKET}/it's/{name}"
 
-
-@contextmanager
-def storage():
-    from unittest.mock import patch
-
-    with ExitStack() as stack:
-        # Not pytest's folder, which another user cannot enter.
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="lazy-dagster-")))
-        folder.chmod(0o755)
-        s3 = Seaweed(folder / "s3")
-        ours = {
-            "AWS_ENDPOINT_URL": s3.url,
+    def lead_clients_here(self, monkeypatch):
+        """Set the environment so that clients find these servers, and nothing of a developer's."""
+        for name in [name for name in os.environ if name.startswith(("AWS_", "PG"))]:
+            monkeypatch.delenv(name)
+        for name, value in {
+            "AWS_ENDPOINT_URL": self.s3.url,
             "AWS_ACCESS_KEY_ID": ACCESS_KEY,
             "AWS_SECRET_ACCESS_KEY": SECRET_KEY,
             "AWS_DEFAULT_REGION": "us-east-1",
@@ -226,7 +223,17 @@ def storage():
             "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
             "PGPASSWORD": PASSWORD,
             "no_proxy": HOST,
-        }
-        rest = {k: v for k, v in os.environ.items() if not k.startswith(("AWS_", "PG"))}
-        stack.enter_context(patch.dict(os.environ, rest | ours, clear=True))
-        yield Storage(stack.enter_context(Postgres(folder / "postgres")), stack.enter_context(s3))
+        }.items():
+            monkeypatch.setenv(name, value)
+
+
+@contextmanager
+def started():
+    # Not pytest's folder, which another user cannot enter.
+    with tempfile.TemporaryDirectory(prefix="lazy-dagster-") as folder:
+        os.chmod(folder, 0o755)
+        storage = Storage(Postgres(Path(folder, "postgres")), Seaweed(Path(folder, "s3")))
+        with pytest.MonkeyPatch.context() as patch:
+            storage.lead_clients_here(patch)
+            with storage.postgres, storage.s3:
+                yield storage

@@ -1,15 +1,16 @@
 """Setups that cannot be safe, and credentials that must show nowhere."""
 
 import pickle
+import select
+import socket
 import traceback
-from pathlib import Path
 
 import dagster as dg
 import pytest
 
 from lazy_dagster import Plan, Registry, build_definitions
 from lazy_dagster.registry import RegistryError
-from tests.cluster.servers import ACCESS_KEY, BUCKET, PASSWORD, SECRET_KEY
+from tests.cluster.servers import ACCESS_KEY, BUCKET, HOST, PASSWORD, SECRET_KEY
 from tests.registry.support import table
 
 cluster = pytest.mark.cluster
@@ -26,22 +27,25 @@ def refusal(attempt):
 @pytest.mark.parametrize(
     ("url", "reason"),
     [
-        (f"postgresql://u:{SECRET}@127.0.0.1:1/db", "set PGPASSWORD"),
-        (f"postgresql://u:a/{SECRET}?b@127.0.0.1:1/db", "set PGPASSWORD"),
-        (f"postgresql://127.0.0.1:1/db?pass%77ord={SECRET}", "set PGPASSWORD"),
-        (f"postgresql://127.0.0.1:1/db?blobs=s3://key:{SECRET}@bucket", "the AWS_ variables"),
-        (f"postgresql://127.0.0.1:1/db?blobs=s3://bucket?token={SECRET}", "s3://bucket/prefix"),
-        ("postgresql://127.0.0.1:1/db?blobs=/var/files", "missing on the others"),
-        ("postgresql://127.0.0.1:1/db?blobs=file:///var/files", "missing on the others"),
-        ("postgresql://127.0.0.1:1/db?schema=a;b", "lower-case letters"),
-        ("postgresql://127.0.0.1:1/db?patience=long", "how many seconds"),
-        ("postgresql://127.0.0.1:1/db?blob=s3://bucket", 'parameter: "blob"'),
+        (f"postgresql://u:{SECRET}@HERE/db", "set PGPASSWORD"),
+        (f"postgresql://u:a/{SECRET}?b@HERE/db", "set PGPASSWORD"),
+        (f"postgresql://HERE/db?pass%77ord={SECRET}", "set PGPASSWORD"),
+        (f"postgresql://HERE/db?blobs=s3://key:{SECRET}@bucket", "the AWS_ variables"),
+        (f"postgresql://HERE/db?blobs=s3://bucket?token={SECRET}", "s3://bucket/prefix"),
+        ("postgresql://HERE/db?blobs=/var/files", "missing on the others"),
+        ("postgresql://HERE/db?blobs=file:///var/files", "missing on the others"),
+        ("postgresql://HERE/db?schema=a;b", "lower-case letters"),
+        ("postgresql://HERE/db?patience=long", "how many seconds"),
+        ("postgresql://HERE/db?blob=s3://bucket", 'parameter: "blob"'),
         (f"s3://key:{SECRET}@bucket/prefix", "cannot be kept at a s3:// URL"),
-        (Path("postgresql://127.0.0.1:1/db"), "not a Path"),
+        ("postgresql:/HERE/db", "not a Path"),
     ],
 )
 def test_a_bad_url_is_refused_before_any_connection_and_not_quoted(url, reason):
-    shown = refusal(lambda: Registry(url))
+    with socket.create_server((HOST, 0)) as ours:
+        url = url.replace("HERE", f"{HOST}:{ours.getsockname()[1]}")
+        shown = refusal(lambda: Registry(url))
+        assert select.select([ours], [], [], 0)[0] == []
     assert reason in shown
     assert SECRET not in shown
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from lazy_dagster import AtMostOnce, Plan, PlanFailed, Step
+from lazy_dagster import AtMostOnce, Plan, Step
 from lazy_dagster.registry import CommitUnknown, Registry, RegistryError, Unreachable
 from tests.cluster.wire import Wire
 
@@ -98,13 +98,9 @@ def test_an_effect_is_recorded_though_the_server_crashes_under_it(storage, share
     assert (world.log, shared.verify()) == (["pay", "after"], [])
 
 
-def test_a_message_with_a_nul_is_kept(shared):
-    def parse() -> int:
-        raise ValueError("bad \0 byte")
-
-    with pytest.raises(PlanFailed, match="bad"):
-        Plan("p", parse).run("k", registry=shared)
-    assert "bad \ufffd byte" in shared.sql("select note from catalog.steps").fetchall()[0][0]
+def test_free_text_with_a_nul_is_kept(shared):
+    shared.pin(shared.put(1), "bad \0 byte")
+    assert shared.pins()[0][1] == "bad \ufffd byte"
 
 
 def test_names_sort_by_code_point_whatever_the_database_does(storage, shared):

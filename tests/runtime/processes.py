@@ -1,5 +1,6 @@
 """Real processes that can be killed and suspended, forked so that they start at once."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -12,7 +13,10 @@ from lazy_dagster.registry import faults
 def running(work):
     """A child that does `work`. Whatever becomes of the test, it does not outlive the block."""
     child = multiprocessing.get_context("fork").Process(target=work)
+    # A child that collects a DuckDB connection left by an earlier test has a segmentation fault.
+    gc.freeze()
     child.start()
+    gc.unfreeze()
     try:
         yield child
     finally:

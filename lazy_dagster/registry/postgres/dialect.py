@@ -24,7 +24,7 @@ def statement(sql: str) -> bytes:
 
 
 def parameters(values: Sequence[Any]) -> list[Any]:
-    """PostgreSQL's text cannot hold NUL. No name or key has one, but an error's message may."""
+    """PostgreSQL's text cannot hold NUL. No name or key has one, but free text may."""
     return [
         value.replace("\0", "\ufffd") if isinstance(value, str)
         else int(value) if isinstance(value, bool)

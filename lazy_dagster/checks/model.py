@@ -25,7 +25,7 @@ _TYPES = {
     "date": "DATE|TIMESTAMP.*",
     "date-time": "TIMESTAMP.*",
     "time": "TIME( WITH.*|_NS)?",
-    "duration": "INTERVAL|BIGINT",
+    "duration": r"INTERVAL|DECIMAL\(28,9\)",
     "uuid": "UUID|VARCHAR",
     "binary": "BLOB",
 }

@@ -138,7 +138,7 @@ def test_sql_sees_indexes_decimals_categories_and_nulls(tmp_path):
 
     frame = trades()
     assert query(frame, "select sum(fee), any_value(typeof(fee)), count(rate) from t") == [
-        (Decimal("8.250"), "DECIMAL(38,3)", 11)
+        (Decimal("8.250"), "DECIMAL(23,3)", 11)
     ]
     assert query(WORK["agg"](frame), "select sum(fee_sum) from t where pair = 'CHF'") == [
         (Decimal("2.250"),)

@@ -38,6 +38,7 @@ _SIMPLE = {
 _VECTORS = {(np.dtype(code).str, 1) for code in ("f4", "f8", "i4", "i8")}
 _NULLS = {type(None), float, type(pd.NA), type(pd.NaT)}
 _NOT_ARROW = (pa.ArrowException, CodecError, OverflowError, ValueError, TypeError)
+_WHOLE_DIGITS = 20
 _WIDE = decimal.Context(prec=100)
 
 # The ways from Arrow back to objects. A column is stored with the first that is exact for it.
@@ -142,7 +143,9 @@ def _decimals(cells: Cells, by_row: dict[str, Cells]) -> pa.Array:
     exponents = np.array([0 if n is None else n.as_tuple().exponent for n in numbers])
     scale = max(0, -int(exponents.min()))
     digits = scale + max((n.adjusted() + 1 for n in numbers if n), default=0)
-    kind = pa.decimal128(38, scale) if max(digits, scale) <= 38 else pa.decimal256(76, scale)
+    # With all 38 digits taken, DuckDB would round 0.125 to this scale in a CASE or a UNION.
+    precision = max(digits, scale, min(scale + _WHOLE_DIGITS, 38))
+    kind = pa.decimal128(precision, scale) if precision <= 38 else pa.decimal256(76, scale)
     array = pa.array(numbers, kind)
     if (exponents != -scale).any():
         by_row["exponents"] = exponents.astype("i1" if exponents.max() < 128 else "i8")

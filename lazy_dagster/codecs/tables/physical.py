@@ -11,6 +11,11 @@ from pyarrow import types as is_
 
 from lazy_dagster.codecs.base import CodecError
 
+SECONDS = pa.decimal128(28, 9)
+"""A duration, whatever its unit: parquet has no type for one, and a count would not say of what."""
+
+_DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
+_COUNT = pa.decimal128(19, 0)
 _INTERVAL = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
 _TEXT = (pa.string(), pa.large_string(), pa.string_view())
 _BINARY = (pa.binary(), pa.large_binary(), pa.binary_view())
@@ -53,7 +58,7 @@ def physical_type(kind: pa.DataType) -> pa.DataType:
     if is_.is_date(kind):
         return pa.date32()
     if is_.is_duration(kind):
-        return pa.int64()
+        return SECONDS
     if is_.is_decimal(kind) and 0 <= kind.scale <= kind.precision:
         return (pa.decimal128 if kind.precision <= 38 else pa.decimal256)(
             kind.precision, kind.scale
@@ -128,6 +133,12 @@ def _convert(array: pa.Array, kind: pa.DataType) -> pa.Array:
         values = _convert(coded.dictionary, kind.value_type)
         indices = coded.indices.cast(kind.index_type)
         return pa.DictionaryArray.from_arrays(indices, values, ordered=kind.ordered)
+    if is_.is_duration(array.type) and kind == SECONDS:
+        counts = array.view(pa.int64()).cast(_COUNT)
+        return counts.view(pa.decimal128(19, _DIGITS[array.type.unit])).cast(kind)
+    if is_.is_duration(kind) and array.type == SECONDS:
+        counts = array.cast(pa.decimal128(19, _DIGITS[kind.unit])).view(_COUNT)
+        return counts.cast(pa.int64()).view(kind)
     if not (is_.is_nested(kind) or is_.is_interval(kind)):
         return array.cast(kind)
     if not len(array):

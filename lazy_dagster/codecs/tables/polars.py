@@ -25,7 +25,10 @@ def _from_arrow(table: pa.Table) -> pl.DataFrame:
     for field in table.schema:
         if "decimal256" in str(field.type):  # polars would panic
             raise CodecError("polars holds no decimal of over 38 digits", f"column {field.name!r}")
-    return cast(pl.DataFrame, pl.from_arrow(table, rechunk=False))
+    frame = cast(pl.DataFrame, pl.from_arrow(table, rechunk=False))
+    if "" in table.column_names:  # polars would make up a name.
+        frame.columns = table.column_names
+    return frame
 
 
 def _check_types(schema: pl.Schema) -> None:

@@ -138,19 +138,15 @@ class Scan:
     def _filtered(
         self, native: pa.NativeFile, file: pq.ParquetReader, read: _GroupReader
     ) -> Iterator[tuple[pa.Table, Positions]]:
-        import pyarrow.dataset as ds
+        from lazy_dagster.codecs.tables import filters  # pyarrow.dataset is slow to import.
 
         sizes = [file.metadata.row_group(at).num_rows for at in range(file.num_row_groups)]
         starts = np.cumsum([0, *sizes])
-        try:
-            test = pq.filters_to_expression(_typed(self.where, file.schema_arrow))
-            file.schema_arrow.empty_table().filter(test)
-        except (ValueError, TypeError, pa.ArrowException) as error:
-            raise CodecError(f"the row filter does not fit the table: {error}") from error
-        # An expression does not list its columns, but it does print their names.
-        named = [at for at, name in enumerate(self.node["columns"]) if name in str(test)]
+        schema = file.schema_arrow
+        test = filters.expression(self.where, schema)
+        named = filters.tested_columns(test, schema)
         read_tested = _GroupReader(file, named, len(self.node["columns"]), threads=False)
-        for group in ds.ParquetFileFormat().make_fragment(native).subset(test).row_groups:
+        for group in filters.possible_groups(native, test, [schema[at].type for at in named]):
             tested = read_tested([group.id]).append_column("\0", [np.arange(group.num_rows)])
             if len(kept := tested.filter(test)["\0"].to_numpy()):
                 yield read([group.id]).take(kept), kept + starts[group.id]
@@ -183,22 +179,6 @@ class Scan:
         ]
         columns = map(self.restore_column, self.chosen, physical.columns)
         return pa.Table.from_arrays(list(columns), schema=pa.schema(fields, metadata))
-
-
-def _typed(where: Any, schema: pa.Schema) -> Any:
-    """A filter whose text is read as its column's type, so that JSON can spell a date."""
-    match where:
-        case [str(name), str(operator), value] if name in schema.names:
-            kind = schema.field(name).type
-            many = isinstance(value, list | tuple | set)
-            texts = list(value) if many else [value]
-            is_spelt = pa.types.is_temporal(kind) or pa.types.is_decimal(kind)
-            if is_spelt and all(isinstance(text, str) for text in texts):
-                values = pa.array(texts, pa.string()).cast(kind)
-                return name, operator, values if many else values[0]
-        case [list() | tuple(), *_]:
-            return [_typed(each, schema) for each in where]
-    return where
 
 
 def _bare(field: pa.Field) -> pa.Field:

@@ -113,8 +113,12 @@ def _common(name: str, kinds: Sequence[pa.DataType]) -> pa.DataType:
     if all(kind == kinds[0] for kind in kinds):
         return kinds[0]
     decoded = [physical_type(k) if pa.types.is_dictionary(k) else k for k in kinds]
+    decoded = [pa.float64() if kind == pa.float32() else kind for kind in decoded]
     try:
         schemas = [pa.schema([(name, kind)]) for kind in decoded]
-        return pa.unify_schemas(schemas, promote_options="permissive").types[0]
+        common = pa.unify_schemas(schemas, promote_options="permissive").types[0]
     except pa.ArrowException as error:
         raise CodecError(f"the tables disagree on its type: {error}", f"column {name!r}") from None
+    if pa.types.is_decimal256(common) and not any(map(pa.types.is_decimal256, decoded)):
+        return pa.decimal128(38, common.scale)  # All that polars holds. The cast checks each value.
+    return common

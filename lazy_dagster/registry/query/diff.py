@@ -7,10 +7,11 @@ from duckdb import DuckDBPyRelation
 from lazy_dagster.registry.core import Core
 from lazy_dagster.registry.query.session import Session
 from lazy_dagster.registry.query.text import identifier
+from lazy_dagster.registry.query.widening import stars, types_of
 from lazy_dagster.registry.revisions import Head
 
 # Compared as numbers when a column moves between them, and as text for other changes of type.
-_NUMBERS = {"TINYINT", "SMALLINT", "INTEGER", "BIGINT", "FLOAT", "DOUBLE"}
+_NUMBERS = {"TINYINT", "SMALLINT", "INTEGER", "BIGINT", "FLOAT", "DOUBLE", "DECIMAL"}
 
 
 @dataclass(frozen=True)
@@ -43,13 +44,18 @@ def diff(registry: Core, old: Head, new: Head) -> Diff:
         for side, head in (("older", old), ("newer", new)):
             session.define((side,), session.selects.of_values(head.name, {"": head.ref}))
     connection = session.connection
-    before, after = (_types(connection.sql(f"FROM {side}")) for side in ("older", "newer"))
+    types = [types_of(connection.sql(f"FROM {side}")) for side in ("older", "newer")]
+    star = dict(zip(("older", "newer"), stars(types), strict=True))
+    before, after = ({column: str(kind) for column, kind in each.items()} for each in types)
     shared = [column for column in after if column in before]
     changed = {c: (before[c], after[c]) for c in shared if before[c] != after[c]}
 
     def compared(column: str) -> str:
         name = identifier(column)
-        if column not in changed or {*changed[column]} <= _NUMBERS:
+        if (
+            column not in changed
+            or {kind.partition("(")[0] for kind in changed[column]} <= _NUMBERS
+        ):
             return name
         return f"{name}::VARCHAR AS {name}"
 
@@ -57,7 +63,8 @@ def diff(registry: Core, old: Head, new: Head) -> Diff:
         if not shared:
             return connection.sql(f"FROM {side}")
         select = f"SELECT {', '.join(map(compared, shared))} FROM"
-        return connection.sql(f"{select} {side} EXCEPT ALL {select} {other}")
+        sides = (f"{select} (SELECT {star[each]} FROM {each})" for each in (side, other))
+        return connection.sql(" EXCEPT ALL ".join(sides))
 
     added, removed = only_in("newer", "older"), only_in("older", "newer")
     return Diff(
@@ -71,7 +78,3 @@ def diff(registry: Core, old: Head, new: Head) -> Diff:
         added,
         removed,
     )
-
-
-def _types(relation: DuckDBPyRelation) -> dict[str, str]:
-    return dict(zip(relation.columns, map(str, relation.types), strict=True))

@@ -20,6 +20,7 @@ _OPERATORS = {
     "COMPARE_GREATERTHANOREQUALTO": ">=",
 }
 _MOST_VALUES = 500
+_NAMES_TABLES_IN_TEXT = re.compile(r'\bquery(_table)?"?\s*\(', re.I)
 _WORD = r'"(?:[^"]|"")+"|[^\W\d]\w*'
 _PATH = re.compile(rf"--.*|/\*(?s:.*?)\*/|'[^']*'|((?:{_WORD})(?:\s*\.\s*(?:{_WORD}))*)")
 
@@ -56,7 +57,8 @@ def references(connection: DuckDBPyConnection, query: str, params: Params) -> di
                 conditions = _conditions(parent, node, given)
                 found[tuple(node["qualified_name"]["path"])].append(conditions)
             pending += [(child, node) for child in node.values()]
-    return found
+    # query_table('rates') is a mention that the tree does not show, and it may want every row.
+    return {path: [[]] for path in found} if _NAMES_TABLES_IN_TEXT.search(query) else found
 
 
 def restriction(uses: Uses, columns: Mapping[str, str]) -> tuple[str, list[str]]:

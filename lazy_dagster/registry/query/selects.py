@@ -14,6 +14,7 @@ from lazy_dagster.registry.heads import AsOf, current
 from lazy_dagster.registry.query.references import Uses, restriction
 from lazy_dagster.registry.query.small_values import as_columns
 from lazy_dagster.registry.query.text import array, identifier
+from lazy_dagster.registry.query.widening import Columns, stars, types_of
 
 _TABLE_FILE = """LEFT JOIN parts p ON p.artifact = r.hash AND p.ordinal = 0
     AND (SELECT is_table FROM artifacts WHERE hash = r.hash) = 1"""
@@ -31,6 +32,7 @@ class Entry(NamedTuple):
 class _Shape(NamedTuple):
     sample: str
     columns: set[str]
+    types: Columns
 
 
 class Selects:
@@ -113,7 +115,8 @@ class Selects:
         for entry in tables(label):
             self._sound_file(name, [entry])
             by_shape[entry.shape].append(entry)
-        selects = [self._scan(shape, by_shape[key], label) for key, shape in shapes.items()]
+        widened = zip(shapes.items(), stars([s.types for s in shapes.values()]), strict=True)
+        selects = [self._scan(shape, star, by_shape[key], label) for (key, shape), star in widened]
         if small:
             keys = {label: ("VARCHAR", [key or None for key in small])} if label else {}
             cells = (
@@ -123,28 +126,29 @@ class Selects:
             selects.append(f"SELECT {', '.join(cells)}")
         return " UNION ALL BY NAME ".join(f"({select})" for select in selects)
 
-    def _scan(self, shape: _Shape, entries: list[Entry], label: str) -> str:
+    def _scan(self, shape: _Shape, star: str, entries: list[Entry], label: str) -> str:
         key = identifier(label)
         if not entries:  # The columns are still part of the name's schema.
-            return f"SELECT NULL::VARCHAR AS {key}, * FROM {self._read([shape.sample])} LIMIT 0"
+            sample = self._read([shape.sample])
+            return f"SELECT NULL::VARCHAR AS {key}, {star} FROM {sample} LIMIT 0"
         files = [entry.file for entry in entries if entry.file]
         if not label:
             return f"SELECT * FROM {self._read(files)}"
         if "file_index" in shape.columns and len(entries) > 1:  # It hides DuckDB's own.
-            each = (f"({self._scan(shape, [entry], label)})" for entry in entries)
+            each = (f"({self._scan(shape, star, [entry], label)})" for entry in entries)
             return " UNION ALL ".join(each)
         # DuckDB skips the files for which a filter on an expression of file_index is false.
         position = "file_index::BIGINT + 1" if len(entries) > 1 else "1"
         keys = array([entry.partition or None for entry in entries], "VARCHAR")
-        return f"SELECT ({keys})[{position}] AS {key}, * FROM {self._read(files)}"
+        return f"SELECT ({keys})[{position}] AS {key}, {star} FROM {self._read(files)}"
 
     def _read(self, files: list[str]) -> str:
         paths = array([glob.escape(self._locate(file)) for file in files], "VARCHAR")
         return f"read_parquet({paths}, hive_partitioning = false)"
 
     def _describe(self, file: str) -> _Shape:
-        columns = self._connection.sql(f"SELECT * FROM {self._read([file])}").columns
-        return _Shape(file, {column.lower() for column in columns})
+        types = types_of(self._connection.sql(f"SELECT * FROM {self._read([file])}"))
+        return _Shape(file, {column.lower() for column in types}, types)
 
     def _sound_file(self, name: str, entries: list[Entry]) -> str:
         """The first of these files that is sound. DuckDB would read a damaged one unawares."""

@@ -1,0 +1,72 @@
+"""The casts that let DuckDB unite columns of different types without rounding a value.
+
+Left alone, it unites DECIMAL(38,1) with DECIMAL(38,3) by dropping two digits, and a FLOAT with any
+exact number as a FLOAT.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+import duckdb
+from duckdb.sqltypes import DOUBLE, DuckDBPyType
+
+from lazy_dagster.registry.query.text import identifier
+
+Columns = Mapping[str, DuckDBPyType]
+
+
+def types_of(relation: duckdb.DuckDBPyRelation) -> Columns:
+    """A relation's columns and their types."""
+    return dict(zip(relation.columns, relation.types, strict=True))
+
+
+def stars(schemas: Sequence[Columns]) -> list[str]:
+    """For each schema, a `*` whose columns unite with the others' by name."""
+    kinds = defaultdict(list)
+    for schema in schemas if len(schemas) > 1 else ():
+        for name, kind in schema.items():
+            kinds[name.lower()].append(kind)
+    scales = {
+        name: max((scale for kind in found for scale in _scales(kind)), default=0)
+        for name, found in kinds.items()
+        if any(kind != found[0] for kind in found)
+    }
+
+    def star(schema: Columns) -> str:
+        casts = [
+            f"{identifier(name)}::{wide} AS {identifier(name)}"
+            for name, kind in schema.items()
+            if name.lower() in scales and (wide := _widened(kind, scales[name.lower()])) != kind
+        ]
+        return f"* REPLACE ({', '.join(casts)})" if casts else "*"
+
+    return [star(schema) for schema in schemas]
+
+
+def _children(kind: DuckDBPyType) -> dict[str, DuckDBPyType]:
+    children = kind.children if kind.id in ("struct", "list", "map") else []
+    return {name: child for name, child in children if isinstance(child, DuckDBPyType)}
+
+
+def _scales(kind: DuckDBPyType) -> Iterator[int]:
+    if kind.id == "decimal":
+        yield int(str(dict(kind.children)["scale"]))
+    for child in _children(kind).values():
+        yield from _scales(child)
+
+
+def _widened(kind: DuckDBPyType, scale: int) -> DuckDBPyType:
+    """A number that does not fit the wider type fails its cast, and so the query."""
+    children = {name: _widened(child, scale) for name, child in _children(kind).items()}
+    match kind.id:
+        case "float":
+            return DOUBLE
+        case "decimal":
+            return duckdb.decimal_type(38, scale)
+        case "struct":
+            return duckdb.struct_type(children)
+        case "list":
+            return duckdb.list_type(*children.values())
+        case "map":
+            return duckdb.map_type(*children.values())
+    return kind

@@ -1,0 +1,69 @@
+"""A column whose type differs between partitions or revisions keeps its values."""
+
+from datetime import timedelta
+from decimal import Decimal
+
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+COARSE, FINE = Decimal("1.5"), Decimal("1.255")
+
+
+def publish(registry, *tables):
+    for key, table in enumerate(tables):
+        registry.publish("n", table, partition=str(key))
+
+
+def selected(registry, expression="v"):
+    return [v for (v,) in registry.sql(f"select {expression} from n order by partition").fetchall()]
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_decimals_of_different_scales_are_not_rounded(registry, frame):
+    publish(registry, frame({"v": [COARSE]}), frame({"v": [FINE]}))
+    assert selected(registry) == [COARSE, FINE]
+    assert registry.connect().sql("select sum(v) from n").fetchall() == [(COARSE + FINE,)]
+    for kind in (pd.DataFrame, pl.DataFrame):
+        assert registry.load_many("n", as_=kind)["v"].to_list() == [COARSE, FINE]
+
+
+def test_nested_decimals_are_not_rounded(registry):
+    publish(registry, *(pl.DataFrame({"v": [[{"the fee": fee}]]}) for fee in (COARSE, FINE)))
+    assert selected(registry) == [[{"the fee": COARSE}], [{"the fee": FINE}]]
+
+
+def test_a_query_can_mix_a_frames_decimals_with_finer_ones(registry):
+    publish(registry, pd.DataFrame({"v": [COARSE, None]}))
+    assert selected(registry, "coalesce(v, 0.125)") == [COARSE, Decimal("0.125")]
+
+
+@pytest.mark.parametrize("exact", [2**24 + 1, Decimal("1234567.89")])
+def test_one_partition_in_single_precision_does_not_round_the_others(registry, exact):
+    publish(registry, pa.table({"v": pa.array([0.5], pa.float32())}), pa.table({"v": [exact]}))
+    expected = pytest.approx([0.5, float(exact)], rel=1e-15)
+    assert selected(registry) == expected
+    assert registry.load_many("n", as_=pa.Table)["v"].to_pylist() == expected
+
+
+def test_durations_are_seconds_whatever_their_unit(registry):
+    units = ("s", "ms", "us", "ns")
+    spans = [timedelta(seconds=-90), timedelta(days=1), None]
+    publish(registry, *(pa.table({"v": pa.array(spans, pa.duration(unit))}) for unit in units))
+    assert selected(registry) == [-90, 86400, None] * 4
+    longer = registry.load_many("n", as_=pa.Table, where=[("v", ">", timedelta(hours=1))])
+    assert longer["v"].to_pylist() == [timedelta(days=1)] * 4
+
+
+def test_a_finer_scale_alone_changes_no_row_of_a_diff(registry):
+    registry.publish("n", pl.DataFrame({"v": [COARSE, Decimal("1.3")]}))
+    registry.publish("n", pl.DataFrame({"v": [COARSE, FINE]}))
+    assert registry.diff("n").added.fetchall() == [(FINE,)]
+
+
+def test_a_table_named_in_text_is_not_pruned_by_another_mention(registry):
+    publish(registry, pa.table({"v": [1]}), pa.table({"v": [2]}))
+    assert selected(registry) == [1, 2]
+    query = "select (select count(*) from query_table('n')) from n where partition = '0'"
+    assert registry.sql(query).fetchall() == [(2,)]

@@ -3,7 +3,9 @@
 tests/orchestration/test_private_names.py pins each, so an upgrade that moves one fails there.
 """
 
-from dagster import GraphDefinition
+from typing import Any
+
+from dagster import DagsterType, GraphDefinition, InputContext, OutputContext
 from dagster._core.definitions.asset_checks.asset_check_evaluation import (
     AssetCheckEvaluationTargetMaterializationData as CheckTarget,
 )
@@ -24,6 +26,7 @@ from dagster._core.events import (
     EVENT_TYPE_TO_PIPELINE_RUN_STATUS,
     DagsterEventBatchMetadata,
 )
+from dagster._core.execution.context.system import StepExecutionContext
 from dagster._core.storage.event_log.schema import AssetKeyTable, SqlEventLogStorageTable
 from dagster._core.storage.event_log.sqlite.sqlite_event_log import SqliteEventLogStorage
 from dagster._core.storage.sqlite import SQLITE_BUSY_TIMEOUT_SECONDS
@@ -53,14 +56,33 @@ __all__ = [
     "DagsterEventBatchMetadata",
     "SqlEventLogStorageTable",
     "SqliteEventLogStorage",
+    "StepExecutionContext",
     "core_models",
+    "declared_type",
     "get_input_data_version_tag",
     "get_input_event_pointer_tag",
     "get_tags_from_multi_partition_key",
     "rename",
+    "running_step",
+    "withhold_materialization",
 ]
 
 
 def rename(graph: GraphDefinition, name: str) -> None:
     """Name a subset of a graph, which Dagster names after the whole."""
     graph._name = name
+
+
+def running_step(context: InputContext | OutputContext) -> Any:
+    """The `StepExecutionContext`, or None outside a run, as in `Definitions.load_asset_value`."""
+    return context._step_context
+
+
+def declared_type(context: InputContext) -> DagsterType | None:
+    """An input's type, or None where the public property would raise."""
+    return context._dagster_type
+
+
+def withhold_materialization(context: OutputContext) -> None:
+    """Dagster reports an output only if its context names an asset."""
+    context._asset_key = None

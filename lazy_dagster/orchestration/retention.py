@@ -1,7 +1,6 @@
 """The job that collects a registry's garbage, and its schedule."""
 
 import time
-from collections.abc import Iterable
 from datetime import timedelta
 from typing import Any
 
@@ -55,7 +54,8 @@ def collect_garbage(
     cutoff = time.time() - timedelta(config.op_output_days).total_seconds()
     outputs = _expired_outputs(registry, context.instance, cutoff)
     if not config.dry_run:
-        _forget(registry, outputs)
+        with registry.catalog.write() as tx:  # `rm` would leave history to keep the values alive.
+            registry.revisions.erase(tx, outputs)
     collected = registry.gc(
         keep=config.keep,
         keep_for=None if config.keep_days is None else timedelta(config.keep_days),
@@ -93,10 +93,3 @@ def _is_needed(instance: dg.DagsterInstance, run_id: str, cutoff: float) -> bool
         record.dagster_run.status not in _FINISHED or (record.end_time or 0) >= cutoff
         for record in records
     )
-
-
-def _forget(registry: Registry, outputs: Iterable[tuple[str, str]]) -> None:
-    """Unlike `rm`, this leaves no history to keep the values alive: a run's id is never reused."""
-    with registry.catalog.write() as tx:
-        for table in ("heads", "revisions"):
-            tx.executemany(f"DELETE FROM {table} WHERE name = ? AND partition = ?", list(outputs))

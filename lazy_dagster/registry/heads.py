@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -174,6 +174,11 @@ class Heads:
         if latest.hash is not None:
             _append(tx, at, latest, None, None, provenance)
             tx.execute("DELETE FROM heads WHERE name = ? AND partition = ?", at)
+
+    def erase(self, tx: Transaction, addresses: Sequence[tuple[str, str]]) -> None:
+        """Delete heads with their history. Only for a name and partition that is never reused."""
+        for table in ("heads", "revisions"):
+            tx.executemany(f"DELETE FROM {table} WHERE name = ? AND partition = ?", addresses)
 
     def expect(
         self, tx: Transaction, name: str, partition: str | None, expected: int | None

@@ -12,7 +12,37 @@ from lazy_dagster.orchestration import _dagster
 
 Event = dg.DagsterEventType
 
+STEP_MEMBERS = """assets_def entity_partitions_def get_asset_metadata has_data_version has_partitions
+    instance job_def maybe_fetch_and_get_input_asset_version_info partition_key_range
+    set_data_version step wipe_input_asset_version_info"""
+
+
+def in_a_run(call):
+    """What `call` gives for an IO manager's output context, and the run's materialisations."""
+    seen = []
+
+    class Manager(dg.InMemoryIOManager):
+        def handle_output(self, context, obj):
+            seen.append(call(context))
+
+    result = dg.materialize([dg.asset(name="a")(lambda: 1)], resources={"io_manager": Manager()})
+    return seen[0], len(result.get_asset_materialization_events())
+
+
 PINS = {
+    "StepExecutionContext": lambda cls: set(STEP_MEMBERS.split()) <= set(dir(cls)),
+    "running_step": lambda step: (
+        step(dg.build_input_context()) is None
+        and isinstance(in_a_run(step)[0], _dagster.StepExecutionContext)
+    ),
+    "declared_type": lambda declared: (
+        declared(dg.build_input_context()) is None
+        and declared(
+            dg.build_input_context(dagster_type=dg.PythonObjectDagsterType(int))
+        ).typing_type
+        is int
+    ),
+    "withhold_materialization": lambda hold: (in_a_run(id)[1], in_a_run(hold)[1]) == (1, 0),
     "core_models": lambda models: (
         models.resolve_partitions_def(
             None, models.StaticPartitionsDefinitionModel(type="static", partition_keys=["a"])

@@ -8,9 +8,10 @@ from typing import Any, Union, get_args, get_origin
 import dagster as dg
 
 from lazy_dagster.codecs import ArtifactRef, Undeclared, is_table_type
+from lazy_dagster.orchestration._dagster import running_step
 from lazy_dagster.orchestration.io_manager.errors import PartitionError, listed
 from lazy_dagster.orchestration.io_manager.shapes import reads_one
-from lazy_dagster.orchestration.io_manager.step import input_type, own_keys, running_step
+from lazy_dagster.orchestration.io_manager.step import input_type, own_keys
 from lazy_dagster.registry import MissingHead, Registry
 from lazy_dagster.runtime import artifacts
 

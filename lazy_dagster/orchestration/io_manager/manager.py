@@ -8,15 +8,11 @@ from weakref import WeakKeyDictionary
 import dagster as dg
 
 from lazy_dagster.codecs import ArtifactRef, CodecError
+from lazy_dagster.orchestration._dagster import running_step
 from lazy_dagster.orchestration.io_manager.errors import PartitionError
 from lazy_dagster.orchestration.io_manager.inputs import Input, Refs
 from lazy_dagster.orchestration.io_manager.ranges import divide
-from lazy_dagster.orchestration.io_manager.step import (
-    code_version,
-    report_range,
-    running_step,
-    set_data_version,
-)
+from lazy_dagster.orchestration.io_manager.step import code_version, report_range, set_data_version
 from lazy_dagster.orchestration.metadata import ref_metadata
 from lazy_dagster.orchestration.resource import REGISTRY_KEY
 from lazy_dagster.orchestration.specs import HEAD_METADATA

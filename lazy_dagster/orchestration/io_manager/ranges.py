@@ -6,8 +6,9 @@ from typing import Any, get_args, get_origin
 import dagster as dg
 
 from lazy_dagster.codecs import is_table_type
+from lazy_dagster.orchestration._dagster import running_step
 from lazy_dagster.orchestration.io_manager.errors import PartitionError, listed
-from lazy_dagster.orchestration.io_manager.step import running_step, takes_ranges
+from lazy_dagster.orchestration.io_manager.step import takes_ranges
 
 Piece = tuple[str, Any, Any]
 """A partition key, its value, and the type that it is stored as."""

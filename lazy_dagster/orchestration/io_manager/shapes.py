@@ -4,7 +4,8 @@ from typing import Any
 
 import dagster as dg
 
-from lazy_dagster.orchestration.io_manager.step import own_keys, running_step, takes_ranges
+from lazy_dagster.orchestration._dagster import running_step
+from lazy_dagster.orchestration.io_manager.step import own_keys, takes_ranges
 
 _NESTS_IN_ANY_LONGER = ("HOURLY", "DAILY")
 

@@ -1,6 +1,6 @@
 """What the IO manager needs from the running step and Dagster's IO contexts do not offer.
 
-It is all outside Dagster's public interface; tests/orchestration/io_manager pins each use.
+The step is private to Dagster: tests/orchestration/test_private_names.py pins what is used of it.
 """
 
 from collections.abc import Mapping
@@ -9,11 +9,7 @@ from typing import Any
 import dagster as dg
 
 from lazy_dagster.orchestration import _dagster
-
-
-def running_step(context: dg.InputContext | dg.OutputContext) -> Any:
-    """The step, or None outside a run, as in `Definitions.load_asset_value`."""
-    return context._step_context
+from lazy_dagster.orchestration._dagster import running_step
 
 
 def takes_ranges(step: Any) -> bool:
@@ -33,7 +29,7 @@ def own_keys(step: Any) -> list[str]:
 
 def input_type(context: dg.InputContext) -> Any:
     """The type of the value to load, which for a fan-in is that of one item."""
-    step, declared = running_step(context), context._dagster_type
+    step, declared = running_step(context), _dagster.declared_type(context)
     if declared is None:
         return Any
     if step and declared.supports_fan_in:
@@ -99,4 +95,4 @@ def report_range(
             **(step.get_asset_metadata(asset, key) or {}),
         }
         context.log_event(dg.AssetMaterialization(asset, None, described, key, tags))
-    context._asset_key = None  # Dagster reports an output only if its context names an asset.
+    _dagster.withhold_materialization(context)

@@ -3,11 +3,15 @@
 import re
 from dataclasses import dataclass
 from typing import Any, TypedDict
+from weakref import WeakKeyDictionary
 
 from lazy_dagster.checks.table import Table
 from lazy_dagster.codecs import ArtifactRef
 from lazy_dagster.plan import Check, CheckResult
 from lazy_dagster.runtime import Context
+
+# Opening a table in DuckDB takes longer than most checks. Those of one value have one context.
+_opened: WeakKeyDictionary[Context, dict[str, Table]] = WeakKeyDictionary()
 
 
 class Options(TypedDict, total=False):
@@ -22,7 +26,10 @@ class Rule:
     """A check's function. Its fields are its fingerprint, so a changed bound checks again."""
 
     def __call__(self, value: ArtifactRef[Any], ctx: Context) -> CheckResult:
-        return self.judge(Table(ctx.registry, value), value, ctx)
+        tables = _opened.setdefault(ctx, {})
+        if value.hash not in tables:
+            tables[value.hash] = Table(ctx.registry, value)
+        return self.judge(tables[value.hash], value, ctx)
 
     def judge(self, table: Table, value: ArtifactRef[Any], ctx: Context) -> CheckResult:
         raise NotImplementedError

@@ -19,12 +19,12 @@ def evaluate(
     walk: Walk, step: WiredStep, scope: str, value: Value, names: Collection[str] | None = None
 ) -> tuple[CheckReport, ...]:
     """Every check's verdict. A check that raises, or gives no clear verdict, has failed."""
-    reports = []
+    reports, ctx = [], walk.context(step.name, scope)
     for check, call in step.checks:
         if names is not None and check.name not in names:
             continue
         try:
-            result = _verdict(walk, walk.context(step.name, scope), call, value)
+            result = _verdict(walk, ctx, call, value)
         except AssertionError as error:
             result = CheckResult(False, str(error) or "an assertion failed")
         except Exception as error:

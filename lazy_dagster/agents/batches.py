@@ -15,14 +15,13 @@ import uuid
 from contextlib import suppress
 from itertools import accumulate, takewhile
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from lazy_dagster.agents.budget import Purse
 from lazy_dagster.agents.conversation import digest
 from lazy_dagster.agents.errors import AgentError, ModelUnavailable, RequestRejected
 from lazy_dagster.agents.model import TRANSIENT_ERRORS, Json, Model, Transient, api_errors
 from lazy_dagster.agents.run import Run
-from lazy_dagster.runtime import PlanPaused, Poll, Request
+from lazy_dagster.runtime import PlanPaused, Poll
 
 MAX_REQUESTS = 10_000
 MAX_BYTES = 100 << 20
@@ -30,8 +29,6 @@ MAX_ATTEMPTS = 3
 # A batch that the API does not list this long after its claim was never created.
 LOST_AFTER = 900
 CLOCK_SKEW = 3_600
-# The claims that a run has asked about: it asks once for all the keys in a batch.
-_POLLED: WeakKeyDictionary[Request, set[str]] = WeakKeyDictionary()
 
 
 class Batched:
@@ -43,9 +40,10 @@ class Batched:
         self._purse = Purse(ctx, run.budgets, model, run.deadline)
         # A new pass, or a change to the step, leaves its earlier requests behind.
         self._slot = digest(ctx.plan, ctx.key, ctx.step, ctx.scope)
-        self._current = f"{self._slot}/{digest(ctx.pass_, ctx._runtime.salt)}/"
+        self._current = f"{self._slot}/{digest(ctx.epoch)}/"
         self._id = self._current + digest(run.label)
-        self._polled = _POLLED.setdefault(ctx._runtime.frame.walk.request, set())
+        # A run asks about a batch once, for all the keys in it.
+        self._polled: set[str] = ctx.shared.setdefault("polled batches", set())
         # One agent has one client, so no request is sent under another's account.
         self._queue = digest(ctx.plan, ctx.step, run.agent, model.name)
 

@@ -3,7 +3,8 @@
 The label is the tool's name and the number of its completed call: `pay#2`. It says nothing of the
 turn or the sub-agent that asked, since a new pass may reach the same payment by another way. A
 call that an earlier pass made takes that call's number, wherever it now comes. Any other call takes
-the first free number, so if it stands in for an earlier one, the runtime pauses on the change.
+the first free number, so if it stands in for an earlier one, the runtime pauses on the change. If
+it stands in for none, and the key has acted before, a person is asked.
 """
 
 import json
@@ -17,8 +18,11 @@ from lazy_dagster.agents.conversation import digest
 from lazy_dagster.agents.model import Json
 from lazy_dagster.agents.run import Run
 from lazy_dagster.codecs import ArtifactRef
-from lazy_dagster.plan import Approval, Node, Step
-from lazy_dagster.runtime import Plan, scopes
+from lazy_dagster.plan import Approval, Node, Step, from_start
+from lazy_dagster.runtime import Context, Plan, scopes
+
+_AGAIN = "This very call was completed in an earlier pass, and would be repeated."
+_MORE = "This key has had its effects before, and this call would be one more."
 
 
 class Order(BaseModel, frozen=True):
@@ -52,14 +56,19 @@ def through_gates(run: Run, order: Order, approval: Approval | None, step: Step)
 
     A call that raises leaves its number free, so the one that succeeds has it in every pass.
     """
-    earlier = _made_before(run, order)
+    rerun = run.ctx.checkpoint("acted before", lambda: _acted_before(run.ctx), returns=bool)
+    on_record = _on_record(run, order)
+    earlier = [label for label, same in on_record.items() if same]
     label = next((label for label in earlier if label not in run.done), None)
     if label is None:
         label = free_label(run, order.tool)
         if len(earlier) > list(run.done.values()).count(order.id):
             # Its old number went to another call, so the runtime would take this one for new.
-            again = "This very call was completed in an earlier pass, and would be repeated."
-            approval = replace(approval or Approval("approval"), reason=again)
+            approval = replace(approval or Approval("approval"), reason=_AGAIN)
+        elif rerun and step.effect and label not in on_record:
+            approval = replace(approval or Approval("approval"), reason=_MORE)
+    # By one name with or without an approval, or a later pass would find its input changed.
+    step = replace(step, inputs={"order": from_start})
     nodes: list[Node] = []
     if approval:
         reason = f"{approval.reason} Call {order.tool} with {json.dumps(order.arguments)}?"
@@ -80,8 +89,20 @@ def _stem(run: Run, name: str) -> str:
     return f"{run.root}/{name}#" if run.root else f"{name}#"
 
 
-def _made_before(run: Run, order: Order) -> list[str]:
-    """The labels under which this very call may have had its effect, in any pass."""
+def _acted_before(ctx: Context) -> bool:
+    """Whether a tool has had an effect in an earlier run of this step, or pass of this key."""
+    prefix = scopes.inside(ctx.scope, ctx.step)
+    rows = ctx.registry.catalog.rows(
+        "SELECT 1 FROM effects e WHERE plan = ? AND key = ? AND state != 'not_performed' "
+        "AND scope LIKE ? AND ((scope >= ? AND scope < ?) OR claimed_at < "
+        "(SELECT opened_at FROM passes WHERE plan = e.plan AND key = e.key AND pass = ?)) LIMIT 1",
+        (ctx.plan, ctx.key, '%#%")', prefix, scopes.upper_bound(prefix), ctx.pass_),
+    )
+    return bool(rows)
+
+
+def _on_record(run: Run, order: Order) -> dict[str, bool]:
+    """The labels under which this tool may have had an effect, and whether it was this very one."""
     ctx, stem = run.ctx, _stem(run, order.tool)
     prefix = scopes.inside(ctx.scope, ctx.step, stem).removesuffix('")')
     rows = ctx.registry.catalog.rows(
@@ -90,13 +111,13 @@ def _made_before(run: Run, order: Order) -> list[str]:
         (ctx.plan, ctx.key, prefix, scopes.upper_bound(prefix)),
     )
     hash_ = ctx.registry.stage(order, as_=Order).ref.hash
-    labels = []
+    labels: dict[str, bool] = {}
     for scope, inputs, value in rows:
         number = scope[len(prefix) : -2]
         if not number.isdigit():
             continue
         # A decision to keep an effect rewrites its inputs, so its value is asked too.
         done = value and ctx.registry.get(value)
-        if hash_ in inputs or (isinstance(done, dict) and done["order"] == order.id):
-            labels.append(stem + number)
-    return list(dict.fromkeys(labels))
+        same = hash_ in inputs or (isinstance(done, dict) and done["order"] == order.id)
+        labels[stem + number] = same or labels.get(stem + number, False)
+    return labels

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from pydantic import BaseModel
@@ -19,7 +20,6 @@ from lazy_dagster.plan.annotations import is_handle
 from lazy_dagster.plan.fingerprint import fingerprint
 from lazy_dagster.plan.policies import seconds
 from lazy_dagster.runtime import Context, NotPerformed, Plan, PlanFailed
-from lazy_dagster.runtime.execution import by_deadline
 from lazy_dagster.runtime.signals import StepTimeout
 
 MAX_ERROR_CHARS = 2_000
@@ -118,7 +118,7 @@ class _Call:
         except StepTimeout as error:
             # If it is the agent's or the step's time that ran out, a resume must call again.
             time_left(run.deadline)
-            run.ctx._runtime.frame.check_deadline()
+            run.ctx.check_deadline()
             raise ToolError("The tool ran out of time.") from error
         except tool.catch as error:
             raise ToolError(f"{type(error).__name__}: {error}") from error
@@ -159,11 +159,9 @@ class _Call:
         for param, ref in self.order.tables.items():
             kind = self.tool.tables[param]
             arguments[param] = ref if is_handle(kind) else ctx.registry.get(ref, as_=kind)
-        frame = ctx._runtime.frame.within(limit)
-        loop = frame.walk.request.loop
         token = AROUND.set(self.run.budgets)
         try:
-            return by_deadline(frame, lambda: loop.call(self.tool.fn, arguments, frame.deadline))
+            return ctx.call(partial(self.tool.fn, **arguments), timeout=limit)
         finally:
             AROUND.reset(token)
 

@@ -14,7 +14,6 @@ from lazy_dagster.orchestration.specs import HEAD_METADATA
 from lazy_dagster.plan import FromArtifact
 from lazy_dagster.plan.annotations import is_handle, members, referent
 from lazy_dagster.registry import Registry
-from lazy_dagster.runtime import artifacts
 
 Found = dict[str | None, ArtifactRef[Any]]
 
@@ -38,14 +37,14 @@ class AssetLoader:
 
     def __call__(
         self, source: FromArtifact, partitions: Sequence[str | None], wanted: Any
-    ) -> Found | None:
+    ) -> Found | str | None:
         key = dg.AssetKey(source.name.split("/"))
         node = self._graph.get(key)
         head = node.metadata.get(HEAD_METADATA)
         if head == source.name or (head is None and self._stores_here(node.io_manager_key)):
             return None
         if head:  # A plan's asset under a key prefix.
-            return artifacts.current(self._registry, head, partitions)[0]
+            return str(head)
         as_ = _value_type(wanted, windowed=source.window is not None)
         found: Found = {}
         with self._lock:

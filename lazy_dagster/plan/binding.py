@@ -160,11 +160,20 @@ class Binder:
         previous = self.at.previous if first else None
         if param.default is MISSING:
             return self.edge(param, previous) if previous else self._unknown(param, param.name)
-        # A parameter with a default takes the previous value only if there is one that fits.
-        if previous is None or (previous.name == INPUT and self.survey.input is MISSING):
-            return None
-        fits = accepts(annotations.referent(_declared(param)), self.type_of(previous))
-        return self.edge(param, previous) if fits else None
+        if previous and param.kind is not param.KEYWORD_ONLY:
+            self._refuse_two_meanings(param, previous)
+        return None
+
+    def _refuse_two_meanings(self, param: Parameter, previous: Known) -> None:
+        """`limit: int = 500` after a step that gives an int could mean either value."""
+        if previous.name == INPUT and self.survey.input is MISSING:
+            return
+        if accepts(annotations.referent(_declared(param)), self.type_of(previous)):
+            self.fault(
+                f"parameter {param.name!r} has a default, but {previous.name!r} would fit it too. "
+                "For that value, drop the default or wire it with inputs=; for the default, put "
+                "the parameter after a *."
+            )
 
     def _is_typo(self, param: Parameter, first: bool) -> bool:
         """A near miss of a name is one, unless it is a map's item: `order`, one of `orders`."""

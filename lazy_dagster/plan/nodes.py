@@ -79,6 +79,11 @@ class Step(Node):
             if isinstance(value, str | Check) or callable(value):
                 raise TypeError(f"step {self.name!r}: {setting} takes a list, even of one.")
 
+    @property
+    def has_effect(self) -> bool:
+        """Whether it is an effect, or its target says that it may run one inside itself."""
+        return bool(self.effect or getattr(self.target, "gates", False))
+
 
 @dataclass(frozen=True, eq=False, init=False)
 class Chain(Node):

@@ -85,15 +85,17 @@ class Wiring:
     def calls(self) -> tuple[Call, ...]:
         return tuple(call for node in self.nodes.values() for call in node.calls)
 
+    @cached_property
+    def has_effects(self) -> bool:
+        return any(isinstance(node, Step) and node.has_effect for node in self.root.node.walk())
+
     def fingerprints(self) -> dict[Call, str]:
         """Of every call, as the code stands now."""
         memo = Memo()
-        while True:
-            known = len(memo.places)
+        codes = {call: call.fingerprint(memo) for call in self.calls}
+        if memo.places:  # What a later step changes is state for the earlier ones too.
             codes = {call: call.fingerprint(memo) for call in self.calls}
-            # What a later step changes is state for the earlier ones too.
-            if len(memo.places) == known:
-                return codes
+        return codes
 
     @cached_property
     def reads_own_history(self) -> bool:

@@ -1,5 +1,6 @@
 """The small functions that a route and a map run as hidden, checkpointed steps."""
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
@@ -21,6 +22,14 @@ def same_label(label: Any, verdict: Any) -> bool:
     return isinstance(label, bool) == isinstance(verdict, bool) and bool(label == verdict)
 
 
+def _holds(predicate: Callable[[Any], Any], verdict: Any) -> bool:
+    answer = predicate(verdict)
+    if inspect.iscoroutine(answer):  # Unawaited, it would always be true.
+        answer.close()
+        raise TypeError("a route's predicate cannot be async. Make it the route's selector.")
+    return bool(answer)
+
+
 def _field(value: Any, name: str) -> Any:
     return value[name] if isinstance(value, Mapping) else getattr(value, name)
 
@@ -39,7 +48,7 @@ class Chooser:
     def __call__(self, verdict: Any) -> int:
         verdict = _field(verdict, self.by) if self.by else verdict
         for position, label in enumerate(self.labels):
-            if label(verdict) if is_predicate(label) else same_label(label, verdict):
+            if _holds(label, verdict) if is_predicate(label) else same_label(label, verdict):
                 return position
         if not self.has_default:
             raise LookupError(

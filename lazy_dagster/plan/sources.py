@@ -90,8 +90,9 @@ def from_artifact(
 
     `window=n` reads the n preceding partitions instead, as the parameter's type says: a
     `dict[str, T]`, a `list[T]`, or one table with a `partition` column. A missing or out-of-date
-    value fails the step; `allow_missing` leaves it out of a window, or gives `None` for a single
-    value that was never produced. `partition` names another partition, or maps the key to one.
+    value fails the step; `allow_missing` leaves it out of a window unless it is being made again,
+    or gives `None` for a single value that was never produced. `partition` names another
+    partition, or maps the key to one.
     """
     return FromArtifact(name, window, allow_missing, partition)
 

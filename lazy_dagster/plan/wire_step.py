@@ -8,6 +8,7 @@ from lazy_dagster.codecs import unsupported
 from lazy_dagster.plan import annotations
 from lazy_dagster.plan.binding import Binder, is_context
 from lazy_dagster.plan.compat import accepts, type_name
+from lazy_dagster.plan.fingerprint.bytecode import gives_value
 from lazy_dagster.plan.nodes import Step, Target
 from lazy_dagster.plan.policies import AtLeastOnce, AtMostOnce, Check, name_of
 from lazy_dagster.plan.sources import MISSING
@@ -82,6 +83,9 @@ def _check_call(check: Check, result: Any, binder: Binder) -> Call:
             f"check {check.name!r} wants {type_name(wanted)}, but the step gives "
             f"{type_name(result)}. Change one of the two."
         )
+    code = getattr(inspect.unwrap(getattr(check.fn, "func", check.fn)), "__code__", None)
+    if returns is MISSING and code and gives_value(code):
+        returns = bool  # It gives verdicts, so falling off its end is not a pass.
     read = Read(data[0].name, binder.name, wanted)
     return Call(check.fn, (read,), contexts, resources, returns, f"{check.name} {check.blocking}")
 

@@ -219,6 +219,8 @@ class _Wirer:
             given = Known("<outer>", Any) if self.survey.nested else None
         if approval.form is not None and not hasattr(approval.form, "model_json_schema"):
             binder.fault(f"form must be a Pydantic model, not {approval.form!r}.")
+        elif why := unsupported(approval.form):
+            binder.fault(f"its form cannot be stored: {why}")
         gate = wired.WiredApproval(
             **common,
             type=approval.form or binder.type_of(given),
@@ -242,7 +244,7 @@ def _same_scope(node: Wired) -> Iterator[Wired]:
 
 
 def _has_effect(node: nodes.Node) -> bool:
-    return isinstance(node, nodes.Step) and bool(node.effect or getattr(node.target, "gates", 0))
+    return isinstance(node, nodes.Step) and node.has_effect
 
 
 def _acts(node: nodes.Node) -> bool:

@@ -9,7 +9,7 @@ from lazy_dagster.plan import FromArtifact, FromAsset
 from lazy_dagster.plan.annotations import is_handle, load_type
 from lazy_dagster.plan.wired import Call, Read, Wired, WiredApproval
 from lazy_dagster.runtime import artifacts
-from lazy_dagster.runtime.artifacts import ArtifactUnavailable, Found
+from lazy_dagster.runtime.artifacts import ArtifactUnavailable, Found, Stale
 from lazy_dagster.runtime.checkpoints import Value
 from lazy_dagster.runtime.frame import Frame
 from lazy_dagster.runtime.walk import Walk
@@ -98,22 +98,25 @@ def _find(walk: Walk, source: FromArtifact, wanted: Any) -> Found:
     found = (
         load_asset(source, partitions, wanted) if load_asset and type(source) is FromAsset else None
     )
-    stale: dict[str | None, str] = {}
-    if found is None:
+    stale: dict[str | None, Stale] = {}
+    if not isinstance(found, dict):
+        name = found or name
         found, stale = artifacts.current(registry, name, partitions)
         single = source.window is None and chosen is None and partition is not None
         if single and not found and not stale and artifacts.is_unpartitioned(registry, name):
             partitions = [None]
             found, stale = artifacts.current(registry, name, partitions)
     missing = [partition for partition in partitions if partition not in found]
-    # Yesterday's gap may be allowed in a window; today's failure never passes for "no value".
-    if missing and not (source.allow_missing and (source.window is not None or not stale)):
+    if source.allow_missing:
+        # A failed day is a gap in a window. Neither today's failure nor a rerun passes for one.
+        missing = [p for p in missing if p in stale and (source.window is None or stale[p].redone)]
+    if missing:
         raise ArtifactUnavailable(_unavailable(name, missing, stale))
     return {partition: found[partition] for partition in partitions if partition in found}
 
 
-def _unavailable(name: str, missing: list[str | None], stale: dict[str | None, str]) -> str:
+def _unavailable(name: str, missing: list[str | None], stale: dict[str | None, Stale]) -> str:
     keys = ", ".join(key for key in missing[:20] if key)
     more = f" and {len(missing) - 20} more" if len(missing) > 20 else ""
-    why = f" ({next(iter(stale.values()))})" if stale else ""
+    why = next((f" ({stale[key]})" for key in missing if key in stale), "")
     return f"{name!r} has no current value{keys and ' for '}{keys}{more}{why}. Produce it first."

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from lazy_dagster.codecs import ArtifactRef
 from lazy_dagster.registry import Head, Registry
@@ -19,9 +19,19 @@ class ArtifactUnavailable(LookupError):
     """A step reads an artifact that is missing or out of date."""
 
 
+class Stale(NamedTuple):
+    """Why a partition has no current value. One being `redone` had one, and awaits another."""
+
+    why: str
+    redone: bool
+
+    def __str__(self) -> str:
+        return self.why
+
+
 def current(
     registry: Registry, name: str, partitions: Sequence[str | None]
-) -> tuple[Found, dict[str | None, str]]:
+) -> tuple[Found, dict[str | None, Stale]]:
     """The heads that are current, and for those whose producer has not finished, why not.
 
     A partition that is in neither was never produced, or was left out by a route or a `Stop`.
@@ -35,7 +45,7 @@ def current(
             producer = (made_by.plan or "", made_by.step or "") if made_by else (plan, step)
             producers.setdefault(producer, []).append(partition)
     refs = {partition: head.ref for partition, head in heads.items()}
-    stale: dict[str | None, str] = {}
+    stale: dict[str | None, Stale] = {}
     for (plan, step), made in producers.items():
         for partition, row in _latest(registry, plan, step, made).items():
             key, number, status, state, value = row
@@ -44,7 +54,8 @@ def current(
                     refs.pop(partition, None)
             elif fault := _fault(checkpoints.of_pass(registry.catalog, plan, key, number), step):
                 refs.pop(partition, None)
-                stale[partition] = f"in {plan} [{key}], {fault}"
+                redone = partition in heads and status in ("open", "paused")
+                stale[partition] = Stale(f"in {plan} [{key}], {fault}", redone)
             if partition in refs and value and refs[partition].hash != value:
                 refs[partition] = registry.ref(value)  # It committed after the head was read.
     return refs, stale

@@ -9,6 +9,26 @@ _PERIODS = {
     "daily": (re.compile(r"\d{4}-\d\d-\d\d"), "%Y-%m-%d", timedelta(days=1)),
     "hourly": (re.compile(r"\d{4}-\d\d-\d\d-\d\d:00"), "%Y-%m-%d-%H:%M", timedelta(hours=1)),
 }
+_MOMENT = re.compile(
+    r"(\d{4})([-/.]?)(\d\d?)\2(\d\d?)(?:([-T ])(\d\d):(\d\d)(?::00(?:\.0+)?)?(?:Z|\+00:00)?)?",
+    re.ASCII,
+)
+_ENDINGS = ("", ":00", ":00Z", ":00+00:00", ":00.000000", ":00.000000000")
+
+
+def spellings(key: str) -> set[str]:
+    """The ways in which programs commonly write the day or time that a key stands for, if any."""
+    if not (found := _MOMENT.fullmatch(key)):
+        return set()
+    year, _, month, day, joint, hour, minute = found.groups()
+    iso, time = f"{year}-{month:0>2}-{day:0>2}", f"{hour or '00'}:{minute or '00'}"
+    ways = {f"{iso}{joint}{time}{ending}" for joint in "T " for ending in _ENDINGS}
+    if joint:
+        ways.add(f"{iso}-{time}")
+    if time == "00:00" and joint != "-":  # The first hour of a day is not the day.
+        ways |= {iso.replace("-", mark) for mark in ("-", "/", ".", "")}
+        ways.add(f"{year}-{int(month)}-{int(day)}")
+    return ways
 
 
 class Calendar(Protocol):

@@ -118,6 +118,24 @@ class Context(Injected):
         """
         return self._runtime.run(plan.wiring, input, label or plan.name, self)
 
+    def call(self, fn: Callable[[], Any], *, timeout: Duration | None = None) -> Any:
+        """The value of `fn()`, awaited if need be, within `timeout` and the step's own."""
+        return self._runtime.call(fn, timeout)
+
+    def check_deadline(self) -> None:
+        """Raise if the step's timeout has passed. Blocking code runs on after it unless it asks."""
+        self._runtime.frame.check_deadline()
+
+    @property
+    def epoch(self) -> str:
+        """Changes when inner checkpoints lapse: with the pass, the step's inputs or its code."""
+        return f"{self.pass_}-{self._runtime.salt}"
+
+    @property
+    def shared(self) -> dict[str, Any]:
+        """Notes that the steps and keys of this run share in memory. They are not an input."""
+        return self._runtime.frame.walk.request.shared
+
     def forget(self) -> None:
         """Drop this step's inner checkpoints, before a failure that replaying them would repeat."""
         self._runtime.forget()

@@ -39,6 +39,7 @@ def perform(
     while record and record.state in IN_DOUBT:  # A rival may have left a new doubt meanwhile.
         record = effect.reconcile(record)
     if record is None:
+        _require_identity(task)
         return effect.send(None)
     change = effect.change_since(record)
     if record.state == "repeat":
@@ -49,6 +50,18 @@ def perform(
     if change:
         raise effect.dispute(record, change)
     return effect.send(record) if record.state == "started" else effect.recall(record)
+
+
+def _require_identity(task: Task) -> None:
+    """Wiring cannot see an effect inside `ctx.run`, so its identity is checked when it comes."""
+    frame = task.frame
+    if frame.unkeyed:
+        problem = (
+            f"it is an effect, so the Map {frame.unkeyed!r} needs key= to tell its items apart."
+        )
+        raise frame.failed(task.name, problem, final=True)
+    if frame.host:
+        frame.host.before_effect()
 
 
 class _Effect:
@@ -142,6 +155,8 @@ class _Effect:
             attempt.ctx._idempotency_key = record.idempotency_key
         crash_point("effect.claimed")
         try:
+            if attempt.frame.expired:  # A fallback that has not seen this claim may be under way.
+                raise NotPerformed("the timeout passed before it could start")
             product = attempt.produce()
         except NotPerformed:
             if not earlier or earlier.id != record.id:  # An earlier send may still have arrived.

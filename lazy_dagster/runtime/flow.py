@@ -17,7 +17,7 @@ from lazy_dagster.plan.wired import (
     WiredRoute,
 )
 from lazy_dagster.registry import Staged
-from lazy_dagster.runtime import scopes, strays
+from lazy_dagster.runtime import pauses, scopes, strays
 from lazy_dagster.runtime.arguments import load
 from lazy_dagster.runtime.checkpoints import Value
 from lazy_dagster.runtime.execution import together, with_retries
@@ -38,12 +38,24 @@ def settle_chain(chain: WiredChain, frame: Frame) -> Value:
                 frame.walk.settle(node, inside)
             except Due as due:
                 dues.append(due)
-                inside = replace(inside, dry=True) if due.blocks and not inside.dry else inside
+                if not inside.dry and (due.blocks or _has_closed_gate(node, frame)):
+                    inside = replace(inside, dry=True)
         if dues:
             raise gravest(dues)
         return frame.values[chain.result]
 
     return with_retries(chain.node.retry, frame, chain.name, attempt)
+
+
+def _has_closed_gate(node: Wired, frame: Frame) -> bool:
+    """Whether an approval or a check that wiring cannot see, inside `ctx.run`, holds a node up."""
+    if not node.anchors:
+        return False
+    walk, owners = frame.walk, {inner.owner for inner in node.walk()}
+    waits = pauses.listed(walk.registry.catalog, *walk.pass_.id[:2])
+    closed = [(pause.owner, pause.scope) for pause in waits if pause.kind == "approval"]
+    closed += [(r.owner, r.scope) for r in walk.book.rows.copy().values() if r.state == "blocked"]
+    return any(owner in owners and scopes.first_step(scope) for owner, scope in closed)
 
 
 def settle_route(route: WiredRoute, frame: Frame) -> Value:
@@ -103,9 +115,11 @@ def settle_map(each: WiredMap, frame: Frame) -> Value:
     left = [record for record in records if scopes.child(record.scope, frame.scope) not in by_scope]
     strays.abandon(frame, each, left, f"{each.name!r} no longer has that item")
 
+    inside = replace(frame, unkeyed=each.name) if each.node.key is None else frame
+
     def settle_item(scope: str) -> Value:
         item = {ITEM.format(each.name): Value(by_scope[scope].hash, each.item_type)}
-        return walk.settle(each.body, frame.enter(scope, item, items))
+        return walk.settle(each.body, inside.enter(scope, item, items))
 
     values = _settle_all(frame, each, list(by_scope), settle_item, each.node.concurrency)
     results = Value(digest(*(value.hash for value in values)))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import ChainMap
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -19,12 +20,16 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Host:
-    """The plan's step inside which this work runs. `salt` voids the work when the step changes."""
+    """The plan's step inside which this work runs. `salt` voids the work when the step changes.
+
+    `before_effect` may hold back an effect that has not happened before.
+    """
 
     name: str
     owner: str
     salt: str
     files: dict[str, list[str]]
+    before_effect: Callable[[], None]
 
 
 @dataclass(frozen=True)
@@ -32,7 +37,7 @@ class Frame:
     """`guards` are the decisions that led here; a commit is refused if one of them has changed.
 
     `absent` says, for each node that has no value, which ancestor is at fault. A `dry` frame only
-    finds out what stands.
+    finds out what stands. `unkeyed` names an enclosing map whose items go by position.
     """
 
     walk: Walk
@@ -43,6 +48,7 @@ class Frame:
     deadline: float | None = None
     host: Host | None = None
     dry: bool = False
+    unkeyed: str | None = None
 
     def enter(self, scope: str, values: dict[str, Value], *guards: Value) -> Frame:
         """The frame of a map's item or a loop's round."""

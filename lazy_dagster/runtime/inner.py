@@ -2,27 +2,32 @@
 
 from collections import ChainMap
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from lazy_dagster.codecs import ArtifactRef
 from lazy_dagster.plan import MISSING, Wiring
+from lazy_dagster.plan.policies import Duration
 from lazy_dagster.plan.wired import INPUT
 from lazy_dagster.runtime import scopes, strays, tracing
 from lazy_dagster.runtime.arguments import load
 from lazy_dagster.runtime.checkpoints import Value
 from lazy_dagster.runtime.context import Context
+from lazy_dagster.runtime.execution import by_deadline
 from lazy_dagster.runtime.frame import Frame, Host
 from lazy_dagster.runtime.halts import Failed
 from lazy_dagster.runtime.task import Product, Task, digest
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Inner:
     """Serves the context of one attempt at `task`. `frame` carries that attempt's deadline."""
 
     task: Task
     frame: Frame
+    _entered: set[str] = field(default_factory=set)
+    _caught_up: bool = False
 
     @property
     def salt(self) -> str:
@@ -73,6 +78,11 @@ class Inner:
             raise failure.error from failure.error.__cause__
         return load(walk, frame.values[wiring.root.result])
 
+    def call(self, fn: Callable[[], Any], timeout: Duration | None) -> Any:
+        frame = self.frame.within(timeout)
+        frame.check_deadline()
+        return by_deadline(frame, lambda: frame.walk.request.loop.call(fn, {}, frame.deadline))
+
     def forget(self) -> None:
         walk = self.frame.walk
         self.frame.check_deadline()  # An attempt that was given up on must not undo the next one.
@@ -81,11 +91,19 @@ class Inner:
 
     def _enter(self, label: str, values: dict[str, Value], ctx: Context) -> Frame:
         self.frame.check_deadline()
+        scope = scopes.inside(self.frame.scope, self.task.name, label)
+        self._entered.add(scope)
         return replace(
             self.frame,
             values=ChainMap(values),
             absent=ChainMap(),
-            scope=scopes.inside(self.frame.scope, self.task.name, label),
+            scope=scope,
             guards=tuple(self.task.basis),
-            host=Host(*self.payer, self.salt, ctx.files),
+            host=Host(*self.payer, self.salt, ctx.files, partial(self._before_effect, scope)),
         )
+
+    def _before_effect(self, scope: str) -> None:
+        if self.frame.host:
+            self.frame.host.before_effect()
+        if not self._caught_up:
+            self._caught_up = strays.check_relabelled(self.task, self.salt, scope, self._entered)

@@ -10,7 +10,8 @@ from datetime import UTC, date, datetime
 from typing import Literal, NamedTuple
 
 from lazy_dagster.plan import MISSING, Wiring
-from lazy_dagster.registry.catalog import Reader, Transaction
+from lazy_dagster.registry.catalog import Reader, Transaction, rows_in
+from lazy_dagster.runtime.calendar import spellings
 
 Mode = Literal["auto", "resume", "fresh"]
 Key = str | date | None
@@ -72,6 +73,8 @@ def key_text(key: str | date) -> str:
         raise ValueError(
             f"a key is a date, or text of 1 to {MAX_KEY_LENGTH} characters: not {key!r:.80}"
         )
+    if text != text.strip():
+        raise ValueError(f"the key {text!r} would not be the key {text.strip()!r}. Strip it.")
     return str.__str__(text)
 
 
@@ -91,6 +94,8 @@ class Opening:
         """Join the key's pass or open the next. A key of `None` is an unpartitioned launch."""
         name = self._launch_key(tx) if key is None else key_text(key)
         current = latest(tx, self.wiring.name, name)
+        if current is None and self.wiring.root.anchors:
+            self._refuse_respelling(tx, name)
         given = input or (current and current.input)
         if self.wiring.input is not MISSING and given is None:
             raise ValueError(f"{self.wiring.name} [{name}]: this plan needs an input. Pass input=.")
@@ -134,6 +139,14 @@ class Opening:
         if current.status in ENDED and current.reason is not None:  # Stopped early or rejected.
             return False
         return not self._is_finished(db, current)
+
+    def _refuse_respelling(self, db: Reader, key: str) -> None:
+        sql = "SELECT key FROM passes WHERE plan = ? AND key IN ({})"
+        for (known,) in rows_in(db, sql, spellings(key), self.wiring.name):
+            raise ValueError(
+                f"{self.wiring.name} [{key}]: this plan has run that date as {known!r}, and "
+                "another spelling would perform its effects again. Use that key."
+            )
 
     def _has_opened(self, db: Reader, key: str) -> bool:
         sql = "SELECT 1 FROM launches WHERE plan = ? AND launch = ? AND key = ?"

@@ -17,13 +17,15 @@ from lazy_dagster.runtime.execution import EventLoop, together
 from lazy_dagster.runtime.passes import Key, Mode, Opening, Pass
 from lazy_dagster.runtime.replay_scratch import refuse_inside_replay
 from lazy_dagster.runtime.result import NodeReport, Result
+from lazy_dagster.runtime.steps import REPEATABLE
 from lazy_dagster.runtime.walk import Walk
 
 LoadAsset = Callable[
-    [FromArtifact, Sequence[str | None], Any], dict[str | None, ArtifactRef[Any]] | None
+    [FromArtifact, Sequence[str | None], Any], dict[str | None, ArtifactRef[Any]] | str | None
 ]
 """Given a `from_asset`, the partitions wanted and the parameter's type: put each value that exists
-in the registry and give its handle. `None` means that the asset already lives in the registry."""
+in the registry and give its handle. If the asset already lives in the registry, give `None`, or
+the name of its head if that is another."""
 
 
 class HasWiring(Protocol):
@@ -69,6 +71,7 @@ class Request:
         self.log, self.on_node = log or logging.getLogger("lazy_dagster"), on_node
         self.loop, self.interrupted = EventLoop(), threading.Event()
         self.forecasts = False
+        self.shared: dict[str, Any] = {}
         self.tracer = tracing.tracer() if self.only else None
         self._opened: dict[str, Pass] = {}
         # All at once, before any step runs and can change what another one captures.
@@ -95,6 +98,11 @@ class Request:
         """
         refuse_inside_replay(self.wiring.name)
         keys = list(keys)
+        if (step := REPEATABLE.get()) and None in keys and self.wiring.has_effects:
+            raise RuntimeError(
+                f"{self.wiring.name!r} has effects, which a launch with no key would repeat each "
+                f"time {step!r} runs. Use ctx.run(plan), or pass the agent the step's ctx."
+            )
         if inputs is not None and len(inputs) != len(keys):
             raise ValueError(f"{len(keys)} keys need {len(keys)} inputs, not {len(inputs)}")
         given = [input] if inputs is None else inputs

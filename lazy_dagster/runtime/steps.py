@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -19,6 +20,9 @@ from lazy_dagster.runtime.frame import Frame
 from lazy_dagster.runtime.inner import Inner
 from lazy_dagster.runtime.signals import CheckFailed, PlanPaused
 from lazy_dagster.runtime.task import Product, Task, digest
+
+REPEATABLE: ContextVar[str | None] = ContextVar("repeatable", default=None)
+"""The step whose code is running, if it declares no effect and so may run many times."""
 
 
 def settle_step(step: WiredStep, frame: Frame) -> Value:
@@ -121,7 +125,12 @@ class Attempt:
         return self.frame.walk.registry.stage(value, as_=self.task.type)
 
     def _call(self) -> Any:
-        return self.frame.walk.request.loop.call(self.call.fn, self.arguments, self.frame.deadline)
+        task, frame = self.task, self.frame
+        token = REPEATABLE.set(None if task.spans_passes else task.name)
+        try:
+            return frame.walk.request.loop.call(self.call.fn, self.arguments, frame.deadline)
+        finally:
+            REPEATABLE.reset(token)
 
     def _timed(self, work: Callable[[], Any]) -> Any:
         try:

@@ -4,7 +4,7 @@ A route, a map, a loop, a fallback, a step's inner work, a `Stop` or an edit can
 """
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from lazy_dagster.plan import Wiring
 from lazy_dagster.plan.wire_step import host_anchor
@@ -46,16 +46,33 @@ def abandon(frame: Frame, node: Wired, records: Iterable[Record], because: str) 
 
 def check_inner(task: Task, salt: str) -> None:
     """After a step has run: did it leave out an effect that it ran inside itself before?"""
+    left = [record for record in _inside(task) if not _visited(task.frame, record, salt)]
+    abandon(task.frame, task.node, left, f"{task.name!r} no longer runs it")
+
+
+def check_relabelled(task: Task, salt: str, scope: str, entered: Container[str]) -> bool:
+    """Before the first effect of a `ctx.run` in `scope`, which may be an old one under a new label.
+
+    True if the step has come by all of its earlier effects, so that none needs to be looked for.
+    """
     frame = task.frame
+    records = [(scopes.child(record.scope, frame.scope), record) for record in _inside(task)]
+    left = [r for label, r in records if label not in entered and not _visited(frame, r, salt)]
+    if all(label != scope for label, _ in records):
+        because = f"{task.name!r} now comes first to a new one, {scope}, which may repeat it"
+        abandon(frame, task.node, left, because)
+    return not left
 
-    def visited(record: Record) -> bool:
-        row = frame.walk.book.refresh((record.node, record.scope))
-        return row is not None and json.loads(row.inputs).get(HOST, "").startswith(salt)
 
+def _inside(task: Task) -> list[Record]:
+    frame = task.frame
     anchor = host_anchor(frame.host.name if frame.host else task.name)
-    records = _under(frame, [anchor], scopes.inside(frame.scope, task.name))
-    left = [record for record in records if not visited(record)]
-    abandon(frame, task.node, left, f"{task.name!r} no longer runs it")
+    return _under(frame, [anchor], scopes.inside(frame.scope, task.name))
+
+
+def _visited(frame: Frame, record: Record, salt: str) -> bool:
+    row = frame.walk.book.refresh((record.node, record.scope))
+    return row is not None and json.loads(row.inputs).get(HOST, "").startswith(salt)
 
 
 def check_removed(frame: Frame) -> None:

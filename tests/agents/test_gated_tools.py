@@ -3,7 +3,7 @@
 import pytest
 
 from lazy_dagster.agents import Tool, transcripts
-from lazy_dagster.plan import AtLeastOnce, AtMostOnce, Step
+from lazy_dagster.plan import AtLeastOnce, AtMostOnce, Map, Step
 from lazy_dagster.runtime import Context, NotPerformed, Plan, PlanFailed, pending
 from lazy_dagster.testing.agents import MockAgent, call
 from tests.agents.support import Log, last_result
@@ -187,3 +187,40 @@ def test_sub_agent_that_fails_after_paying_fails_the_step(reg, paid):
     with pytest.raises(PlanFailed, match="TurnLimit"):
         run(reg, [clerk], call("clerk", input="Go."))
     assert paid.entries == ["A"]
+
+
+@pytest.mark.parametrize("extra", [A, B], ids=["the same again", "another"])
+def test_one_more_payment_in_a_new_pass_waits_for_a_person(reg, paid, extra):
+    run(reg, [pay_tool(paid)], A)
+    (waiting,) = run(reg, [pay_tool(paid)], A, extra).pending
+    assert "would be one more" in waiting.reason and paid.entries == ["A"]
+    waiting.approve(by="treasury")
+    assert run(reg, [pay_tool(paid)]).status == "done"
+    assert run(reg, [pay_tool(paid)], A, extra).status == "done"
+    assert len(paid.entries) == 2
+
+
+def test_one_more_payment_after_the_prompt_was_edited_waits_for_a_person(reg, paid):
+    def check() -> str:
+        raise OSError
+
+    tools = [pay_tool(paid), check]
+    with pytest.raises(PlanFailed):
+        run(reg, tools, A, call("check"))
+    result = run(reg, tools, A, B, instructions="Edited.")
+    assert (result.status, result.pass_, paid.entries) == ("paused", 1, ["A"])
+
+
+def test_renamed_tool_does_not_pay_again(reg, paid):
+    run(reg, [pay_tool(paid)], A)
+    result = run(reg, [pay_tool(paid, name="wire")], call("wire", to="A", amount=5))
+    assert (result.status, paid.entries) == ("paused", ["A"])
+
+
+def test_payment_for_an_item_that_a_new_pass_adds_waits_for_a_person(reg, paid):
+    def status(*items):
+        agent = MockAgent([A, "Done."] * len(items), tools=[pay_tool(paid)])
+        return Plan("p", Map(agent, over=items, key=str)).run("k", registry=reg).status
+
+    assert (status("x", "y"), status("x", "y", "z")) == ("done", "paused")
+    assert paid.entries == ["A", "A"]

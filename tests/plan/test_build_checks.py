@@ -7,7 +7,7 @@ from typing import Literal
 
 import pandas as pd
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, SecretStr
 
 from lazy_dagster import (
     Approval,
@@ -214,3 +214,29 @@ def test_declarations_refuse_nonsense_at_once():
         Retry(-1)
     with pytest.raises(ValueError, match="must be 0 to 100,000"):
         from_artifact("a/b", window=-1)
+
+
+def test_a_default_that_the_previous_value_would_fit_must_say_which_is_meant(registry):
+    def count() -> int:
+        return 3
+
+    def either(limit: int = 500) -> int:
+        return limit
+
+    def keyword(*, limit: int = 500) -> int:
+        return limit
+
+    with pytest.raises(PlanError, match="'limit' has a default, but 'count' would fit it too"):
+        Plan("p", count, either).run(registry=registry)
+    assert Plan("p", count, keyword).run(registry=registry).value == 500
+    assert (
+        Plan("p", count, Step(either, inputs={"limit": "count"})).run(registry=registry).value == 3
+    )
+
+
+def test_a_form_cannot_ask_for_a_secret():
+    class Login(BaseModel):
+        password: SecretStr
+
+    with pytest.raises(PlanError, match="its form cannot be stored: password"):
+        Plan("p", Approval("ok", form=Login))

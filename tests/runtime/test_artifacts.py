@@ -172,3 +172,17 @@ def test_a_querys_result_is_stored_a_batch_at_a_time(registry, monkeypatch):
     result = Plan("p", Sql("from range(300000)")).run(KEY, registry=registry)
     assert sum(sizes) == registry.summary(result.nodes["sql"].ref).rows == 300_000
     assert max(sizes) < 50_000
+
+
+def test_a_window_leaves_out_a_failed_day_but_not_one_being_redone(registry, world, upstream):
+    lenient = reader("up/b", list[int], window=2, allow_missing=True)
+    _, yesterday = days = days_before(2)
+    upstream.run_many(days, registry=registry)
+    world.set("a", 5)
+    upstream.run(yesterday, registry=registry, select=["a"])
+    with pytest.raises(PlanFailed, match=f"no current value for {yesterday}"):
+        lenient.run(KEY, registry=registry)
+    world.breaks("b")
+    with pytest.raises(PlanFailed):
+        upstream.run(yesterday, registry=registry)
+    assert lenient.run(KEY, registry=registry).value == [2]

@@ -338,3 +338,24 @@ def test_only_an_effect_has_an_idempotency_key(registry):
 
     with pytest.raises(PlanFailed, match="only an effect has an idempotency key"):
         Plan("p", step).run(KEY, registry=registry)
+
+
+@pytest.mark.parametrize(
+    "ways",
+    [
+        ("2015-01-05", "2015-01-05 00:00:00"),
+        ("2015-01-05", "2015-01-05T00:00:00+00:00"),
+        ("2015-01-05", "20150105"),
+        ("2015-01-05", "2015-1-5"),
+        ("2015-01-05-09:00", "2015-01-05 09:00:00"),
+    ],
+)
+def test_another_spelling_of_a_date_repeats_no_effect(registry, world, ways):
+    for name, (first, second) in {"p": ways, "q": ways[::-1]}.items():
+        plan = Plan(name, Step(world.source("pay"), effect=AtMostOnce()))
+        plan.run(first, registry=registry)
+        with pytest.raises(ValueError, match="has run that date as"):
+            plan.run(second, registry=registry)
+    with pytest.raises(ValueError, match="Strip it"):
+        plan.run(f"{first}\n", registry=registry)
+    assert world.counts["pay"] == 2

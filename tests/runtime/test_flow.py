@@ -207,3 +207,13 @@ def test_a_pause_does_not_fall_back(driver, world):
 
     assert driver.run(Plan("p", Fallback(waits, world.source("cached")))).status == "paused"
     assert world.log == []
+
+
+def test_an_async_predicate_is_not_taken_for_true(registry, world):
+    async def never(value):
+        return False
+
+    plan = Plan("p", world.source("a"), Route({never: world.step("b")}, default=world.step("c")))
+    with pytest.raises(PlanFailed, match="cannot be async"):
+        plan.run(registry=registry)
+    assert world.log == ["a"]

@@ -1,10 +1,12 @@
 """Checkpoints and plans inside a step."""
 
+import time
 from functools import partial
 
 import pytest
 
-from lazy_dagster import Approval, AtMostOnce, Context, Plan, Retry, Step
+from lazy_dagster import Approval, AtMostOnce, Context, Fallback, Map, Plan, PlanFailed, Retry, Step
+from lazy_dagster.registry import faults
 from tests.drivers import RunFailed
 
 
@@ -133,3 +135,65 @@ def test_an_async_step_can_run_an_async_plan(driver):
         return ctx.run(tool)
 
     assert driver.run(Plan("p", agent))["agent"] == 1
+
+
+def test_an_inner_effect_under_a_new_label_is_not_sent_again_unasked(driver, world):
+    driver.run(host(world))
+    world.set("calls", ["renamed"])
+    (item,) = driver.run(host(world)).pending
+    assert (item.kind, item.scope, world.counts["pay"]) == ("abandoned", '("agent","x")', 1)
+    item.settle("keep", by="ops")
+    assert (driver.run(host(world)).status, world.counts["pay"]) == ("done", 2)
+
+
+def test_a_label_added_after_the_earlier_ones_is_a_new_effect(driver, world):
+    driver.run(host(world))
+    world.set("calls", ["x", "y"])
+    assert (driver.run(host(world)).status, world.counts["pay"]) == ("done", 2)
+
+
+def test_an_inner_effect_needs_its_map_to_have_a_key(registry, world):
+    tool = Plan("tool", Step(world.step("pay"), effect=AtMostOnce()), input=int)
+
+    def each(amount: int, ctx: Context) -> int:
+        return ctx.run(tool, amount)
+
+    with pytest.raises(PlanFailed, match="the Map 'each_map' needs key="):
+        Plan("p", Map(each, over=[5])).run("k", registry=registry)
+    assert world.log == []
+    for amounts in ([5], [7, 5]):
+        Plan("p", Map(each, over=amounts, key=str)).run("k", registry=registry)
+    assert world.counts["pay"] == 2
+
+
+def test_only_an_effect_may_launch_a_plan_that_has_effects(registry, world):
+    tool = Plan("tool", Step(world.source("pay"), effect=AtMostOnce()))
+
+    def launch() -> int:
+        return tool.run(registry=registry).value
+
+    with pytest.raises(PlanFailed, match="would repeat each time 'launch' runs"):
+        Plan("p", launch).run("k", registry=registry)
+    for _ in range(2):
+        Plan("p", Step(launch, effect=AtMostOnce())).run("k", registry=registry)
+    assert world.log == ["pay"]
+
+
+def test_no_selection_gets_past_an_approval_inside_a_step(registry, world):
+    plan = Plan("p", *host(world, Approval("ok")).nodes, world.source("later"))
+    (ask,) = plan.run("k", registry=registry).pending
+    assert plan.run("k", registry=registry, select=["later"]).status == "paused"
+    assert "later" not in world.log
+    ask.approve(by="treasury")
+    assert plan.run("k", registry=registry)["later"] == 1
+
+
+def test_a_step_that_timed_out_while_claiming_sends_nothing(registry, world, monkeypatch):
+    def stall(point):
+        if point == "effect.claimed":
+            time.sleep(1)
+
+    monkeypatch.setattr(faults, "hook", stall)
+    pay = Step(world.source("pay"), effect=AtMostOnce(), timeout=1)
+    assert Plan("p", Fallback(pay, world.source("other"))).run(registry=registry).status == "done"
+    assert world.log == ["other"]

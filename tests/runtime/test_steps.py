@@ -333,3 +333,18 @@ def test_a_step_and_its_checks_know_the_head_that_it_publishes(registry):
     step = Step(where, produces="market/rates", checks=[agrees])
     result = Plan("p", step, Map(Step(where, "each"), over=[1])).run(KEY, registry=registry)
     assert (result["where"], result.value) == ("market/rates", [None])
+
+
+def test_a_check_that_gives_verdicts_does_not_pass_by_giving_none(registry, world):
+    def large(value):  # noqa: RET503
+        if value > 5:
+            return True
+
+    def asserts(value):
+        assert value == 1
+
+    for check in (large, lambda value: {}.get(value)):
+        plan = Plan("p", Step(world.source("a"), checks=[Check(check, "c")]))
+        with pytest.raises(PlanFailed, match="not NoneType"):
+            plan.run(registry=registry)
+    assert Plan("p", Step(world.source("a"), checks=[asserts])).run(registry=registry).value == 1

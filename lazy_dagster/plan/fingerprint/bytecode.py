@@ -9,7 +9,7 @@ import inspect
 import marshal
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -106,6 +106,15 @@ def ops(code: CodeType) -> list[Op]:
 def parameters(code: CodeType) -> tuple[str, ...]:
     """The names of the parameters other than `*args` and `**kwargs`."""
     return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+
+
+def gives_value(code: CodeType) -> bool:
+    """Whether any of its returns may give something other than `None`."""
+    return any(
+        (op.name == "RETURN_CONST" and op.value is not None)
+        or (op.name == "RETURN_VALUE" and (before.name, before.value) != ("LOAD_CONST", None))
+        for before, op in pairwise(ops(code))
+    )
 
 
 def _all_ops(code: CodeType) -> Iterator[Op]:

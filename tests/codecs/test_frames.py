@@ -174,3 +174,24 @@ def test_any_categories_keep_their_order(data, labels, ordered):
     codes = data.draw(st.lists(st.integers(-1, len(categories) - 1), max_size=5))
     dtype = pd.CategoricalDtype(pd.Index(categories, dtype=object), ordered)
     round_trip(pd.Series(pd.Categorical.from_codes(codes, dtype=dtype)))
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i8", "u1", "?", "f2"])
+@pytest.mark.parametrize("rows", [0, 1, 3])
+def test_a_wide_frame_of_one_type_comes_back_exactly_and_writable(dtype, rows):
+    cells = np.arange(rows * 60.0).reshape(rows, 60)
+    cells[:1, :1] = np.nan if dtype[0] == "f" else 0
+    frame = pd.DataFrame(cells.astype(dtype), pd.Index([*"abc"][:rows], name="key"))
+    back = round_trip(frame)
+    back.iloc[:, :] = frame.to_numpy()[::-1]
+    twice = [*frame.columns, 0]
+    assert_identical(decode(store(frame), columns=twice), frame[twice])
+
+
+@pytest.mark.parametrize("last", ["EUR", np.str_("CHF"), None, "\ud800", 1])
+def test_cells_that_share_objects_are_stored_as_those_that_do_not(last):
+    shared = ["CHF", "USD"] * 2000
+    apart = ["".join([*text]) for text in shared]
+    first, second = (pd.Series([*cells, last], dtype=object) for cells in (shared, apart))
+    round_trip(first)
+    assert hash_of(first) == hash_of(second)

@@ -11,9 +11,10 @@ import lazy_dagster
 from lazy_dagster.orchestration import _dagster
 
 Event = dg.DagsterEventType
+WHOLE = dg.PythonObjectDagsterType(int)
 
-STEP_MEMBERS = """assets_def entity_partitions_def get_asset_metadata has_data_version has_partitions
-    instance job_def maybe_fetch_and_get_input_asset_version_info partition_key_range
+STEP_MEMBERS = """assets_def entity_partitions_def get_asset_metadata has_data_version
+    has_partitions instance job_def maybe_fetch_and_get_input_asset_version_info partition_key_range
     set_data_version step wipe_input_asset_version_info"""
 
 
@@ -37,10 +38,7 @@ PINS = {
     ),
     "declared_type": lambda declared: (
         declared(dg.build_input_context()) is None
-        and declared(
-            dg.build_input_context(dagster_type=dg.PythonObjectDagsterType(int))
-        ).typing_type
-        is int
+        and declared(dg.build_input_context(dagster_type=WHOLE)) is WHOLE
     ),
     "withhold_materialization": lambda hold: (in_a_run(id)[1], in_a_run(hold)[1]) == (1, 0),
     "core_models": lambda models: (

@@ -39,6 +39,7 @@ _VECTORS = {(np.dtype(code).str, 1) for code in ("f4", "f8", "i4", "i8")}
 _NULLS = {type(None), float, type(pd.NA), type(pd.NaT)}
 _NOT_ARROW = (pa.ArrowException, CodecError, OverflowError, ValueError, TypeError)
 _WHOLE_DIGITS = 20
+_SAMPLE = 2048
 _WIDE = decimal.Context(prec=100)
 
 # The ways from Arrow back to objects. A column is stored with the first that is exact for it.
@@ -55,6 +56,8 @@ def _objects(items: Any) -> Cells:
 
 def to_arrow(cells: Cells, notes: Node, writer: Writer) -> pa.Array:
     """The Arrow form of the cells. `notes` gains what is needed to get them back."""
+    if (shared := _from_shared(cells)) is not None:
+        return shared
     kinds = set(map(type, cells))
     missing = np.zeros(len(cells), bool) if kinds <= {str} else pd.isna(cells)
     odd = np.zeros(len(cells), bool)
@@ -80,6 +83,21 @@ def to_arrow(cells: Cells, notes: Node, writer: Writer) -> pa.Array:
     if by_row:
         notes["by_row"] = CLOSED.pack(by_row, writer)
     return array
+
+
+def _from_shared(cells: Cells) -> pa.Array | None:
+    """Text or dates in which a few objects recur, as after `read_csv`, converting each once."""
+    if len(cells) < _SAMPLE or len(set(map(id, cells[:_SAMPLE]))) > _SAMPLE // 2:
+        return None
+    # The bytes of an array of objects are their addresses. Equality would confuse their types.
+    codes, distinct = pd.factorize(np.frombuffer(cells.tobytes(), np.intp))
+    places = np.empty(len(distinct), np.intp)
+    places[codes] = np.arange(len(cells))
+    found = cells[places]
+    if set(map(type, found)) in ({str}, {dt.date}):
+        with suppress(*_NOT_ARROW):
+            return pa.array(found, _SIMPLE[type(found[0])]).take(codes)
+    return None
 
 
 def _typed(cells: Cells, kinds: set[type], notes: Node, by_row: dict[str, Cells]) -> Any:
@@ -184,11 +202,12 @@ def from_arrow(column: pa.ChunkedArray, notes: Node, rows: Positions, reader: Re
     by_row = CLOSED.read(notes.get("by_row", {}), reader)
     present = column.is_valid().to_numpy()
     values, way = column.drop_null(), _WAYS[notes.get("way", "python")]
-    if pa.types.is_large_string(values.type):
+    is_text = pa.types.is_large_string(values.type)
+    if is_text and len(values[:_SAMPLE].unique()) > len(values[:_SAMPLE]) // 2:
         found = values.to_numpy()
-    elif pa.types.is_date32(values.type) or pa.types.is_time(values.type):
+    elif is_text or pa.types.is_date32(values.type) or pa.types.is_time(values.type):
         coded = values.combine_chunks().dictionary_encode()  # each distinct value is built once
-        found = _objects(way(coded.dictionary))[coded.indices.to_numpy()]
+        found = _objects(way(coded.dictionary)).take(coded.indices.to_numpy())
     else:
         found = _objects(way(values.combine_chunks()))
 

@@ -17,6 +17,9 @@ from lazy_dagster.codecs.tables.scan import Positions, Scan, no_such_column
 
 # pandas warns that a frame is fragmented when it has over 100 blocks.
 _MAX_BLOCKS = 50
+_GRIDS = [
+    np.dtype(code).str for code in ["f8", "f4", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1", "?"]
+]
 
 
 def _notes(node: Node, at: int) -> Node:
@@ -63,9 +66,10 @@ class Layout:
 
     def frame(self, physical: pa.Table, rows: Positions, *, whole: bool = True) -> pd.DataFrame:
         """The frame. Unless `whole`, the rows are several tables', and a RangeIndex starts anew."""
+        is_grid = self._is_grid() and physical.num_rows > 0
         arrays = [
-            self._array(at, column, rows)
-            for at, column in zip(self.chosen, physical.columns, strict=False)
+            self._array(at, physical.column(place), rows)
+            for place, at in enumerate(self.chosen[: self.levels] if is_grid else self.chosen)
         ]
         if "range" not in self.node["index"] or (self.levels and not whole):
             index = self._index(arrays[: self.levels])
@@ -75,12 +79,20 @@ class Layout:
             index = index if rows is None else index.take(rows)
         else:
             index = pd.RangeIndex(physical.num_rows)
-        frame = _assemble(arrays[self.levels :], physical.num_rows)
+        if is_grid:
+            frame = _grid(physical.select(range(self.levels, len(self.chosen))))
+        else:
+            frame = _assemble(arrays[self.levels :], physical.num_rows)
         frame.index, frame.columns = index, self.labels
         frame.attrs = CLOSED.read(self.node["attrs"], self.reader)
         if whole and not self.node["duplicates"]:
             return frame.set_flags(allows_duplicate_labels=False)
         return frame
+
+    def _is_grid(self) -> bool:
+        """Whether the columns are many, and all of one NumPy type that parquet holds as it is."""
+        notes = [self.node["notes"][at] for at in self.chosen[self.levels :]]
+        return len(notes) > _MAX_BLOCKS and notes[0] in _GRIDS and notes == notes[:1] * len(notes)
 
     def _array(self, at: int, column: pa.ChunkedArray, rows: Positions) -> Any:
         notes = _notes(self.node, at)
@@ -99,12 +111,15 @@ class Layout:
         return as_index(arrays[0], arrays[0].dtype)
 
 
+def _grid(table: pa.Table) -> pd.DataFrame:
+    """One block, filled by Arrow with no Python work for each column."""
+    frame: pd.DataFrame = table.to_pandas(ignore_metadata=True, use_threads=table.num_rows > 10_000)
+    return frame
+
+
 def _assemble(arrays: list[Any], length: int) -> pd.DataFrame:
     index = pd.RangeIndex(length)
     is_wide = len(arrays) > _MAX_BLOCKS
-    is_grid = is_wide and isinstance(arrays[0], np.ndarray) and arrays[0].dtype != object
-    if is_grid and all(array.dtype == arrays[0].dtype for array in arrays):
-        return pd.DataFrame(np.stack(arrays).T, index, copy=False)
     # As a series, so that pandas does not look at the objects and infer a dtype.
     held = [pd.Series(a, index, object, copy=False) if a.dtype == object else a for a in arrays]
     return pd.DataFrame(dict(enumerate(held)), index, copy=is_wide)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections import defaultdict
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +13,8 @@ from pyarrow import types as is_
 from lazy_dagster.codecs.tables.physical import as_list
 from lazy_dagster.codecs.tables.threads import in_runs
 
+_STREAMS = ("nulls", "lengths", "values")
+_EMPTY = blake3().digest()
 _ROWS_FOR_THREADS = 20_000  # A shorter column is hashed faster than threads can trade the GIL.
 
 
@@ -24,14 +26,14 @@ class _ColumnHasher:
         self.label = str(kind)
         if kind.num_fields:  # without the names that writers give to a list's items
             self.label = repr(kind.names) if is_.is_struct(kind) else f"map={is_.is_map(kind)}"
-        self.nulls, self.lengths, self.values = blake3(), blake3(), blake3()
+        self.streams: dict[str, blake3] = defaultdict(blake3)  # Most columns need only one.
         self.children = [_ColumnHasher(kind.field(at).type) for at in range(kind.num_fields)]
 
     def update(self, array: pa.Array) -> None:
         start, self.rows = self.rows, self.rows + len(array)
         if array.null_count:
             positions = pc.indices_nonzero(array.is_null()).to_numpy() + np.uint64(start)
-            self.nulls.update(positions.view("u1"))
+            self.streams["nulls"].update(positions.view("u1"))
             array = array.drop_null()
         if not len(array):
             return
@@ -41,14 +43,15 @@ class _ColumnHasher:
                 child.update(values)
         elif self.children:
             lists = as_list(array)
-            self.lengths.update(lists.value_lengths().to_numpy().astype("u4").view("u1"))
+            lengths = lists.value_lengths().to_numpy()
+            self.streams["lengths"].update(lengths.astype("u4").view("u1"))
             self.children[0].update(lists.flatten())
         elif is_.is_boolean(kind):
-            self.values.update(array.to_numpy(zero_copy_only=False).view("u1"))
+            self.streams["values"].update(array.to_numpy(zero_copy_only=False).view("u1"))
         elif is_.is_large_string(kind) or is_.is_large_binary(kind):
             _, offsets, data = array.buffers()
             ends = np.frombuffer(offsets, "i8", len(array) + 1, array.offset * 8)
-            self.lengths.update(np.diff(ends).astype("u4").view("u1").data)
+            self.streams["lengths"].update(np.diff(ends).astype("u4").view("u1").data)
             self._add_values(data, int(ends[0]), int(ends[-1]))
         else:
             width, first = kind.byte_width, array.offset
@@ -56,12 +59,13 @@ class _ColumnHasher:
 
     def _add_values(self, data: pa.Buffer, start: int, end: int) -> None:
         if end > start:
-            self.values.update(memoryview(data).cast("B")[start:end])
+            self.streams["values"].update(memoryview(data).cast("B")[start:end])
 
     def digest(self) -> bytes:
-        pieces: list[Any] = [self.nulls, self.lengths, self.values, *self.children]
+        pieces = [self.streams[s].digest() if s in self.streams else _EMPTY for s in _STREAMS]
+        pieces += [child.digest() for child in self.children]
         header = f"{self.rows} {len(self.children)} {self.label}".encode()
-        return blake3(header + b"".join(piece.digest() for piece in pieces)).digest()
+        return blake3(header + b"".join(pieces)).digest()
 
 
 def _add(pair: tuple[_ColumnHasher, pa.ChunkedArray]) -> None:

@@ -23,6 +23,7 @@ GROUP_BYTES = 64 << 20
 GROUP_ROWS = 256 << 10
 _ROWS_TO_HALVE, _BYTES_TO_HALVE = 64 << 10, 8 << 20
 _SAMPLE_ROWS = 4096
+_BATCH_ROWS = 8192
 _UUID = pa.uuid()
 
 
@@ -85,7 +86,7 @@ def write_file(sink: IO[bytes], schema: pa.Schema, tables: Iterable[pa.Table]) -
     def write(target: Any, group: pa.Table | None) -> None:
         # No Arrow schema in the footer: tables that share a file may differ in just that.
         options = {"store_schema": False, "write_page_checksum": True, **settings}
-        with pq.ParquetWriter(target, schema, **options) as writer:
+        with pq.ParquetWriter(target, schema, write_batch_size=_BATCH_ROWS, **options) as writer:
             if group is not None:
                 writer.write_table(group, row_group_size=group.num_rows)
 

@@ -47,7 +47,7 @@ class Input:
             keys = context.asset_partition_keys
         elif not context.has_asset_key:  # An op in a graph reads what the graph gives as an asset.
             keys = own_keys(running_step(context)) or keys
-        one = reads_one(context) if context.has_asset_partitions else len(keys) == 1
+        one = reads_one(context, len(keys)) if context.has_asset_partitions else len(keys) == 1
         self._find(keys, one)
         wanted = _without_none(self._declared())
         container = (get_origin(wanted) or wanted) in (dict, Mapping, list, Sequence)

@@ -10,10 +10,10 @@ from lazy_dagster.orchestration.io_manager.step import own_keys, takes_ranges
 _NESTS_IN_ANY_LONGER = ("HOURLY", "DAILY")
 
 
-def reads_one(context: dg.InputContext) -> bool:
-    """Whether a partitioned input maps to at most one upstream partition in every run."""
+def reads_one(context: dg.InputContext, count: int) -> bool:
+    """Whether a partitioned input of `count` partitions maps to at most one in every run."""
     step = running_step(context)
-    if len(context.asset_partition_keys) > 1:
+    if count > 1:
         return False
     if step is None:
         return True

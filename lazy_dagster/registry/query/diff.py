@@ -52,10 +52,7 @@ def diff(registry: Core, old: Head, new: Head) -> Diff:
 
     def compared(column: str) -> str:
         name = identifier(column)
-        if (
-            column not in changed
-            or {kind.partition("(")[0] for kind in changed[column]} <= _NUMBERS
-        ):
+        if {kind.partition("(")[0] for kind in changed.get(column, ())} <= _NUMBERS:
             return name
         return f"{name}::VARCHAR AS {name}"
 

@@ -54,7 +54,7 @@ model-test: .venv/.local ## Use a small local model (needs llama-server; downloa
 	$(PYTEST) -m model
 
 cluster-test: .venv/.dev ## Use several workers (needs PostgreSQL, redis-server and weed)
-	$(PYTEST) -m cluster
+	$(PYTEST) -n 2 -m cluster
 
 bench: .venv/.dev ## Run the benchmarks (ARGS=--quick for a short run)
 	$(BIN)/python -m benchmarks $(ARGS)

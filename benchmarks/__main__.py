@@ -7,6 +7,7 @@ A missed target is reported and is no error. A wrong result, or a topic that can
 
 import os
 import platform
+import shutil
 import subprocess
 import sys
 import time
@@ -28,7 +29,6 @@ TOPICS = {
     "cluster": "Several hosts",
     "branches": "Token-level branches",
 }
-NEEDS = {"branches": "torch"}
 HEADER = table(SUMMARY, ())
 
 
@@ -44,6 +44,15 @@ def hardware() -> str:
         f"{platform.system()} {platform.release()}, load {os.getloadavg()[0]:.1f} at the start. "
         f"Python {platform.python_version()}, {', '.join(libraries)}."
     )
+
+
+def lacks(topic: str) -> str | None:
+    """What a topic needs that a plain development install does not have."""
+    if topic == "branches" and not find_spec("torch"):
+        return "the `local` extra"
+    if topic == "cluster" and not (shutil.which("weed") or (ROOT / ".tools/bin/weed").exists()):
+        return "the servers of `make cluster-test`"
+    return None
 
 
 def run(topic: str, quick: bool) -> tuple[str, list[str], bool]:
@@ -74,8 +83,8 @@ def main() -> None:
         parser.error(f"there is no topic {unknown[0]!r}; choose from {', '.join(TOPICS)}")
     machine, sections, summary, failed = hardware(), [], [HEADER], []
     for topic in options.topics or TOPICS:
-        if topic in NEEDS and not find_spec(NEEDS[topic]):
-            summary.append(f"| {TOPICS[topic]} | | | | | not run: needs {NEEDS[topic]} |")
+        if need := lacks(topic):
+            summary.append(f"| {TOPICS[topic]} | | | | | not run: needs {need} |")
             continue
         section, lines, succeeded = run(topic, options.quick)
         print(section, flush=True)

@@ -34,10 +34,11 @@ NAMES = {
     "bare_sqlite": "a bare commit",
 }
 PEERS = ("lazybridge", "langgraph", "dbos", "hamilton")
-SLOW_ROUND = 4.0  # Seconds. An engine that is this slow at some work runs it only once.
+ENOUGH = 3.0  # An engine gets no more rounds of some work once they have taken so many seconds.
 NOTES = """\
-Wall time of the median round, with CPU time in brackets. Imports, building the plan and opening
-the store are not timed. Every run's result is checked, and so is that no finished step ran again.
+Wall time of the median round, with CPU time in brackets. An engine's rounds end after three
+seconds, so a slower one runs once. Imports, building the plan and opening the store are not timed.
+Every run's result is checked, and for frames also that no finished step ran again.
 
 Every engine syncs a finished step before the next one starts, and every SQLite file is in WAL mode.
 By strace, a small step takes one sync in ours, lazybridge and DBOS, two in LangGraph and three in
@@ -86,7 +87,7 @@ def measure(workers: dict[str, Worker], work: Work) -> dict[str, tuple[float, ..
         workers[name].ask("prepare", work.kind, work.size)
     for _ in range(work.rounds):
         for name in order:
-            if not samples[name] or samples[name][-1][0] < SLOW_ROUND:
+            if sum(wall for wall, _ in samples[name]) < ENOUGH:
                 samples[name].append(workers[name].ask("round"))
         order.reverse()
     for name in order:

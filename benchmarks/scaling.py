@@ -20,7 +20,8 @@ LIMIT = 15
 NOTES = f"""\
 CPU time at the usual size, at ten times it, and the ratio. Up to {LIMIT}x counts as linear: caches,
 indexes and noise take the rest. Process start is left out. Dagster's runs are in process, on a real
-instance with our event log, and include building the definitions. A blank: no such way in."""
+instance with our event log, and include building the definitions. A blank: no such way in.
+Each turn of an agent sends the whole conversation, so that work itself grows with the square."""
 
 
 def seconds(feature: Callable[[Way, int], None], way: type[Way], size: int) -> float:

@@ -23,6 +23,7 @@ from lazy_dagster.runtime.checkpoints import Value
 from lazy_dagster.runtime.execution import together, with_retries
 from lazy_dagster.runtime.frame import Frame
 from lazy_dagster.runtime.halts import Due, Failed, Halt, gravest
+from lazy_dagster.runtime.signals import StepTimeout
 from lazy_dagster.runtime.steps import decide
 from lazy_dagster.runtime.task import Product, Task, digest, in_reach
 
@@ -177,7 +178,7 @@ def _first_success(group: WiredFallback, frame: Frame) -> Value:
             if position >= max(acted, default=0):
                 return walk.settle(node, frame.enter(frame.scope, {}))
         except Failed as failure:
-            if failure.final:
+            if failure.final or _may_act_twice(frame, failure, node, group.nodes[position + 1 :]):
                 raise
             if last:  # Nothing succeeded, so the next run tries them all again.
                 with walk.registry.catalog.write() as tx:
@@ -188,6 +189,14 @@ def _first_success(group: WiredFallback, frame: Frame) -> Value:
             walk.warn(group.name + frame.scope, f"falling back from {node.name!r}", failure.error)
         mark.settle(lambda: walk.registry.stage(True))
     raise AssertionError("the last alternative returns or raises")
+
+
+def _may_act_twice(frame: Frame, failure: Failed, node: Wired, others: Sequence[Wired]) -> bool:
+    """An at-least-once effect that timed out runs on, and no other receiver knows its key."""
+    cause: BaseException | None = failure.error
+    while cause and not isinstance(cause, StepTimeout):
+        cause = cause.__cause__
+    return bool(cause) and any(other.anchors for other in others) and strays.sent(frame, node)
 
 
 def _failure_mark(frame: Frame, group: WiredFallback, node: Wired) -> Task:

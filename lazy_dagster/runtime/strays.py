@@ -23,10 +23,21 @@ _REMOVED = (
 
 def bound(frame: Frame, node: Wired, anchors: Iterable[str]) -> list[Record]:
     """The effects among `anchors`, in this scope or below, that cannot simply be left behind."""
-    anchors = set(anchors)
+    return [record for record in _among(frame, node, set(anchors)) if record.binds]
+
+
+def sent(frame: Frame, node: Wired) -> bool:
+    """Whether an at-least-once effect in `node` was sent, and has not completed."""
+    return any(record.state == "started" for record in _among(frame, node, set(node.anchors)))
+
+
+def _among(frame: Frame, node: Wired, anchors: set[str]) -> list[Record]:
     if not anchors or not frame.may_run(node):
         return []
-    records = _under(frame, [host_anchor(frame.host.name)] if frame.host else anchors, frame.scope)
+    wanted = [host_anchor(frame.host.name)] if frame.host else anchors
+    records = ledger.under(
+        frame.walk.registry.catalog, *frame.walk.pass_.id[:2], wanted, frame.scope
+    )
     return [record for record in records if not frame.host or record.effect in anchors]
 
 

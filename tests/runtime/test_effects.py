@@ -359,3 +359,16 @@ def test_another_spelling_of_a_date_repeats_no_effect(registry, world, ways):
     with pytest.raises(ValueError, match="Strip it"):
         plan.run(f"{first}\n", registry=registry)
     assert world.counts["pay"] == 2
+
+
+def test_no_other_effect_stands_in_for_one_that_timed_out_and_runs_on(registry, world):
+    def card() -> int:
+        world.wait_for("answered")
+        return 7
+
+    wire = Step(world.source("wire"), effect=AtLeastOnce())
+    plan = Plan("p", Fallback(Step(card, effect=AtLeastOnce(), timeout=1), wire))
+    with pytest.raises(PlanFailed, match="timeout"):
+        plan.run("k", registry=registry)
+    world.set("answered")
+    assert (plan.run("k", registry=registry).value, world.log) == (7, [])

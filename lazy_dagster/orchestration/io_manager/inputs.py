@@ -72,9 +72,9 @@ class Input:
         self.refs, stale = artifacts.current(self.registry, self.name, keys)
         missing = [key for key in keys if key not in self.refs]
         if self._options().get("allow_missing_partitions") and keys != [None]:
-            # A gap in history may be allowed; today's failure never passes for "no value".
+            # A gap in history may be allowed; neither today's failure nor a rerun passes for one.
             today = set(own_keys(running_step(self.context)))
-            missing = [key for key in missing if key in stale and (one or key in today)]
+            missing = [k for k in missing if k in stale and (one or k in today or stale[k].redone)]
         if missing:
             why = next((f" ({stale[key]})" for key in missing if key in stale), "")
             raise MissingHead(

@@ -17,10 +17,11 @@ ON_EVERY_BACKEND = (
     "tests/agents/test_batches.py",
     "tests/agents/test_cost.py",
     "tests/inbox/test_inbox.py",
-    "tests/orchestration/dbt/test_build.py",
+    "tests/orchestration/dbt/test_build.py::test_two_first_builds",
 )
 _PLAIN_WILL_DO = ("test_concurrency.py", "test_crashes.py", "test_heads.py", "test_stateful.py")
 _ONLY_SQLITE = "tests/runtime/test_scale.py"  # It counts SQLite's instructions.
+_TOO_LONG = "tests/runtime/test_random_plans.py"
 
 
 def pytest_addoption(parser):
@@ -32,7 +33,8 @@ def pytest_generate_tests(metafunc):
     options, test = metafunc.config.option, metafunc.definition
     if "cluster" not in options.markexpr or "backend" not in metafunc.fixturenames:
         return
-    wanted = options.all_shared or test.nodeid.startswith(ON_EVERY_BACKEND)
+    usual = test.nodeid.startswith(ON_EVERY_BACKEND) and not test.nodeid.startswith(_TOO_LONG)
+    wanted = options.all_shared or usual
     chosen = any("backend" in mark.args[0] for mark in test.iter_markers("parametrize"))
     if wanted and not chosen and not test.nodeid.startswith(_ONLY_SQLITE):
         shared = pytest.param("shared", marks=pytest.mark.cluster)

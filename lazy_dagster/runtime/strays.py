@@ -35,9 +35,7 @@ def _among(frame: Frame, node: Wired, anchors: set[str]) -> list[Record]:
     if not anchors or not frame.may_run(node):
         return []
     wanted = [host_anchor(frame.host.name)] if frame.host else anchors
-    records = ledger.under(
-        frame.walk.registry.catalog, *frame.walk.pass_.id[:2], wanted, frame.scope
-    )
+    records = _governing(frame, wanted, frame.scope)
     return [record for record in records if not frame.host or record.effect in anchors]
 
 
@@ -133,9 +131,12 @@ def _abandon_to_plan(frame: Frame, records: Sequence[Record], because: str) -> N
 
 
 def _under(frame: Frame, anchors: Iterable[str], prefix: str) -> list[Record]:
+    return [record for record in _governing(frame, anchors, prefix) if record.binds]
+
+
+def _governing(frame: Frame, anchors: Iterable[str], prefix: str) -> list[Record]:
     walk = frame.walk
-    records = ledger.under(walk.registry.catalog, walk.pass_.plan, walk.pass_.key, anchors, prefix)
-    return [record for record in records if record.binds]
+    return ledger.under(walk.registry.catalog, walk.pass_.plan, walk.pass_.key, anchors, prefix)
 
 
 def _of_key(frame: Frame) -> list[Record]:

@@ -19,6 +19,7 @@ from lazy_dagster.codecs.values import (
     encode,
     is_table_type,
     part_hash,
+    plain_data,
     plain_json,
     unsupported,
 )
@@ -39,6 +40,7 @@ __all__ = [
     "encode",
     "is_table_type",
     "part_hash",
+    "plain_data",
     "plain_json",
     "register_codec",
     "unsupported",

@@ -12,6 +12,14 @@ from lazy_dagster.codecs.manifest import Node, tag_of
 from lazy_dagster.codecs.summary import MAX_TEXT, clip
 
 
+class DecimalText(str):
+    """A decimal in plain data. SQL must not order it as text: "9.00" would follow "10.00"."""
+
+
+class MomentText(str):
+    """A time with a zone, in whole microseconds. As text, two offsets would be out of order."""
+
+
 def plain(node: Node, most: int | None = None) -> Any:
     """A node without its tags and hidden fields, with at most `most` items in all, if given."""
     if isinstance(node, list):
@@ -25,6 +33,11 @@ def plain(node: Node, most: int | None = None) -> Any:
         items = node["v"] if tag else node
         pairs = islice(items.items() if isinstance(items, dict) else items, most)
         return {_key(key): plain(item, _share(most, len(items))) for key, item in pairs}
+    if tag == "decimal" and not most:
+        return DecimalText(node["v"])
+    is_fine = node.get("unit") == "ns" and node.get("ticks", 0) % 1000
+    if tag in ("datetime", "pandas.timestamp") and node.get("zone") and not is_fine:
+        return MomentText(node["v"])
     if "rows" in node:
         return f"<table of {node['rows']:,} rows>"
     if "shape" in node:

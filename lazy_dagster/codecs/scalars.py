@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime as dt
+from collections.abc import Iterable
 from decimal import Decimal
 from fractions import Fraction
 from pathlib import PurePosixPath, PureWindowsPath
@@ -11,6 +12,17 @@ from uuid import UUID
 from lazy_dagster.codecs.base import ArtifactRef, CodecError
 from lazy_dagster.codecs.manifest import Leaf, Node, Reader, Writer, text_leaf
 from lazy_dagster.codecs.zones import pack_zone, unpack_zone
+
+_WHOLE_DIGITS = 20
+
+
+def sql_precision(numbers: Iterable[Decimal | None], scale: int) -> int:
+    """The digits of a DECIMAL that holds these finite numbers, and leaves room if it can.
+
+    With all 38 digits taken, DuckDB would round 0.125 to this scale in a CASE or a UNION.
+    """
+    whole = max((number.adjusted() + 1 for number in numbers if number), default=0)
+    return max(scale + whole, scale, min(scale + _WHOLE_DIGITS, 38))
 
 
 def _pack_int(value: int, _: Writer) -> Node:

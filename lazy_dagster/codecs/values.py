@@ -115,9 +115,14 @@ def decode_many(
     return read_as(_table_shape(shape_of(as_)).kind, Union(scans, columns, label))
 
 
+def plain_data(manifest: bytes) -> Any:
+    """A value as the data of ordinary JSON: models are dicts, dates and decimals are text."""
+    return plain(parse(Stored(manifest))[0])
+
+
 def plain_json(manifest: bytes) -> str:
-    """A value as ordinary JSON for SQL and display: models are objects, dates are text."""
-    return to_text(plain(parse(Stored(manifest))[0]))
+    """`plain_data` as JSON text."""
+    return to_text(plain_data(manifest))
 
 
 def part_hash(kind: PartKind, source: Source) -> str:

@@ -24,6 +24,8 @@ STREAM_COLLECTED = (
     "A stream's file was collected before it was committed. "
     "Write it again, and give gc a longer grace period."
 )
+NO_ROWS = " empty"
+"""Ends the shape of a table whose types, having no values, should not decide a name's."""
 _CHUNK = 1 << 18
 
 
@@ -125,8 +127,10 @@ class Parts:
         import pyarrow.parquet as pq
 
         with PartSource(self, file).open() as source:
-            schema = pq.ParquetFile(source).schema_arrow.remove_metadata()
-        return self.cipher.disguise(blake3(schema.serialize().to_pybytes()).hexdigest())[:16]
+            table = pq.ParquetFile(source)
+            schema, rows = table.schema_arrow.remove_metadata(), table.metadata.num_rows
+        shape = self.cipher.disguise(blake3(schema.serialize().to_pybytes()).hexdigest())[:16]
+        return shape if rows else shape + NO_ROWS
 
 
 def hash_of(file: str) -> str:

@@ -1,8 +1,9 @@
 """A column whose type differs between partitions or revisions keeps its values."""
 
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
 
+import duckdb
 import pandas as pd
 import polars as pl
 import pyarrow as pa
@@ -67,3 +68,34 @@ def test_a_table_named_in_text_is_not_pruned_by_another_mention(registry):
     assert selected(registry) == [1, 2]
     query = "select (select count(*) from query_table('n')) from n where partition = '0'"
     assert registry.sql(query).fetchall() == [(2,)]
+
+
+@pytest.mark.parametrize("dtype", ["float64", "string", "object", "datetime64[ns]"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_empty_partition_does_not_change_the_type_of_the_others(registry, dtype, order):
+    ids = [9, 2**53 + 1]
+    publish(registry, *[pd.DataFrame({"v": []}, dtype=dtype), pd.DataFrame({"v": ids})][::order])
+    assert selected(registry) == ids
+    assert registry.load_many("n", as_=pd.DataFrame)["v"].equals(pd.Series(ids))
+    assert registry.load_many("n", as_=pl.DataFrame)["v"].to_list() == ids
+    assert registry.load_many("n", as_=pa.RecordBatchReader).read_all()["v"].to_pylist() == ids
+
+
+def test_a_records_decimals_and_zoned_times_are_ordered_by_value(registry):
+    first = datetime(2015, 1, 15, 3, tzinfo=timezone(timedelta(hours=5)))
+    last = datetime(2015, 1, 15, 1, tzinfo=UTC)
+    fees = [Decimal("9.125"), Decimal("1E+1"), Decimal("12345678901234567890.01"), None, 3]
+    publish(registry, *({"fee": f, "made": last if f == 10 else first} for f in fees))
+    assert selected(registry, "fee") == fees
+    assert registry.sql("select max(fee), max(made) from n").fetchall() == [(fees[2], last)]
+
+
+def test_a_decimal_that_sql_cannot_hold_leaves_its_column_as_text(registry):
+    publish(registry, Decimal("1.5"), Decimal("NaN"))
+    assert selected(registry, "value") == ["1.5", "NaN"]
+
+
+def test_a_filter_finds_nan_that_the_statistics_leave_out(registry):
+    head = registry.publish("n", pa.table({"v": [1.0, float("nan")]}))
+    assert len(registry.sql("from n where v <> 1").fetchall()) == 1
+    assert len(registry.get(head.ref, duckdb.DuckDBPyRelation).filter("v <> 1").fetchall()) == 1

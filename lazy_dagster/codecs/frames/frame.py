@@ -125,6 +125,9 @@ def _concat(frames: list[pd.DataFrame], renumber: bool) -> pd.DataFrame:
         renumber = True
     if not all(frame.columns.is_unique for frame in frames):
         raise CodecError("frames with repeated column labels cannot be united by label")
+    # A frame with no rows has no say in a dtype: `DataFrame({"id": []})` holds floats.
+    used = {label: kind for frame in frames if len(frame) for label, kind in frame.dtypes.items()}
+    frames = [f if len(f) else _emptied(f, used) for f in frames]
     dtypes = [frame.dtypes.to_dict() for frame in frames]
     for label in dict.fromkeys(label for found in dtypes for label in found):
         kinds = {found[label].kind if label in found else None for found in dtypes}
@@ -137,6 +140,13 @@ def _concat(frames: list[pd.DataFrame], renumber: bool) -> pd.DataFrame:
                 frame[label] = frame[label].astype(_nullable(found[label]))
     frames = [frame.set_flags(allows_duplicate_labels=True) for frame in frames]
     return pd.concat(frames, ignore_index=renumber, sort=False)
+
+
+def _emptied(frame: pd.DataFrame, dtypes: dict[Any, Any]) -> pd.DataFrame:
+    for at, label in enumerate(frame.columns):
+        if label in dtypes:
+            frame.isetitem(at, pd.Series([], dtype=dtypes[label]).array)
+    return frame
 
 
 _INDEXES = (

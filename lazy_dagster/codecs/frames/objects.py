@@ -22,6 +22,7 @@ import pyarrow as pa
 from lazy_dagster.codecs.base import CodecError
 from lazy_dagster.codecs.dynamic import CLOSED
 from lazy_dagster.codecs.manifest import Node, Reader, Writer, content_of, to_text
+from lazy_dagster.codecs.scalars import sql_precision
 from lazy_dagster.codecs.tables.physical import physical_type
 from lazy_dagster.codecs.tables.scan import Positions
 
@@ -38,7 +39,6 @@ _SIMPLE = {
 _VECTORS = {(np.dtype(code).str, 1) for code in ("f4", "f8", "i4", "i8")}
 _NULLS = {type(None), float, type(pd.NA), type(pd.NaT)}
 _NOT_ARROW = (pa.ArrowException, CodecError, OverflowError, ValueError, TypeError)
-_WHOLE_DIGITS = 20
 _SAMPLE = 2048
 _WIDE = decimal.Context(prec=100)
 
@@ -160,9 +160,7 @@ def _decimals(cells: Cells, by_row: dict[str, Cells]) -> pa.Array:
     numbers = [Decimal(cell) if Decimal(cell).is_finite() else None for cell in cells]
     exponents = np.array([0 if n is None else n.as_tuple().exponent for n in numbers])
     scale = max(0, -int(exponents.min()))
-    digits = scale + max((n.adjusted() + 1 for n in numbers if n), default=0)
-    # With all 38 digits taken, DuckDB would round 0.125 to this scale in a CASE or a UNION.
-    precision = max(digits, scale, min(scale + _WHOLE_DIGITS, 38))
+    precision = sql_precision(numbers, scale)
     kind = pa.decimal128(precision, scale) if precision <= 38 else pa.decimal256(76, scale)
     array = pa.array(numbers, kind)
     if (exponents != -scale).any():

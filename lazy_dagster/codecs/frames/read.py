@@ -17,9 +17,7 @@ from lazy_dagster.codecs.tables.scan import Positions, Scan, no_such_column
 
 # pandas warns that a frame is fragmented when it has over 100 blocks.
 _MAX_BLOCKS = 50
-_GRIDS = [
-    np.dtype(code).str for code in ["f8", "f4", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1", "?"]
-]
+_GRIDS = [np.dtype(code).str for code in "?fd" + np.typecodes["AllInteger"]]
 
 
 def _notes(node: Node, at: int) -> Node:

@@ -15,6 +15,7 @@ from lazy_dagster.codecs.tables.scan import Rows, Scan
 from lazy_dagster.codecs.tables.write import in_column, pack_table
 
 _PLAIN = (pa.bool_(), pa.large_string(), pa.date32())
+_SURE = {pl.Boolean, pl.Int32, pl.Int64, pl.Float32, pl.Float64, pl.String, pl.Date, pl.Datetime}
 
 
 def _to_arrow(frame: pl.DataFrame) -> pa.Table:
@@ -32,7 +33,7 @@ def _from_arrow(table: pa.Table) -> pl.DataFrame:
 
 
 def _check_types(schema: pl.Schema) -> None:
-    for kind, name in {kind: name for name, kind in schema.items()}.items():
+    for kind, name in {k: n for n, k in schema.items() if type(k) not in _SURE}.items():
         with in_column(name):
             empty = None if "Object" in str(kind) else pl.DataFrame(schema={"_": kind})
             if empty is None or _from_arrow(_to_arrow(empty)).schema != empty.schema:

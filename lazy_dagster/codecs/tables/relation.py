@@ -40,7 +40,10 @@ def read_relation(rows: Rows) -> duckdb.DuckDBPyRelation:
     if file is None or any("duration" in str(t) or "interval" in str(t) for t in kinds):
         return connection.from_arrow(rows.table())
     path, names = file
-    relation = connection.read_parquet(glob.escape(path), hive_partitioning=False)
+    settings = "hive_partitioning = false, can_have_nan = true"  # Statistics leave NaN out.
+    relation = connection.sql(
+        f"FROM read_parquet({duckdb.ConstantExpression(glob.escape(path))}, {settings})"
+    )
     return relation.project(", ".join('"{}"'.format(name.replace('"', '""')) for name in names))
 
 

@@ -27,7 +27,9 @@ def splice(sink: IO[bytes], files: Iterable[pa.Buffer]) -> None:
     for ordinal, file in enumerate(files):
         data = memoryview(file).cast("B")
         footer_at = len(data) - 8 - int.from_bytes(data[-8:-4], "little")
-        footer = _Mover(bytes(data[footer_at:-8])).moved(_moves(written, ordinal))
+        footer = bytes(data[footer_at:-8])
+        if ordinal:
+            footer = _Mover(footer).moved(_moves(written, ordinal))
         metadata = pq.read_metadata(
             pa.BufferReader(_MAGIC + footer + len(footer).to_bytes(4, "little") + _MAGIC)
         )

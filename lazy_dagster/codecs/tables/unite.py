@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -47,14 +48,17 @@ class Union:
 
     def _unite(self, schemas: Sequence[pa.Schema]) -> pa.Schema:
         fields: dict[str, list[pa.DataType]] = {}
-        for schema in [s for at, s in enumerate(schemas) if not at or s != schemas[at - 1]]:
+        unused: dict[str, list[pa.DataType]] = {}  # A table with no rows has no say in a type.
+        tables = [*zip(schemas, (not s.node["rows"] for s in self.scans.values()), strict=True)]
+        for schema, is_empty in (each for each, _ in groupby(tables)):
             if len(set(schema.names)) < len(schema):
                 raise CodecError("tables with repeated column names cannot be united by name")
             for field in schema:
-                fields.setdefault(field.name, []).append(field.type)
+                fields.setdefault(field.name, [])
+                (unused if is_empty else fields).setdefault(field.name, []).append(field.type)
         self.check_columns(list(fields))
         names = fields if self.columns is None else self.columns
-        united = [(name, _common(name, fields.get(name, [pa.null()]))) for name in names]
+        united = [(n, _common(n, fields.get(n) or unused.get(n, [pa.null()])[:1])) for n in names]
         return pa.schema([*united, (self.label, pa.large_string())])
 
     @cached_property
@@ -70,7 +74,7 @@ class Union:
         for field in schema:
             column = have.get(field.name)
             try:
-                if column is None or pa.types.is_null(column.type):
+                if column is None or not len(column) or pa.types.is_null(column.type):
                     column = pa.nulls(table.num_rows, field.type)
                 elif column.type != field.type:
                     nested = field.type.num_fields

@@ -44,9 +44,9 @@ def diff(registry: Core, old: Head, new: Head) -> Diff:
         for side, head in (("older", old), ("newer", new)):
             session.define((side,), session.selects.of_values(head.name, {"": head.ref}))
     connection = session.connection
-    types = [types_of(connection.sql(f"FROM {side}")) for side in ("older", "newer")]
-    star = dict(zip(("older", "newer"), stars(types), strict=True))
-    before, after = ({column: str(kind) for column, kind in each.items()} for each in types)
+    types = {side: types_of(connection.sql(f"FROM {side}")) for side in ("older", "newer")}
+    star = stars(types)
+    before, after = ({c: str(kind) for c, kind in each.items()} for each in types.values())
     shared = [column for column in after if column in before]
     changed = {c: (before[c], after[c]) for c in shared if before[c] != after[c]}
 

@@ -115,8 +115,8 @@ class Selects:
         for entry in tables(label):
             self._sound_file(name, [entry])
             by_shape[entry.shape].append(entry)
-        widened = zip(shapes.items(), stars([s.types for s in shapes.values()]), strict=True)
-        selects = [self._scan(shape, star, by_shape[key], label) for (key, shape), star in widened]
+        star = stars({key: shape.types for key, shape in shapes.items()})
+        selects = [self._scan(s, star[key], by_shape[key], label) for key, s in shapes.items()]
         if small:
             keys = {label: ("VARCHAR", [key or None for key in small])} if label else {}
             cells = (
@@ -144,7 +144,8 @@ class Selects:
 
     def _read(self, files: list[str]) -> str:
         paths = array([glob.escape(self._locate(file)) for file in files], "VARCHAR")
-        return f"read_parquet({paths}, hive_partitioning = false)"
+        # Statistics leave NaN out, so DuckDB would skip rows that a filter wants.
+        return f"read_parquet({paths}, hive_partitioning = false, can_have_nan = true)"
 
     def _describe(self, file: str) -> _Shape:
         types = types_of(self._connection.sql(f"SELECT * FROM {self._read([file])}"))

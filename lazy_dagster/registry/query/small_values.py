@@ -1,10 +1,12 @@
 """Values that are not tables, as rows: a model's fields are columns, anything else is `value`."""
 
-import json
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import Any
 
-from lazy_dagster.codecs import plain_json
+from lazy_dagster.codecs import plain_data
+from lazy_dagster.codecs.preview import DecimalText, MomentText
+from lazy_dagster.codecs.scalars import sql_precision
 
 _MOST_FIELDS = 500
 _NOT_FINITE = ("NaN", "Infinity", "-Infinity")  # JSON has these floats only as text.
@@ -12,7 +14,7 @@ _NOT_FINITE = ("NaN", "Infinity", "-Infinity")  # JSON has these floats only as 
 
 def as_columns(manifests: Sequence[bytes]) -> dict[str, tuple[str, list[Any]]]:
     """The SQL type and the cells of each column, with one row per value."""
-    values = [json.loads(plain_json(manifest)) for manifest in manifests]
+    values = [plain_data(manifest) for manifest in manifests]
     columns = {"value": values}
     if all(value is None or isinstance(value, dict) for value in values):
         fields = dict.fromkeys(name for value in values for name in value or ())
@@ -25,6 +27,11 @@ def as_columns(manifests: Sequence[bytes]) -> dict[str, tuple[str, list[Any]]]:
 def _kind(cells: list[Any]) -> str:
     """The narrowest type that holds every cell exactly."""
     kinds = {type(cell) for cell in cells if cell is not None}
+    if kinds == {MomentText}:
+        return "TIMESTAMPTZ"
+    if kinds - {int} == {DecimalText} and (kind := _decimal(cells)):
+        return kind
+    kinds = {str if issubclass(each, str) else each for each in kinds}
     largest = max((abs(cell) for cell in cells if type(cell) is int), default=0)
     if kinds <= {str}:
         return "VARCHAR"
@@ -36,3 +43,12 @@ def _kind(cells: list[Any]) -> str:
     if kinds <= {int, float, str} and numeric and largest <= 2**53:
         return "DOUBLE"
     return "JSON"
+
+
+def _decimal(cells: list[Any]) -> str | None:
+    numbers = [Decimal(cell) for cell in cells if cell is not None]
+    if not all(number.is_finite() for number in numbers):
+        return None
+    scale = max(0, *(-int(number.as_tuple().exponent) for number in numbers))
+    precision = sql_precision(numbers, scale)
+    return f"DECIMAL({precision}, {scale})" if precision <= 38 else None

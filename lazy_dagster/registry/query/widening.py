@@ -1,15 +1,16 @@
 """The casts that let DuckDB unite columns of different types without rounding a value.
 
-Left alone, it unites DECIMAL(38,1) with DECIMAL(38,3) by dropping two digits, and a FLOAT with any
-exact number as a FLOAT.
+Left alone, it unites DECIMAL(38,1) with DECIMAL(38,3) by dropping two digits, a FLOAT with any
+exact number as a FLOAT, and numbers with the text column of an empty table as text.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 import duckdb
 from duckdb.sqltypes import DOUBLE, DuckDBPyType
 
+from lazy_dagster.registry.parts import NO_ROWS
 from lazy_dagster.registry.query.text import identifier
 
 Columns = Mapping[str, DuckDBPyType]
@@ -20,11 +21,13 @@ def types_of(relation: duckdb.DuckDBPyRelation) -> Columns:
     return dict(zip(relation.columns, relation.types, strict=True))
 
 
-def stars(schemas: Sequence[Columns]) -> list[str]:
-    """For each schema, a `*` whose columns unite with the others' by name."""
+def stars(shapes: Mapping[str, Columns]) -> dict[str, str]:
+    """For each shape, a `*` whose columns unite with the others' by name."""
+    if len(shapes) < 2:
+        return dict.fromkeys(shapes, "*")
     kinds = defaultdict(list)
-    for schema in schemas if len(schemas) > 1 else ():
-        for name, kind in schema.items():
+    for shape, columns in shapes.items():
+        for name, kind in () if shape.endswith(NO_ROWS) else columns.items():
             kinds[name.lower()].append(kind)
     scales = {
         name: max((scale for kind in found for scale in _scales(kind)), default=0)
@@ -32,15 +35,18 @@ def stars(schemas: Sequence[Columns]) -> list[str]:
         if any(kind != found[0] for kind in found)
     }
 
-    def star(schema: Columns) -> str:
-        casts = [
-            f"{identifier(name)}::{wide} AS {identifier(name)}"
-            for name, kind in schema.items()
-            if name.lower() in scales and (wide := _widened(kind, scales[name.lower()])) != kind
-        ]
-        return f"* REPLACE ({', '.join(casts)})" if casts else "*"
+    def casts(shape: str) -> Iterator[str]:
+        for name, own in shapes[shape].items():
+            key, cell, kind = name.lower(), identifier(name), own
+            if shape.endswith(NO_ROWS) and key in kinds:
+                cell, kind = "NULL", kinds[key][0]
+            if key in scales:
+                kind = _widened(kind, scales[key])
+            if kind != own:
+                yield f"{cell}::{kind} AS {identifier(name)}"
 
-    return [star(schema) for schema in schemas]
+    replaced = {shape: ", ".join(casts(shape)) for shape in shapes}
+    return {shape: f"* REPLACE ({text})" if text else "*" for shape, text in replaced.items()}
 
 
 def _children(kind: DuckDBPyType) -> dict[str, DuckDBPyType]:

@@ -3,7 +3,7 @@
 import json
 import time
 from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from typing import Any, NamedTuple
 
 from lazy_dagster.codecs import ArtifactRef
@@ -223,6 +223,8 @@ def until(as_of: AsOf) -> str:
     if as_of is None:
         return "TRUE"
     when = datetime.fromisoformat(as_of) if isinstance(as_of, str) else as_of
+    if isinstance(when, date) and not isinstance(when, datetime):
+        raise TypeError(f"as_of is a moment, not a day. Give a time too: '{when}T23:59:59Z'.")
     seconds = when.timestamp() if isinstance(when, datetime) else float(when)
     return f"created_at <= {seconds + 5e-7:.7f}"  # Half a microsecond absorbs rounding.
 

@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from datetime import timedelta
+from numbers import Real
 from typing import NamedTuple
 
 from lazy_dagster.registry.blobs import Blob
@@ -60,7 +61,10 @@ def collect(
     """See `Registry.gc`."""
     if keep is not None and keep < 1:
         raise ValueError(f"keep counts the head, so it is at least 1, not {keep}.")
-    wait, history = _seconds("grace", grace), _seconds("keep_for", keep_for or 0)
+    wait, history = (
+        _seconds("grace", grace),
+        _seconds("keep_for", 0 if keep_for is None else keep_for),
+    )
     with registry.catalog.lock(UPKEEP):
         now = time.time()
         keeps_all = keep is None and keep_for is None
@@ -155,7 +159,7 @@ def _delete_files(registry: Core, garbage: list[Blob]) -> Iterator[Blob]:
 
 
 def _seconds(name: str, duration: Duration) -> float:
-    seconds = duration.total_seconds() if isinstance(duration, timedelta) else float(duration)
-    if not seconds >= 0:
-        raise ValueError(f"{name} is a timedelta or a number of seconds, not {duration}.")
-    return seconds
+    seconds: object = duration.total_seconds() if isinstance(duration, timedelta) else duration
+    if not (isinstance(seconds, Real) and float(seconds) >= 0):
+        raise ValueError(f"{name} is a timedelta or a number of seconds, not {duration!r}.")
+    return float(seconds)

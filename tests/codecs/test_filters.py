@@ -6,6 +6,7 @@ import pyarrow.compute as pc
 import pytest
 
 from lazy_dagster import Registry
+from lazy_dagster.codecs import CodecError
 
 
 @pytest.fixture
@@ -33,3 +34,9 @@ def test_not_in_is_not_true_of_a_null(kept, cells, unwanted):
 def test_a_polars_column_with_an_empty_name_keeps_it(kept, where):
     frame = pl.DataFrame({"": [7], "n": [1]})
     assert kept(frame, where).equals(frame)
+
+
+@pytest.mark.parametrize("where", ["v>3", ("v", ">", 3), ["v>3"], {"v": 3}, [], pl.col("v") > 3])
+def test_a_filter_of_another_form_is_refused_with_an_example(kept, where):
+    with pytest.raises(CodecError, match="where is a list of tests, such as"):
+        kept(pa.table({"v": [1]}), where)

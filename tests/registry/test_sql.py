@@ -266,3 +266,8 @@ def test_diff_compares_schemas_and_rows(registry):
     assert sorted(diff.removed.fetchall()) == [(2, 2.0), (3, 3.0)]
     assert diff
     assert not registry.diff("t", old=2)
+
+
+def test_as_of_a_day_asks_for_its_time(rates):
+    with pytest.raises(TypeError, match="a moment, not a day"):
+        rates.sql("select 1", as_of=date(2015, 1, 15))

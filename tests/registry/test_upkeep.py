@@ -275,3 +275,10 @@ def test_a_backup_saves_what_it_can_and_reports_the_rest(registry, new_location)
     with pytest.raises(CorruptArtifact, match=file):
         registry.backup(destination := new_location())
     assert Registry(destination).load("sound") == table(2)
+
+
+@pytest.mark.parametrize("rule", ["keep_for", "grace"])
+@pytest.mark.parametrize("given", ["30d", "30", "", -1])
+def test_gc_says_what_a_duration_is(registry, rule, given):
+    with pytest.raises(ValueError, match=f"{rule} is a timedelta or a number of seconds"):
+        registry.gc(**{rule: given})

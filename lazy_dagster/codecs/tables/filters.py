@@ -16,6 +16,11 @@ from lazy_dagster.codecs.tables.physical import SECONDS, convert
 
 def expression(where: Any, schema: pa.Schema) -> pc.Expression:
     """The test of a row of a file with this schema."""
+    if not isinstance(where, pc.Expression) and not _is_list_of_tests(where):
+        raise CodecError(
+            'where is a list of tests, such as [("rate", ">", 1)], or a pyarrow.compute '
+            "expression. For SQL, use Registry.sql"
+        )
     try:
         test = pq.filters_to_expression(_typed(where, schema))
         schema.empty_table().filter(test)
@@ -38,6 +43,13 @@ def possible_groups(file: pa.NativeFile, test: pc.Expression, tested: list[pa.Da
     if finds_nan and any(pa.types.is_floating(kind) or kind.num_fields for kind in tested):
         return fragment.row_groups
     return fragment.subset(test).row_groups
+
+
+def _is_list_of_tests(where: Any) -> bool:
+    match where:
+        case [_, *_]:
+            return all(isinstance(each, list | tuple) and each for each in where)
+    return False
 
 
 def _typed(where: Any, schema: pa.Schema) -> Any:

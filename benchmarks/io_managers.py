@@ -20,9 +20,9 @@ from benchmarks.io_managers_report import Results, exactness, report, targets
 
 # Its IO manager, its kind of frame, and whether it runs in the peers' environment.
 CONTENDERS = {
-    "registry, pandas 3": ("registry", "pandas", False),
-    "registry, polars": ("registry", "polars", False),
+    "registry, polars": ("registry", "polars", True),
     "registry, pandas 2": ("registry", "pandas", True),
+    "registry, pandas 3": ("registry", "pandas", False),
     "DuckDB": ("duckdb", "pandas", True),
     "Delta": ("delta", "pandas", True),
     "Polars": ("polars", "polars", True),
@@ -30,7 +30,7 @@ CONTENDERS = {
 }
 # A frame and its rows; "year" cells spread them over 365 partitions. The last number is rounds.
 FULL = [
-    *("market:1000:3", "market:100000:3", "market:1000000:3", "market:10000000:1"),
+    *("market:1000:3", "market:100000:3", "market:1000000:2", "market:10000000:1"),
     *("text:1000:3", "text:100000:3", "text:1000000:1"),
     *("wide:1000:3", "wide:30000:1"),
     *("market-year:365000:3", "text-year:365000:3"),

@@ -10,16 +10,26 @@ Results = dict[str, dict[str, Cell]]
 """By operation, then frame, then contender, then figure."""
 
 PEERS = ("DuckDB", "Delta", "Polars")
+POLARS = ("registry, polars", PEERS)
+PANDAS = ("registry, pandas 2", PEERS[:2])
+MIXED = ("registry, pandas 3", PEERS)
+PICKLE = ("registry, pandas 2", ("pickle",))
 COMPARISONS = {
-    "pandas 3 / best peer": ("registry, pandas 3", PEERS),
-    "polars / best peer": ("registry, polars", PEERS),
-    "pandas 2 / best pandas peer": ("registry, pandas 2", PEERS[:2]),
-    "pandas 2 / pickle": ("registry, pandas 2", ("pickle",)),
+    "polars / best of all three": POLARS,
+    "pandas 2 / best pandas manager": PANDAS,
+    "pandas 3 / best of all three": MIXED,
+    "pandas 2 / pickle": PICKLE,
 }
 TARGETS = {"unchanged rewrite": 4}  # The others' is 2x.
+MOST_BYTES = 1.2
 NOTES = """\
-The best peer is whichever of DuckDB, Delta and Polars is best in that cell. DuckDB, Delta and
-pickle hold pandas 2 frames. The Polars manager holds polars frames, so it converts nothing.
+DuckDB, Delta and pickle hold pandas 2 frames, and the Polars manager holds polars 1 frames. The
+registry runs beside them with each kind of frame, on the very same libraries, and is judged
+against whichever is best in each cell: with polars frames of all three managers, and with pandas
+frames of the two that give pandas. On pandas 3, which those two do not run on, text needs no
+Python objects: that column flatters the registry against them, and charges it for a conversion
+that the Polars manager does not make. Only the market frame goes to 10 million rows.
+
 Pickle cannot choose columns, and reads them all. Polars and pickle give a year as a dict and
 the others as one table. Delta's manager filters a time window by its first day alone, so it is
 timed on the same partitioned table read whole. Files are in the page cache, and Dagster's event
@@ -45,10 +55,9 @@ def report(results: Results) -> str:
         sections.append(_table("Size of the files", ["", *COMPARISONS], [["ratio", *ratios]]))
         smallest = next(iter(written))
         own = median(figures["wall"] - figures["inside"] for figures in written[smallest].values())
-        share = own / written[smallest]["registry, pandas 3"]["wall"]
         sections.append(
-            f"Dagster itself takes {own * 1000:.0f} ms of a materialisation, whichever the IO "
-            f"manager: {share:.0%} of the registry's first write of {smallest}."
+            f"Dagster itself takes {own * 1000:.0f} ms of a small materialisation, whichever the "
+            "IO manager."
         )
         sections.append(_cells("kB on disk", written, lambda f: f"{f['bytes'] / 1e3:,.0f}"))
     for operation, cells in results.items():
@@ -58,18 +67,34 @@ def report(results: Results) -> str:
 
 
 def targets(results: Results) -> Iterator[Figure]:
-    """Each operation on pandas 3 frames against the best peer in each cell, by geometric mean."""
-    ours = "registry, pandas 3"
+    """Like with like, by geometric mean: inside the manager, and over the whole materialisation."""
+    kinds = {
+        "polars frames": (POLARS, "DuckDB, Delta or Polars"),
+        "pandas frames": (PANDAS, "DuckDB or Delta"),
+        "pandas frames against the default": (PICKLE, "pickle"),
+    }
     for operation, cells in results.items():
-        taken = geometric_mean(cell[ours]["inside"] for cell in cells.values())
-        ratio, target = _mean(cells, "inside", ours, PEERS), TARGETS.get(operation, 2)
-        times = duration(taken), f"the best in each cell: {duration(taken * ratio)}"
-        work = f"IO manager, {operation} (mean of {len(cells)} frames)"
-        yield Figure(work, *times, f"{ratio:.2f}x", f"{target}x", ratio >= target)
+        for kind, (pair, peers) in kinds.items():
+            taken = geometric_mean(cell[pair[0]]["inside"] for cell in cells.values())
+            ratio, whole = (_mean(cells, figure, *pair) for figure in ("inside", "wall"))
+            figure = Figure(
+                f"IO manager, {operation}, {kind} (mean of {len(cells)})",
+                duration(taken),
+                f"{peers}: {duration(taken * ratio)}",
+                f"{ratio:.2f}x ({whole:.2f}x with Dagster's own time)",
+            )
+            if pair != PICKLE:
+                target = TARGETS.get(operation, 2)
+                figure = figure._replace(target=f"{target}x", met=ratio >= target)
+            yield figure
     if written := results.get("first write"):
-        size = 1 / _mean(written, "bytes", ours, PEERS)
-        work = "IO manager, file size over the smallest peer's"
-        yield Figure(work, f"{size:.2f}x", target="under 1.2x", met=size < 1.2)
+        size = max(
+            cell[ours]["bytes"] / min(cell[peer]["bytes"] for peer in PEERS)
+            for cell in written.values()
+            for ours, _ in COMPARISONS.values()
+        )
+        work = "IO manager, file size over the smallest peer's, at worst"
+        yield Figure(work, f"{size:.2f}x", target=f"at most {MOST_BYTES}x", met=size <= MOST_BYTES)
 
 
 def exactness(counts: dict[str, dict[str, int]]) -> str:

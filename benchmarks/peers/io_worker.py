@@ -18,6 +18,7 @@ from pathlib import Path
 
 import dagster as dg
 import pyarrow as pa
+from upath import UPath
 
 YEAR = dg.DailyPartitionsDefinition("2015-01-01", end_date="2016-01-01")
 IO = ("handle_output", "load_input")
@@ -118,18 +119,13 @@ class Contender:
     def fill_year(self):
         """Store the frame as 365 partitions. This is not measured."""
         self._new_store()
-        if self.name in ("polars", "pickle"):  # They take one partition in a run.
+        if self.name in ("polars", "pickle"):  # They take one partition in a run, which is slow.
+            (folder := UPath(self.folder, "year")).mkdir()
+            kind = dg.PythonObjectDagsterType(type(self.frame))
+            context = dg.build_output_context(dagster_type=kind, definition_metadata={})
             with dg.build_resources({"it": self.make_manager(self.folder)}) as built:
                 for key, piece in zip(YEAR.get_partition_keys(), self._days(), strict=True):
-                    context = dg.build_output_context(
-                        asset_key="year",
-                        dagster_type=dg.PythonObjectDagsterType(type(piece)),
-                        definition_metadata={},
-                        asset_partitions_def=YEAR,
-                        partition_key=key,
-                        asset_partition_key_range=dg.PartitionKeyRange(key, key),
-                    )
-                    built.it.handle_output(context, piece)
+                    built.it.dump_to_path(context, piece, folder / f"{key}{built.it.extension}")
             return
         tags = {
             "dagster/asset_partition_range_start": YEAR.get_first_partition_key(),

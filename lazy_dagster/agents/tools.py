@@ -17,7 +17,7 @@ from lazy_dagster.agents.output import faults
 from lazy_dagster.agents.policy import Progress
 from lazy_dagster.agents.run import Run
 from lazy_dagster.codecs import is_table_type
-from lazy_dagster.plan import MISSING, Approval, AtLeastOnce, AtMostOnce, Step
+from lazy_dagster.plan import MISSING, Approval, AtLeastOnce, AtMostOnce, Node, Step
 from lazy_dagster.plan.annotations import is_handle, members
 from lazy_dagster.plan.policies import Duration, Effect, name_of
 from lazy_dagster.runtime import Context, Plan
@@ -118,6 +118,8 @@ class Tool:
             tool = target
         elif isinstance(target, Plan):
             tool = _from_plan(target)
+        elif isinstance(target, Node):
+            raise TypeError(f"{target.name!r} is a node. As a tool, wrap it: Plan(name, node).")
         elif hasattr(target, "as_tool"):
             tool = target.as_tool()
         else:

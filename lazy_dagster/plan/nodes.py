@@ -74,6 +74,8 @@ class Step(Node):
     def __post_init__(self) -> None:
         if not callable(self.target):
             raise TypeError(f"a step's target must be callable, not {self.target!r}")
+        if hasattr(type(self.target), "keys_by_input_name"):
+            raise TypeError("a Dagster asset cannot be a step. Read its value with from_asset().")
         self._declare(name=self.name or name_of(self.target))
         for setting, value in (("checks", self.checks), ("owners", self.owners)):
             if isinstance(value, str | Check) or callable(value):

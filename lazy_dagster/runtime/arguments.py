@@ -106,6 +106,10 @@ def _find(walk: Walk, source: FromArtifact, wanted: Any) -> Found:
         if single and not found and not stale and artifacts.is_unpartitioned(registry, name):
             partitions = [None]
             found, stale = artifacts.current(registry, name, partitions)
+        own = name.startswith(f"{walk.pass_.plan}/") or type(source) is FromAsset
+        # `allow_missing` would hide a slip for ever. Own names and assets are checked when built.
+        if not (found or stale or own) and (meant := artifacts.misspelling_of(registry, name)):
+            raise ArtifactUnavailable(f"{name!r} has no value at all. Did you mean {meant!r}?")
     missing = [partition for partition in partitions if partition not in found]
     if source.allow_missing:
         # A failed day is a gap in a window. Neither today's failure nor a rerun passes for one.

@@ -1,5 +1,6 @@
 """Read another plan's heads, but only those that its latest pass still vouches for."""
 
+import difflib
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -65,6 +66,18 @@ def is_unpartitioned(registry: Registry, name: str) -> bool:
     """Whether a name has one value for all keys, or belongs to a plan that is launched so."""
     plan = name.partition("/")[0]
     return bool(registry.head(name) or passes.latest_launch(registry.catalog, plan))
+
+
+def misspelling_of(registry: Registry, name: str) -> str | None:
+    """The name that was probably meant, if this one has no head. Numbered names are no slips."""
+    names = registry.names()
+    if name in names:
+        return None
+    no_digits = str.maketrans("", "", "0123456789")
+    others = [other for other in names if other.translate(no_digits) != name.translate(no_digits)]
+    # About one letter wrong, missing or out of place, however long the name is.
+    close = difflib.get_close_matches(name, others, n=1, cutoff=max(1 - 1.1 / len(name), 0.8))
+    return close[0] if close else None
 
 
 def _heads(

@@ -1,6 +1,7 @@
 """What a pause waits for, as it is declared and as it is stored."""
 
 import os
+import re
 import time
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -47,6 +48,8 @@ def stored(until: Until, partition: str, polls: int) -> tuple[str, dict[str, Any
     match until:
         case None:
             return stored(Poll(), partition, polls)
+        case str() if re.fullmatch(r"\d{4}-\d\d-\d\d([T ][\d:.+Z-]+)?", until):
+            raise TypeError(f"until={until!r} is text. Pass a datetime, or a Path for a file.")
         case str() | os.PathLike():
             return stored(FileReady(until), partition, polls)
         case FileReady(path, quiet, marker):

@@ -40,6 +40,8 @@ class Plan(Chain):
     ) -> None:
         if not isinstance(name, str):
             raise TypeError(f"a plan starts with its name: Plan('name', ...), not {name!r}")
+        if isinstance(outer, str):
+            raise TypeError(f"plan {name!r}: outer takes a list of names, even of one.")
         children = tuple(map(as_node, nodes))
         self._declare(
             name=name, nodes=children, input=input, retry=retry, timeout=timeout, outer=tuple(outer)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
@@ -95,6 +95,10 @@ class Result:
 
     def _repr_html_(self) -> str:
         return display.result_html(self)
+
+    def __iter__(self) -> Iterator[str]:
+        """The names of the nodes that have a value."""
+        return (name for name in self.nodes if name in self)
 
     def __contains__(self, name: str) -> bool:
         report = self._report(name)

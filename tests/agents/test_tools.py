@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from lazy_dagster.agents import Agent, Tool, ToolError, mcp_tools
-from lazy_dagster.plan import AtMostOnce
+from lazy_dagster.plan import AtMostOnce, Step
 from lazy_dagster.runtime import Context, Plan
 from lazy_dagster.testing.agents import MockAgent, Reply, call
 from tests.agents.support import Log, cause, last_result, rate
@@ -135,3 +135,8 @@ def test_mcp_tools_are_effects_unless_marked_read_only(reg):
     good, bad, receipt = (last_result(request) for request in agent.requests[1:])
     assert (good["content"], bad["is_error"], receipt["content"], sent) == ("7", True, "sent", [3])
     assert [tool.effect for tool in mcp_tools(server, {"send": {"effect": None}})] == [None]
+
+
+def test_a_step_is_no_tool():
+    with pytest.raises(TypeError, match="wrap it: Plan"):
+        Tool.wrap(Step(len))

@@ -186,3 +186,14 @@ def test_a_window_leaves_out_a_failed_day_but_not_one_being_redone(registry, wor
     with pytest.raises(PlanFailed):
         upstream.run(yesterday, registry=registry)
     assert lenient.run(KEY, registry=registry).value == [2]
+
+
+def test_allowing_gaps_hides_no_misspelt_name(registry):
+    registry.publish("fx/rates_1m", 1, partition="2015-01-14")
+
+    def window(name):
+        return reader(name, list[int], window=2, allow_missing=True).run(KEY, registry=registry)
+
+    with pytest.raises(PlanFailed, match="Did you mean 'fx/rates_1m'"):
+        window("fx/ratse_1m")
+    assert window("fx/rates_3m").value == window("fx/fixes_1m").value == []

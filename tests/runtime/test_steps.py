@@ -348,3 +348,18 @@ def test_a_check_that_gives_verdicts_does_not_pass_by_giving_none(registry, worl
         with pytest.raises(PlanFailed, match="not NoneType"):
             plan.run(registry=registry)
     assert Plan("p", Step(world.source("a"), checks=[asserts])).run(registry=registry).value == 1
+
+
+def test_common_slips_are_named(registry, world):
+    import dagster as dg
+
+    def waits() -> int:
+        raise PlanPaused("later", until="2030-01-01")
+
+    with pytest.raises(PlanFailed, match="Pass a datetime"):
+        Plan("p", waits).run(registry=registry)
+    with pytest.raises(TypeError, match="from_asset"):
+        Step(dg.asset(waits))
+    with pytest.raises(TypeError, match="outer takes a list"):
+        Plan("p", waits, outer="abc")
+    assert list(Plan("q", world.source("a"), world.step("b")).run(registry=registry)) == ["a", "b"]

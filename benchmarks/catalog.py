@@ -6,7 +6,6 @@ Each name has 1,000 partitions, and each head its own value and a step's provena
 of every comparison take turns, so that a busy machine slows both.
 """
 
-import argparse
 import hashlib
 import itertools
 import json
@@ -21,6 +20,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from benchmarks.harness import Figure, command_line, duration, print_summary, within
 from lazy_dagster.registry import Provenance, Registry
 
 PARTITIONS = [f"day{number:04}" for number in range(1000)]
@@ -73,7 +73,7 @@ def in_turns(actions: list[Callable[[], object]], rounds: int, calls: int) -> li
     return [statistics.median(taken) for taken in seconds]
 
 
-def growth(folder: Path, rows: int) -> None:
+def growth(folder: Path, rows: int) -> Figure:
     registries = [filled(folder / "small", 1000), filled(folder / "large", rows)]
     numbers = itertools.count()
 
@@ -92,10 +92,14 @@ def growth(folder: Path, rows: int) -> None:
         ("gc, dry run", lambda registry: registry.gc(keep=1, grace=0, dry_run=True), 1, 1),
     ]
     print(f"| ms | 1,000 heads | {rows:,} heads | ratio |\n|---|---:|---:|---:|")
+    ratios = {}
     for label, action, rounds, calls in cases:
         actions = [lambda each=each, action=action: action(each) for each in registries]
         small, large = in_turns(actions, rounds, calls)
         print(f"| {label} | {small * 1e3:.3f} | {large * 1e3:.3f} | {large / small:.2f} |")
+        ratios[label] = large / small
+    work, ratio = f"A publish at {rows:,} heads, over one at 1,000", ratios["publish"]
+    return Figure(work, f"{ratio:.2f}x", target="under 1.5x", met=ratio < 1.5)
 
 
 def bare_sqlite(folder: Path) -> Callable[[str], object]:
@@ -127,7 +131,7 @@ def writer(opener, folder, commits, barrier, results) -> None:
     results.put((began, ended, waits))
 
 
-def contention(folder: Path, commits: int, rounds: int) -> None:
+def contention(folder: Path, commits: int, rounds: int) -> list[Figure]:
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["pyarrow", "lazy_dagster.registry"])
     sides = {"bare SQLite insert": bare_sqlite, "publish": ours}
@@ -146,20 +150,25 @@ def contention(folder: Path, commits: int, rounds: int) -> None:
         costs[label].append((max(ended) - min(began)) / (WRITERS * commits))
         waits[label] += itertools.chain(*each)
     print(f"| {WRITERS} processes, ms | per commit | p99 wait | worst wait |\n|---|---:|---:|---:|")
+    cost = {label: statistics.median(costs[label]) for label in sides}
+    p99 = {label: statistics.quantiles(waits[label], n=100)[-1] for label in sides}
     for label in sides:
-        p99 = statistics.quantiles(waits[label], n=100)[-1]
-        figures = (statistics.median(costs[label]), p99, max(waits[label]))
+        figures = (cost[label], p99[label], max(waits[label]))
         print(f"| {label} | {' | '.join(f'{seconds * 1e3:.2f}' for seconds in figures)} |")
+    work, (bare, publish) = f"{WRITERS} processes publishing", cost.values()
+    times = duration(publish), f"a bare SQLite commit: {duration(bare)}", f"{bare / publish:.2f}x"
+    return [
+        Figure(f"{work}, per commit", *times, "0.5x", bare / publish >= 0.5),
+        within(f"{work}, p99 wait", p99["publish"], 0.05),
+    ]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="20,000 heads and fewer commits")
-    quick = parser.parse_args().quick
+    quick = command_line(__doc__, "20,000 heads and fewer commits").parse_args().quick
     with tempfile.TemporaryDirectory() as scratch:
-        growth(Path(scratch), 20_000 if quick else 1_000_000)
+        grown = growth(Path(scratch), 20_000 if quick else 1_000_000)
         print()
-        contention(Path(scratch), *((50, 1) if quick else (300, 3)))
+        print_summary([grown, *contention(Path(scratch), *((50, 1) if quick else (300, 3)))])
 
 
 if __name__ == "__main__":

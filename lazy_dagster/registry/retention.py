@@ -61,10 +61,8 @@ def collect(
     """See `Registry.gc`."""
     if keep is not None and keep < 1:
         raise ValueError(f"keep counts the head, so it is at least 1, not {keep}.")
-    wait, history = (
-        _seconds("grace", grace),
-        _seconds("keep_for", 0 if keep_for is None else keep_for),
-    )
+    wait = _seconds("grace", grace)
+    history = 0.0 if keep_for is None else _seconds("keep_for", keep_for)
     with registry.catalog.lock(UPKEEP):
         now = time.time()
         keeps_all = keep is None and keep_for is None

@@ -27,7 +27,7 @@ _VALUE_TABLES = (
     # The references nested in a value.
     """CREATE TABLE links (
         artifact TEXT NOT NULL, target TEXT NOT NULL, PRIMARY KEY (artifact, target))""",
-    # Never deleted. hash is NULL where the head was removed. partition is '' for none.
+    # Only `Heads.erase` deletes. hash is NULL where the head was removed. partition is '' for none.
     """CREATE TABLE revisions (
         name TEXT NOT NULL, partition TEXT NOT NULL, revision BIGINT NOT NULL,
         hash TEXT, created_at DOUBLE PRECISION NOT NULL, token TEXT,

@@ -122,6 +122,14 @@ class SqliteCatalog:
                 connection.execute("RELEASE reading")
 
     def rows(self, sql: str, params: Sequence[Any] = ()) -> list[Row]:
+        # An idle writer's connection has the schema parsed and its own commits' pages cached.
+        if self._writer.mutex.acquire(blocking=False):
+            try:
+                connection = self._writer.connection or self._connect(self._writer)
+                if not connection.in_transaction:
+                    return connection.execute(sql, params).fetchall()
+            finally:
+                self._writer.mutex.release()
         with self._reader.mutex:
             connection = self._reader.connection or self._connect(self._reader)
             return connection.execute(sql, params).fetchall()

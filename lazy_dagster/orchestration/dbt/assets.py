@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 import dagster as dg
-from dagster_dbt import DagsterDbtTranslator, DbtProject, dbt_assets
+from dagster_dbt import DagsterDbtTranslator, DagsterDbtTranslatorSettings, DbtProject, dbt_assets
 from dagster_dbt.asset_utils import DAGSTER_DBT_UNIQUE_ID_METADATA_KEY as UNIQUE_ID
 
 from lazy_dagster.orchestration.dbt.build import Build
 from lazy_dagster.orchestration.dbt.definitions import PROJECT_KEY
-from lazy_dagster.orchestration.dbt.graph import asset_name, in_registry, meta
+from lazy_dagster.orchestration.dbt.graph import Graph, asset_name, in_registry, meta
 from lazy_dagster.orchestration.dbt.manifest import load_manifest
 from lazy_dagster.orchestration.dbt.project import Project
 from lazy_dagster.orchestration.dbt.results import DbtResult
@@ -26,7 +26,7 @@ class _Translator(DagsterDbtTranslator):
     """Keys are those of artifacts, which is what joins plans and models in the lineage."""
 
     def __init__(self, project: Project, options: AssetOptions) -> None:
-        super().__init__()
+        super().__init__(DagsterDbtTranslatorSettings(enable_source_tests_as_checks=True))
         self._project, self._options = project, options
 
     def get_asset_key(self, dbt_resource_props: Mapping[str, Any]) -> dg.AssetKey:
@@ -49,6 +49,26 @@ class _Translator(DagsterDbtTranslator):
             tags={**options.tags, **spec.tags},
             automation_condition=spec.automation_condition or options.automation_condition,
         )
+
+    def get_asset_check_spec(
+        self,
+        asset_spec: dg.AssetSpec,
+        manifest: Mapping[str, Any],
+        unique_id: str,
+        project: DbtProject | None,
+    ) -> dg.AssetCheckSpec | None:
+        """A source's test goes on the first model that it holds back.
+
+        On the plan's own asset, it would start dbt in every run of that asset.
+        """
+        spec = super().get_asset_check_spec(asset_spec, manifest, unique_id, project)
+        sources = manifest["sources"].keys() & manifest["parent_map"][unique_id]
+        keys = {self.get_asset_key(manifest["sources"][id]): id for id in sources}
+        if spec is None or spec.asset_key not in keys:
+            return spec
+        graph = Graph(manifest)
+        reader = self.get_asset_key(graph.nodes[graph.first_reader(keys[spec.asset_key])])
+        return spec.replace_key(dg.AssetCheckKey(reader, spec.name))
 
 
 def definitions_of(

@@ -18,8 +18,11 @@ from lazy_dagster.orchestration.dbt.manifest import load_manifest
 from lazy_dagster.orchestration.dbt.outdated import mark_outdated
 from lazy_dagster.orchestration.dbt.project import DbtError, Folder, Project, run_results
 from lazy_dagster.orchestration.dbt.results import DbtResult, results_of
+from lazy_dagster.orchestration.io_manager.errors import listed
 from lazy_dagster.registry import Head, Provenance, Registry, Staged
+from lazy_dagster.registry.query.snapshot import Frozen
 from lazy_dagster.registry.query.text import identifier
+from lazy_dagster.runtime import artifacts
 
 
 def run_dbt(
@@ -81,7 +84,7 @@ class Build:
                     export_to=scratch,
                     allow_missing=True,
                 )
-                results = self._build(needed, frozen.selects, scratch, database)
+                results = self._build(needed, frozen, scratch, database)
                 staged = self._stage(outputs, results, database)
                 self._publish(staged, results, frozen.heads, pinned_at)
                 outputs = [id for id in outputs if id not in staged]
@@ -91,14 +94,27 @@ class Build:
         return results
 
     def _build(
-        self, needed: set[str], selects: dict[str, str], scratch: Path, database: Path
+        self, needed: set[str], frozen: Frozen, scratch: Path, database: Path
     ) -> dict[str, DbtResult]:
-        graph = self.graph
+        graph, selects = self.graph, frozen.selects
         names = {id: source_artifact(graph.nodes[id]) for id in needed & graph.sources}
         self._define(database, {id: selects[name] for id, name in names.items() if name in selects})
-        lacking = {id: sorted(graph.artifacts([id]) - selects.keys()) for id in needed}
+        unfit = {n: why for n, heads in frozen.heads.items() if (why := self._fault(n, heads))}
+        lacking = {
+            id: [unfit[n] for n in sorted(graph.artifacts([id]) & unfit.keys())] for id in needed
+        }
         ran = self._invoke({id for id in needed if not lacking[id]}, scratch, database)
         return results_of(graph, ran, lacking)
+
+    def _fault(self, name: str, heads: dict[str, Head]) -> str | None:
+        """Why a source cannot be read: a head that a step would refuse is no good to dbt either."""
+        if not heads:
+            return f"Nothing is published as {name}"
+        _, stale = artifacts.current(self.registry, name, [key or None for key in heads])
+        if not stale:
+            return None
+        where = "" if None in stale else f" for {listed(list(stale))}"
+        return f"{name} has no current value{where} ({next(iter(stale.values()))})"
 
     @contextmanager
     def _workspace(self, keep: bool) -> Iterator[tuple[Path, Path]]:

@@ -71,6 +71,11 @@ class Graph:
                 waiting += self._parents.get(id, ())
         return found
 
+    def first_reader(self, source: str) -> str:
+        """Of the models that are made from a source, the one that is made from the least."""
+        made_from = {id: self.upstream([id]) for id in self.models}
+        return min((len(nodes), id) for id, nodes in made_from.items() if source in nodes)[1]
+
     def artifacts(self, ids: Iterable[str]) -> set[str]:
         """The names in the registry that these nodes are made from."""
         return {source_artifact(self.nodes[id]) for id in self.upstream(ids) & self.sources}

@@ -45,7 +45,7 @@ class DbtResult:
 def results_of(
     graph: Graph, ran: dict[str, dict[str, Any]], lacking: dict[str, list[str]]
 ) -> dict[str, DbtResult]:
-    """By unique id. `lacking` has every node of the build, with the artifacts that it missed."""
+    """By unique id. `lacking` has every node of the build, with why each source is unfit."""
     ids = sorted(lacking.keys() & (graph.models | graph.tests))
     results = {id: _result(graph, id, ran.get(id), lacking[id]) for id in ids}
     _hold_back(graph, results)
@@ -57,7 +57,7 @@ def _result(graph: Graph, id: str, ran: dict[str, Any] | None, lacking: list[str
     subject = graph.nodes[next(iter(graph.subjects(id)), id) if is_test else id]
     who = graph.nodes[id]["name"], asset_name(subject), is_test
     if lacking:
-        why = f"Nothing is published as {', '.join(lacking)}. Produce it first."
+        why = f"{'. '.join(lacking)}. Produce it first."
         return DbtResult(*who, "skipped" if is_test else "error", why)
     if ran is None or ran["status"] == "skipped":
         return DbtResult(*who, "skipped", "Something that it reads failed.")

@@ -9,6 +9,7 @@ sources:
     config: {meta: {registry: true}}
     tables:
       - name: sales
+        columns: [{name: amount, data_tests: [{not_null: {name: rung_up}}]}]
       - {name: refunds, config: {meta: {artifact: "office/refunds"}}}
 models:
   - name: sales

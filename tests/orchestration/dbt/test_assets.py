@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from lazy_dagster import Plan, PlanFailed, Step, from_artifact
-from lazy_dagster.orchestration.dbt import build_dbt_definitions, dbt_projects
+from lazy_dagster.orchestration.dbt import build_dbt_definitions, dbt_projects, run_dbt
 
 TOTALS = dg.AssetKey(["shop", "totals"])
 
@@ -17,6 +17,7 @@ def launch(definitions, **selection):
     return result, made, {check.check_name: check for check in result.get_asset_check_evaluations()}
 
 
+@pytest.mark.slow
 def test_a_model_is_an_asset_below_its_artifacts_and_can_be_built_alone(shop, registry, sell):
     definitions = build_dbt_definitions(shop, registry=registry)
     graph = definitions.resolve_asset_graph()
@@ -53,6 +54,7 @@ def test_a_failed_test_holds_back_its_model_and_all_that_reads_it(shop, registry
 
     assert not result.success
     assert sorted(made) == ["refunded", "sales"]
+    assert (checks["rung_up"].asset_key.path, checks["rung_up"].passed) == (["shop", "sales"], True)
     assert checks["unique_totals_total"].metadata["dagster_dbt/failed_row_count"].value == 1
     assert registry.sql("from shop.totals union from shop.large").fetchall() == [("last week",)]
     with pytest.raises(PlanFailed, match=r"'shop/totals' has no current value.*dbt"):
@@ -75,3 +77,21 @@ def test_a_check_runs_alone_and_publishes_nothing(shop, registry, sell):
 
     assert (result.success, made, list(checks)) == (True, {}, ["unique_totals_total"])
     assert registry.names("shop/") == []
+
+
+@pytest.mark.slow
+def test_a_date_whose_last_run_failed_is_not_read(shop, registry, sell, world):
+    def sales() -> pd.DataFrame:
+        world.did("sales")
+        return pd.DataFrame({"amount": [1.0]})
+
+    till = Plan("till", sales)
+    till.run("wed", registry=registry)
+    world.breaks("sales")
+    with pytest.raises(PlanFailed):
+        till.run("wed", registry=registry)
+
+    results = {result.name: result for result in run_dbt(shop, registry)}
+
+    assert "till/sales has no current value for wed" in results["totals"].message
+    assert registry.names("shop/") == ["shop/refunded"]

@@ -9,7 +9,7 @@ from lazy_dagster.cli.output import as_json
 from lazy_dagster.cli.spelling import count
 from lazy_dagster.cli.steps import checks_of
 from lazy_dagster.plan import Asset
-from lazy_dagster.runtime import CheckReport, Request, checkpoints, passes, run_checks
+from lazy_dagster.runtime import CheckReport, Request, artifacts, checkpoints, passes, run_checks
 from lazy_dagster.runtime.checkpoints import Checkpoint
 from lazy_dagster.runtime.passes import Pass
 
@@ -31,11 +31,24 @@ class Finding:
     seconds: float = 0.0
 
 
-def of_key(request: Request, key: str | None, allow_paused: bool) -> Iterator[Finding]:
+def of_key(request: Request, key: str | None, allow_paused: bool) -> list[Finding]:
     """Check every asset of the request's plan. No step runs, and nothing is written."""
+    registry, plan = request.registry, request.wiring.name
+    pass_ = passes.latest_of(registry.catalog, plan, key)
+    found = list(_of_assets(request, key, pass_, allow_paused))
+    unfinished = ("failed",) if allow_paused else ("failed", "paused")
+    if pass_ and pass_.status in unfinished and all(f.outcome != "failed" for f in found):
+        # No value is lacking when, say, the key waits on an effect that has left the plan.
+        why = f"the key is {pass_.status}: {registry.unseal(pass_.reason) if pass_.reason else ''}"
+        found.append(Finding(plan, plan, key or "", "has finished", "failed", why))
+    return found
+
+
+def _of_assets(
+    request: Request, key: str | None, pass_: Pass | None, allow_paused: bool
+) -> Iterator[Finding]:
     wiring, registry = request.wiring, request.registry
     catalog, plan = registry.catalog, wiring.name
-    pass_ = passes.latest(catalog, plan, key) if key else passes.latest_launch(catalog, plan)
     rows = checkpoints.of_pass(catalog, *pass_.id) if pass_ else {}
     for asset in wiring.assets.values():
         about, row = (plan, asset.artifact, key or ""), rows.get((asset.name, ""))
@@ -46,6 +59,10 @@ def of_key(request: Request, key: str | None, allow_paused: bool) -> Iterator[Fi
             yield Finding(*about, EXISTS, "failed", f"it failed: {registry.unseal(row.note or '')}")
         elif registry.head(asset.artifact, key) is None or _is_left_over(pass_, row):
             yield Finding(*about, EXISTS, *_absence(asset, pass_, row, allow_paused))
+        elif key not in (read := artifacts.current(registry, asset.artifact, [key]))[0]:
+            excused = allow_paused and pass_ and pass_.status == "paused"
+            why = str(read[1].get(key, "the last pass did not make it"))
+            yield Finding(*about, EXISTS, "skipped" if excused else "failed", why)
         else:
             yield Finding(*about, EXISTS, "passed")
             for check in asset.checks:
@@ -69,7 +86,7 @@ def _absence(
         return "skipped", "its branch was not taken, or not yet"
     if pass_ is None:
         return "failed", "the plan has not run for it"
-    if pass_.status in passes.ENDED and pass_.reason is not None:
+    if pass_.ended_early:
         return (
             "skipped",
             f"the pass {'stopped early' if pass_.status == 'done' else 'was rejected'}",

@@ -14,6 +14,7 @@ from lazy_dagster.orchestration.metadata import shown
 from lazy_dagster.orchestration.partitions import calendar_of
 from lazy_dagster.orchestration.reporting import Reporter
 from lazy_dagster.orchestration.safety import require_safe
+from lazy_dagster.orchestration.sensor import RESUME_TAG
 from lazy_dagster.orchestration.share import Share, share_of
 from lazy_dagster.orchestration.specs import PlanSpecs, identifier
 from lazy_dagster.registry import MissingHead
@@ -81,7 +82,7 @@ def _run(
         select=share.selected,
         only=share.only,
         run_id=context.run.run_id,
-        batch=context.run.tags.get(_dagster.BACKFILL_ID_TAG, launch_id(context.run)),
+        batch=_batch(context.run, launch),
         resources={name: getattr(context.resources, name) for name in needed},
         partitions=specs.partitions and calendar_of(specs.partitions, context.instance),
         load_asset=AssetLoader(
@@ -121,6 +122,12 @@ def _run(
     return results
 
 
+def _batch(run: dg.DagsterRun, launch: Launch) -> str | None:
+    """The backfill's id. One key alone is no backfill, nor are those that the sensor resumes."""
+    is_range = len(launch.keys) > 1 and RESUME_TAG not in run.tags
+    return run.tags.get(_dagster.BACKFILL_ID_TAG, launch_id(run) if is_range else None)
+
+
 def _check(
     request: Request, reporter: Reporter, key: str | None, checks: Sequence[tuple[str, str | None]]
 ) -> Iterator[PlanFailed]:
@@ -134,8 +141,8 @@ def _check(
         try:
             reports = run_checks(request, key, node, [name])
         except MissingHead as missing:
-            current = key and passes.latest(registry.catalog, wiring.name, key)
-            if not wiring.assets[node].always or (current and current.status in passes.ENDED):
+            current = passes.latest_of(registry.catalog, wiring.name, key)
+            if not wiring.assets[node].always or (current and current.ended_early):
                 continue  # The pass went another way, so no value is owed.
             blocking = any(c.blocking for c in wiring.assets[node].checks if c.name == name)
             reports = (CheckReport(name, blocking, False, str(missing)),)

@@ -7,7 +7,7 @@ from typing import Any
 from lazy_dagster.plan.wired import WiredStep
 from lazy_dagster.registry import MissingHead, Registry
 from lazy_dagster.registry.errors import address
-from lazy_dagster.runtime import checks, outcome, passes
+from lazy_dagster.runtime import artifacts, checks, outcome, passes
 from lazy_dagster.runtime.checkpoints import Value
 from lazy_dagster.runtime.passes import Key, Mode, Pass
 from lazy_dagster.runtime.request import HasWiring, Request
@@ -48,16 +48,17 @@ def run_checks(
     """Run a step's checks, or those named, on its current head, or raise `MissingHead`."""
     node = request.wiring.published[step]
     walk = request.walk(_current(request, key))
-    head = request.registry.head(node.artifact or "", partition=walk.partition)
-    if head is None:
-        raise MissingHead(f"{address(node.artifact or '', walk.partition)} has no value to check.")
+    name, partition = node.artifact or "", walk.partition
+    found, stale = artifacts.current(request.registry, name, [partition])
+    if (ref := found.get(partition)) is None:
+        why = f" ({stale[partition]})" if stale else ""
+        raise MissingHead(f"{address(name, partition)} has no value to check{why}.")
     if not isinstance(node, WiredStep):
         return ()
-    return checks.evaluate(walk, node, "", Value(head.ref.hash, node.type, ref=head.ref), names)
+    return checks.evaluate(walk, node, "", Value(ref.hash, node.type, ref=ref), names)
 
 
 def _current(request: Request, key: Key) -> Pass:
     catalog, plan = request.registry.catalog, request.wiring.name
     name = "" if key is None else passes.key_text(key)
-    found = passes.latest(catalog, plan, name) if name else passes.latest_launch(catalog, plan)
-    return found or Pass(plan, name, 0, name)
+    return passes.latest_of(catalog, plan, name) or Pass(plan, name, 0, name)

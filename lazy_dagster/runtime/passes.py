@@ -42,6 +42,11 @@ class Pass(NamedTuple):
     def id(self) -> tuple[str, str, int]:
         return self.plan, self.key, self.number
 
+    @property
+    def ended_early(self) -> bool:
+        """Whether it was stopped or rejected."""
+        return self.status in ENDED and self.reason is not None
+
 
 _COLUMNS = ", ".join(Pass._fields).replace("number", "pass")
 
@@ -59,6 +64,11 @@ def latest_launch(db: Reader, plan: str) -> Pass | None:
         "ORDER BY launched_at DESC, pass DESC LIMIT 1"
     )
     return next(map(Pass._make, db.rows(sql, (plan,))), None)
+
+
+def latest_of(db: Reader, plan: str, key: str | None) -> Pass | None:
+    """The current pass of a key, or without one that of the newest launch."""
+    return latest(db, plan, key) if key else latest_launch(db, plan)
 
 
 def key_text(key: str | date) -> str:
@@ -136,7 +146,7 @@ class Opening:
             return True
         if self.mode == "fresh":
             return False
-        if current.status in ENDED and current.reason is not None:  # Stopped early or rejected.
+        if current.ended_early:
             return False
         return not self._is_finished(db, current)
 

@@ -1,3 +1,4 @@
+import sys
 from xml.etree import ElementTree
 
 import pandas as pd
@@ -70,9 +71,25 @@ def test_pauses_and_warnings_fail_unless_allowed(cli, project):
         assert cli("check plans:fx -k", key, allowance).code == 0
 
 
-def test_checking_nothing_is_not_a_pass(cli, workspace, home):
-    ran = cli("check fx -k 2016-01-01")
-    assert ran.code == 1 and "Nothing was checked" in ran.err
+@pytest.mark.parametrize(
+    "keys", ["-k 2051-01-15", "-k 2015-01-15 -k 2015-15-01", "--from 2016-01-01 --to 2016-01-02"]
+)
+def test_a_mistyped_key_does_not_pass_on_the_strength_of_others(cli, workspace, home, keys):
+    cli("run fx -k 2015-01-15")
+    cli("run squares")
+    ran = cli(f"check {keys}")
+    assert ran.code == 1 and "No plan has" in ran.err
+
+
+def test_a_head_whose_input_has_changed_fails(cli, project):
+    cli("run plans:fx -k 2015-01-15")
+    source = project / "plans.py"
+    source.write_text(source.read_text().replace("1.5]", "1.25]"))
+    sys.modules.pop("plans", None)
+    cli("run plans:fx -k 2015-01-15 --select rates")
+
+    assert cli(f"check plans:fx {REPORTS}").code == 1
+    assert "'rates' changed" in failures(project)["fx/is_high", "has a value [2015-01-15]"]
 
 
 @pytest.mark.slow

@@ -70,3 +70,26 @@ def test_the_checks_of_a_branch_show_on_its_route(site, world):
 
     assert site.run().checks["p/r", "a__positive", None].passed
     assert site.run(checks=[("p/r", "a__positive")]).checks["p/r", "a__positive", None].passed
+
+
+def test_a_check_alone_does_not_vouch_for_the_head_of_an_earlier_pass(one_site, world):
+    def sound(a: int) -> bool:
+        return a > 0
+
+    one_site.load(Plan("p", Step(world.source("a"), checks=[sound]))).run(D1)
+    world.set("a", -1)
+    one_site.run(D1)
+
+    alone = one_site.run(D1, checks=[("p/a", "sound")])
+    assert not alone.success and not alone.checks["p/a", "sound", D1].passed
+
+
+def test_a_launch_that_stopped_owes_no_value_to_check(one_site):
+    def closed() -> int:
+        raise Stop("a holiday")
+
+    def sound(closed: int) -> bool:
+        return True
+
+    one_site.load(Plan("p", Step(closed, checks=[sound])), days=None).run()
+    assert one_site.run(checks=[("p/closed", "sound")]).success

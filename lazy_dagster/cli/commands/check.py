@@ -56,11 +56,13 @@ def check(
         for target in chosen:
             keys = _keys(target, key, first, last, home)
             found += _of_plan(target, keys, allow_paused, home)
+        checked = sorted({finding.key for finding in found} - {""})
+        if chosen:
+            _require_checked(checked, key, first, last)
         if dbt or (dbt is None and not plans):
-            checked = sorted({finding.key for finding in found} - {""})
             found += _of_dbt((checked or key) if key or first else None, home)
     if not found:
-        raise CliError("Nothing was checked: no plan has any of those keys.")
+        raise CliError("Nothing was checked: the workspace has no plan and no dbt test.")
     failing = ("failed",) if allow_warnings else ("failed", "warning")
     if junit:
         _write(junit, reports.junit(found, failing))
@@ -89,6 +91,16 @@ def _keys(
     if not own:
         say(text(f"{target.plan.name} has none of those keys.", "yellow"), to=err)
     return own
+
+
+def _require_checked(
+    checked: list[str], keys: list[str] | None, first: str | None, last: str | None
+) -> None:
+    """Other keys, or an unpartitioned plan, must not cover for a mistyped key by passing."""
+    if strays := [key for key in keys or () if key not in checked]:
+        raise CliError(f"No plan has the key {strays[0]!r}.")
+    if first and not checked:
+        raise CliError(f"No plan has a key from {first} to {last}.")
 
 
 def _of_plan(

@@ -41,7 +41,7 @@ def status(
     name = target.plan.name if target else plan
     registry = target.registry(home) if target else existing_registry(home)
     catalog = registry.catalog
-    current = passes.latest(catalog, name, key) if key else passes.latest_launch(catalog, name)
+    current = passes.latest_of(catalog, name, key)
     if current is None:
         _list_keys(registry, name, key, limit, json)
         return

@@ -61,7 +61,7 @@ class DagsterDriver:
         run = site.run(key, select=select, mode=mode, input=input)
         if not run.success:
             raise RunFailed(run.error)
-        outcomes = {event.metadata["pass"].value for event in run.observed.values()}
+        outcomes = {event.metadata["pass status"].value for event in run.observed.values()}
         status = next((s for s in ("rejected", "paused") if s in outcomes), "done")
         stored = inspect_key(plan, self.registry, key)
         for name, asset in plan.wiring.assets.items():
@@ -77,7 +77,7 @@ class DagsterDriver:
 @pytest.fixture(
     params=[
         pytest.param(None, id="plan.run"),
-        pytest.param("plan", id="ops=plan"),
+        pytest.param("plan", id="ops=plan", marks=pytest.mark.slow),
         pytest.param("step", id="ops=step", marks=pytest.mark.slow),
     ]
 )

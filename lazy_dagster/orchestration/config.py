@@ -13,7 +13,7 @@ from lazy_dagster.orchestration.specs import PlanSpecs, identifier
 from lazy_dagster.plan import MISSING
 from lazy_dagster.registry import Registry
 from lazy_dagster.registry.catalog import rows_in
-from lazy_dagster.runtime import Plan
+from lazy_dagster.runtime import Plan, passes
 from lazy_dagster.runtime.passes import Mode
 
 _MODE = dg.Enum("PlanMode", [dg.EnumValue(mode) for mode in get_args(Mode)])
@@ -87,6 +87,8 @@ class Launch:
             if not chosen or set(config.get("keys", chosen)) != set(chosen):
                 raise ValueError(f"{plan.name} needs partitions, and takes no other keys.")
             keys = chosen
+        elif "keys" in config:
+            _require_launches(registry, plan, keys)
         id, mode = launch_id(context.run), config["mode"]
         # A resume that names no key means the newest launch, not one of its own.
         own = None if mode == "resume" and keys == [None] else id
@@ -103,6 +105,16 @@ def opened_by(registry: Registry, plan: Plan, launches: Iterable[str]) -> set[st
     """The keys that any of these launches has started on."""
     sql = "SELECT key FROM launches WHERE plan = ? AND launch IN ({})"
     return {key for (key,) in rows_in(registry.catalog, sql, launches, plan.name)}
+
+
+def _require_launches(registry: Registry, plan: Plan, keys: list[str]) -> None:
+    """A mistyped key would be a new one, whose effects would all happen anew."""
+    unknown = [key for key in keys if not passes.latest(registry.catalog, plan.name, key)]
+    if unknown or not keys:
+        raise ValueError(
+            f"{plan.name} has no launch {next(iter(unknown), '')!r}. In `keys`, name launches "
+            "that have run, or leave it out."
+        )
 
 
 def _input(config: dict[str, Any], plan: Plan, registry: Registry) -> Any:

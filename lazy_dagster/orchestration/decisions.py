@@ -7,14 +7,16 @@ import dagster as dg
 from lazy_dagster.orchestration.resource import REGISTRY_KEY
 from lazy_dagster.orchestration.safety import require_safe
 from lazy_dagster.orchestration.specs import identifier
-from lazy_dagster.registry import Registry
-from lazy_dagster.runtime import DecisionError, Plan, approvals, approve, reject, settle
+from lazy_dagster.runtime import DecisionError, Plan, approvals, approve, ledger, reject, settle
 from lazy_dagster.runtime.waiting import VERDICTS
 
 _VERDICTS = dict.fromkeys(["approve", "reject", *(v for some in VERDICTS.values() for v in some)])
 _SCHEMA = {
     "id": dg.Field(str, description="What is decided, as `lazy-dagster pending` lists it."),
     "verdict": dg.Field(dg.Enum("PlanVerdict", [dg.EnumValue(name) for name in _VERDICTS])),
+    "stamp": dg.Field(
+        str, is_required=False, description="Of an effect: refuses the verdict once it has changed."
+    ),
     "by": dg.Field(str, default_value="", description="Your name, for the record."),
     "comment": dg.Field(str, default_value=""),
     "answer": dg.Field(
@@ -28,7 +30,7 @@ def decision_job_name(plan: Plan) -> str:
 
 
 def decision_config(plan: Plan, id: str, verdict: str, **fields: Any) -> dict[str, Any]:
-    """Run config for a plan's decision job. `fields` are `by`, `comment` and `answer`."""
+    """Run config for a plan's decision job. `fields`: `by`, `comment`, `answer` and `stamp`."""
     return {"ops": {_op_name(plan): {"config": {"verdict": verdict, **fields, "id": id}}}}
 
 
@@ -43,7 +45,7 @@ def build_decision_job(plan: Plan, *, require_name: bool = False) -> dg.JobDefin
     def decide(context: dg.OpExecutionContext) -> None:
         require_safe(context, context.resources.registry)
         try:
-            context.log.info(_decide(context, context.resources.registry, require_name))
+            context.log.info(_decide(context, plan, require_name))
         except DecisionError as error:
             raise dg.Failure(f"Nothing was recorded: {error}", allow_retries=False) from None
 
@@ -62,11 +64,14 @@ def _op_name(plan: Plan) -> str:
     return f"{identifier(plan.name)}_decision"
 
 
-def _decide(context: dg.OpExecutionContext, registry: Registry, require_name: bool) -> str:
-    config = context.op_config
+def _decide(context: dg.OpExecutionContext, plan: Plan, require_name: bool) -> str:
+    config, registry = context.op_config, context.resources.registry
     id, verdict, answer = config["id"], config["verdict"], config.get("answer")
+    ask = approvals.by_ids(registry.catalog, [id]).get(id)
+    subject = ask or ledger.by_ids(registry.catalog, [id]).get(id)
+    if subject and subject.plan != plan.name:  # That plan's own job may require a name.
+        raise DecisionError(f"{id} belongs to the plan {subject.plan!r}. Use its decision job.")
     if not (by := config["by"].strip()):
-        ask = approvals.by_ids(registry.catalog, [id]).get(id)
         if require_name or (verdict == "approve" and ask and ask.quorum > 1):
             raise DecisionError("this decision needs a name. Fill in `by`, and launch it again.")
         by = f"Dagster run {context.run.run_id}"
@@ -74,7 +79,7 @@ def _decide(context: dg.OpExecutionContext, registry: Registry, require_name: bo
     if verdict == "reject":
         reject(registry, id, **signed)
     elif verdict != "approve":
-        settle(registry, id, verdict, value=answer, **signed)
+        settle(registry, id, verdict, value=answer, stamp=config.get("stamp"), **signed)
     elif not approve(registry, id, answer=answer, **signed):
         return f"Recorded the approval of {by}. It needs more approvers."
     return f"Recorded {verdict!r} by {by}. The sensor will resume the plan."

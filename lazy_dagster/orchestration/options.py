@@ -23,6 +23,10 @@ class AssetOptions:
     tags: Mapping[str, str] = field(default_factory=dict)
     automation_condition: dg.AutomationCondition[Any] | None = None
 
+    def __post_init__(self) -> None:
+        if isinstance(self.owners, str):
+            raise TypeError(f"owners takes a list: [{self.owners!r}]")
+
     def key(self, head: str) -> dg.AssetKey:
         """The asset key of a head that a plan publishes, or reads with `from_artifact`."""
         prefix = self.key_prefix.split("/") if isinstance(self.key_prefix, str) else self.key_prefix

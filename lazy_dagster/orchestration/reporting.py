@@ -41,8 +41,12 @@ class Reporter:
         if report.reason:
             metadata["note"] = shown(self._registry, report.reason)
         metadata |= self._work(key, report.name)
-        self._writer.materialize(report.name, key, report.hash or "none", metadata)
-        self.checks(key, report.name, report.checks)
+        if self._is_overtaken(key, report.name):
+            about = "Not published: a newer launch has the head."
+            self._writer.observe(report.name, key, about, metadata)
+        else:
+            self._writer.materialize(report.name, key, report.hash or "none", metadata)
+            self.checks(key, report.name, report.checks)
         self._writer.flush()
 
     def on_result(self, result: Result) -> None:
@@ -72,6 +76,13 @@ class Reporter:
             about = wait_description(self._specs, waits) if waits else ""
             self._writer.check(spec, key, not waits, about, wait_metadata(self._specs, waits))
 
+    def _is_overtaken(self, key: str, node: str) -> bool:
+        """Launches share their assets, and an older one that ends late does not move the head."""
+        if self._specs.partitions:
+            return False
+        head = self._registry.head(self._wiring.assets[node].artifact)
+        return bool(head and head.provenance.key not in (key, None))
+
     def _is_news(self, report: NodeReport, result: Result) -> bool:
         """Being skipped matters if it may have had a value, or if nothing else will say why."""
         if report.state != "skipped":
@@ -87,7 +98,8 @@ class Reporter:
         metadata = wait_metadata(self._specs, waits) or {"reason": reason}
         metadata |= {
             "outcome": report.state,
-            "pass": result.status,
+            "pass": result.pass_,
+            "pass status": result.status,
             **self._work(result.key, report.name),
         }
         self._writer.observe(report.name, result.key, about, metadata)

@@ -49,9 +49,14 @@ def share_of(context: dg.OpExecutionContext, specs: PlanSpecs) -> Share:
     follower = next((name for name in _after(specs, only) if name in runners), None)
     if follower is None or runners[follower].path[0] != context.op_handle.path[0]:
         return Share(selected, only, relayed=False)
-    # An op is skipped if an asset that it waits for is.
-    others = {dep.asset_key for dep in specs.assets[follower].deps} - set(specs.keys.values())
-    return Share(selected, only, relayed=not others & in_run)
+    # An op is skipped if an asset that it waits for is, or a parallel op that it comes after.
+    unsure = (
+        name
+        for name in selected[: selected.index(follower) + 1]
+        if name not in only and only[-1] not in _after(specs, [name])
+    )
+    awaited = {dep.asset_key for name in unsure for dep in specs.assets[name].deps}
+    return Share(selected, only, relayed=not (awaited - set(specs.keys.values())) & in_run)
 
 
 def _after(specs: PlanSpecs, steps: list[str]) -> list[str]:

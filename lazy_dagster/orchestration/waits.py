@@ -74,6 +74,8 @@ def _link(specs: PlanSpecs, wait: Pending, verdict: str) -> str:
     if verdict == "approve" and (ask := wait.request) and ask.form:
         form = json.loads(ask.form).get("properties", {})
         fields["answer"] = {name: field.get("default") for name, field in form.items()}
+    if wait.kind in VERDICTS:  # An effect keeps its id from one question to the next.
+        fields["stamp"] = wait.condition["record"]
     config = decision_config(specs.plan, wait.id, verdict, **fields)
     about = f"# {wait.plan}/{wait.node}{wait.scope} [{wait.key}]".encode("unicode_escape").decode()
     text = f"{about}\n{yaml.safe_dump(config, sort_keys=False)}"

@@ -126,13 +126,21 @@ def answered(db: Reader, rows: list[Pause]) -> dict[str, str]:
 
 
 def settle(
-    registry: Registry, id: str, verdict: Verdict, *, by: str, comment: str = "", value: Any = None
+    registry: Registry,
+    id: str,
+    verdict: Verdict,
+    *,
+    by: str,
+    comment: str = "",
+    value: Any = None,
+    stamp: str | None = None,
 ) -> None:
     """Decide about an effect that holds up its key.
 
     One in doubt `happened` (with its result in `value`, if a later step reads it) or has
     `not_happened`. One whose inputs changed is `keep` as it is, or `repeat` with the new inputs.
-    One that the plan left behind can only be kept.
+    One that the plan left behind can only be kept. `stamp`, from the wait's `condition["record"]`,
+    refuses the verdict if the effect has moved on since that wait.
     """
     with registry.catalog.write() as tx:
         if not (record := ledger.by_ids(tx, [id]).get(id)):
@@ -140,6 +148,8 @@ def settle(
         where = f"{record.plan}/{record.node}{record.scope} [{record.key}]"
         if _under_way(registry, record):
             raise DecisionError(f"{where}: its runner is still alive. Wait for it, or end it.")
+        if stamp not in (None, record.stamp):
+            raise DecisionError(f"{where}: it has changed since you were asked. Look at it again.")
         rows = [pause for pause in pauses.listed(tx, record.plan, record.key) if pause.id == id]
         waiting = rows[0].kind if rows and not answered(tx, rows) else None
         kind = "doubt" if record.state in IN_DOUBT else waiting

@@ -47,7 +47,7 @@ class Ui:
         yield
 
         def new():
-            self.page.wait_for_timeout(500)
+            self.page.wait_for_timeout(500)  # The poll's pace. Playwright serves routes meanwhile.
             return [run for run in self.instance.get_runs() if run.run_id not in before]
 
         eventually(new, PATIENCE)

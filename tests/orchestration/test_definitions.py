@@ -188,6 +188,11 @@ def test_a_mistake_is_named(arguments, options, message):
         build_definitions(*arguments, **options)
 
 
+def test_owners_are_a_list():
+    with pytest.raises(TypeError, match="owners takes a list"):
+        AssetOptions(owners="team:ops")
+
+
 def test_nothing_of_an_encrypted_registry_reaches_dagster(tmp_path):
     secret, key = "-".join(["iban", "4711"]), generate_key()
 

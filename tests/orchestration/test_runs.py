@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from pydantic import BaseModel
 
-from lazy_dagster import Context, Cost, Parallel, Plan, Route, Step, Stop, from_asset
+from lazy_dagster import AtMostOnce, Context, Cost, Parallel, Plan, Route, Step, Stop, from_asset
 from tests.orchestration.support import D1, D2, D3, D4, DAYS, JANUARY
 
 
@@ -100,9 +100,47 @@ def test_a_reexecution_keeps_its_own_launch_and_leaves_a_newer_head_alone(site, 
     site.run()
     world.news()
 
-    assert site.reexecute(failed).success
-    assert world.news() == ["b"]
+    late = site.reexecute(failed)
+
+    assert late.success and world.news() == ["b"]
     assert site.registry.load("p/b") == 11
+    assert not late.made and "newer launch" in late.observed["p/b", None].description
+
+
+def test_a_mistyped_launch_runs_nothing(one_site, world):
+    one_site.load(Plan("p", world.source("a")), days=None).run()
+
+    assert "no launch 'typo'" in one_site.run(mode="resume", keys=["typo"]).error
+    assert world.log == ["a"]
+
+
+def test_an_op_retry_stays_in_its_launch(site, world):
+    def notify(book: int) -> int:
+        world.did("notify")
+        return 1 // (world.counts["notify"] - 1)
+
+    plan = Plan("p", world.source("a"), Step(world.step("book"), effect=AtMostOnce()), notify)
+    retried = dg.define_asset_job("retried", op_retry_policy=dg.RetryPolicy(2))
+    site.load(plan, days=None, beside=dg.Definitions(jobs=[retried]))
+
+    assert site.execute(site.defs.resolve_job_def("retried"), {}).success
+    assert world.log == ["a", "book", "notify", "notify"]
+
+
+def test_a_failed_date_is_red_though_the_ops_after_it_are_skipped(site, world):
+    @dg.asset(partitions_def=JANUARY, output_required=False)
+    def optional():
+        yield from ()
+
+    def first(ctx: Context) -> int:
+        world.did(ctx.key)
+        return 1
+
+    beside = Step(world.step("beside"), inputs={"_previous": from_asset(optional)})
+    site.load(Plan("p", Parallel(first, beside, name="both")), beside=dg.Definitions([optional]))
+    world.breaks(D2)
+
+    assert site.run(D1, D2).success == (D2 not in world.log)
 
 
 def test_fresh_opens_one_pass_however_often_the_run_is_repeated(site, world):

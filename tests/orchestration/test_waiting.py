@@ -11,7 +11,8 @@ import yaml
 from pydantic import BaseModel
 
 from lazy_dagster import Approval, AtMostOnce, Context, Plan, PlanPaused, Step
-from lazy_dagster.orchestration import build_assets, build_job, build_sensor
+from lazy_dagster.orchestration import build_assets, build_job, build_sensor, decision_config
+from tests.agents.support import claude
 from tests.orchestration.support import D1, D2, D3, D4, D5, END, JANUARY, START
 
 
@@ -239,3 +240,49 @@ def test_an_effect_in_doubt_is_settled_from_its_link(site, world):
 
     assert resumed.days("p/book") == [D1]
     assert world.counts["book ok"] == 2
+
+
+def test_an_old_link_never_repeats_an_effect_with_values_that_it_did_not_show(one_site, world):
+    def corrected(text):
+        drop(world.folder / f"{D1}.csv", text)
+        return one_site.run(D1)
+
+    one_site.load(inbox_plan(world))
+    corrected("1")
+    old, new = (corrected(text).observed["p/book", D1] for text in ("20", "300"))
+
+    assert "has changed since" in click(one_site, old, "do it again").error
+    assert click(one_site, new, "do it again").success
+    one_site.resume()
+    assert [line for line in world.log if "book" in line] == ["book 1", "book 300"]
+
+
+def test_another_plans_job_takes_no_decision(one_site, world):
+    other = Plan("other", world.source("a"))
+    one_site.load(Plan("p", world.source("a"), Approval("gate")), other).run(D1)
+    config = decision_config(other, one_site.pending()[0].id, "approve")
+
+    refused = one_site.execute(one_site.defs.resolve_job_def("other_decide"), config)
+    assert "belongs to the plan 'p'" in refused.error and one_site.pending()
+
+
+def test_the_sensor_carries_a_backfill_through_one_message_batch(one_site, monkeypatch):
+    agent, api = claude(lambda _: "Calm.", input=None, batch=True)
+    run = one_site.load(Plan("p", Step(agent, name="explain"))).run(D1, D3)
+    assert not run.checks["p/explain", "not_waiting", D1].passed
+
+    def an_hour_later():
+        later = time.time() + 3600
+        monkeypatch.setattr(time, "time", lambda: later)
+        (resumed,) = one_site.resume()
+        return resumed
+
+    assert not an_hour_later().made
+    api.end_batches()
+    resumed = an_hour_later()
+
+    assert resumed.days("p/explain") == [D1, D2, D3]
+    shown = resumed.made["p/explain", D1].metadata
+    assert shown["cost_usd"].value > 0 and "Calm." in shown["transcript"].value
+    assert one_site.run(D5).days("p/explain") == [D5], "one date alone is answered at once"
+    assert [len(batch["requests"]) for batch in api.batches.values()] == [3]

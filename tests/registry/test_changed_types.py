@@ -99,3 +99,15 @@ def test_a_filter_finds_nan_that_the_statistics_leave_out(registry):
     head = registry.publish("n", pa.table({"v": [1.0, float("nan")]}))
     assert len(registry.sql("from n where v <> 1").fetchall()) == 1
     assert len(registry.get(head.ref, duckdb.DuckDBPyRelation).filter("v <> 1").fetchall()) == 1
+
+
+def test_the_greatest_float_is_nan_only_if_there_is_one(registry):
+    for last, top in ((2.0, "2.0"), (float("nan"), "nan")):
+        table = pa.table({"v": [1.0, last], "s": [{"v": 1.0}, {"v": last}]})
+        head = registry.publish("n", table)
+        registry.publish("days", table, partition="2015-01-15")
+        relation = registry.get(head.ref, duckdb.DuckDBPyRelation)
+        for column in ("v", "s.v"):
+            found = [registry.sql(f"select max({column}) from {name}") for name in ("n", "days")]
+            found.append(relation.aggregate(f"max({column})"))
+            assert [str(each.fetchall()[0][0]) for each in found] == [top] * 3

@@ -44,7 +44,18 @@ def read_relation(rows: Rows) -> duckdb.DuckDBPyRelation:
     relation = connection.sql(
         f"FROM read_parquet({duckdb.ConstantExpression(glob.escape(path))}, {settings})"
     )
-    return relation.project(", ".join('"{}"'.format(name.replace('"', '""')) for name in names))
+    types = dict(zip(relation.columns, relation.types, strict=True))
+    return relation.project(", ".join(scanned(name, types.get(name)) for name in names))
+
+
+def scanned(name: str, kind: object) -> str:
+    """A column of a file read with `can_have_nan`, for a select list.
+
+    DuckDB answers max() of a bare column from the file's statistics, which then always say NaN.
+    """
+    column = '"{}"'.format(name.replace('"', '""'))
+    has_floats = "FLOAT" in str(kind) or "DOUBLE" in str(kind)
+    return f"CASE WHEN {column} IS NOT NULL THEN {column} END AS {column}" if has_floats else column
 
 
 LEAVES = (Leaf("arrow", (duckdb.DuckDBPyRelation,), _pack, arrow.LEAVES[0].unpack),)

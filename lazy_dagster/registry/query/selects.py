@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from duckdb import DuckDBPyConnection
 
+from lazy_dagster.codecs.tables.relation import scanned
 from lazy_dagster.registry.artifacts import Artifacts, Handle, Record, corrupt
 from lazy_dagster.registry.catalog import Reader
 from lazy_dagster.registry.errors import MissingArtifact, address
@@ -116,7 +117,10 @@ class Selects:
             self._sound_file(name, [entry])
             by_shape[entry.shape].append(entry)
         star = stars({key: shape.types for key, shape in shapes.items()})
-        selects = [self._scan(s, star[key], by_shape[key], label) for key, s in shapes.items()]
+        selects = [
+            _from_rows(self._scan(shape, star[key], by_shape[key], label), shape)
+            for key, shape in shapes.items()
+        ]
         if small:
             keys = {label: ("VARCHAR", [key or None for key in small])} if label else {}
             cells = (
@@ -158,6 +162,13 @@ class Selects:
             if problem is None:
                 return entry.file or ""
         raise corrupt(f"{entry.hash} of {address(name, entry.partition)}", str(problem))
+
+
+def _from_rows(scan: str, shape: _Shape) -> str:
+    """The same scan, but no aggregate of its floats is answered from statistics."""
+    columns = (scanned(name, kind) for name, kind in shape.types.items())
+    floats = ", ".join(column for column in columns if column.startswith("CASE"))
+    return f"SELECT * REPLACE ({floats}) FROM ({scan})" if floats else scan
 
 
 def _free(name: str, taken: set[str]) -> str:

@@ -30,8 +30,8 @@ CONTENDERS = {
 }
 # A frame and its rows; "year" cells spread them over 365 partitions. The last number is rounds.
 FULL = [
-    *("market:1000:3", "market:100000:3", "market:1000000:2", "market:10000000:1"),
-    *("text:1000:3", "text:100000:3", "text:1000000:1"),
+    *("market:1000:5", "market:100000:3", "market:1000000:2", "market:10000000:1"),
+    *("text:1000:5", "text:100000:3", "text:1000000:1"),
     *("wide:1000:3", "wide:30000:1"),
     *("market-year:365000:3", "text-year:365000:3"),
 ]

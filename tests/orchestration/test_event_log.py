@@ -128,6 +128,7 @@ def test_commits_are_as_durable_as_dagsters(storage, tmp_path):
     assert settings(storage) == settings(SqliteEventLogStorage(str(tmp_path / "stock")))
 
 
+@pytest.mark.slow
 def test_an_instance_keeps_its_history_when_switched_either_way(tmp_path, monkeypatch):
     monkeypatch.setenv("DAGSTER_HOME", str(tmp_path / "another"))
     runs = []

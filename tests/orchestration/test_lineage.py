@@ -104,6 +104,7 @@ class Database(dg.ConfigurableIOManager):
         return table[table["day"].isin(context.asset_partition_keys)].reset_index(drop=True)
 
 
+@pytest.mark.slow
 def test_from_asset_loads_through_any_io_manager_in_a_range(site, tmp_path):
     @dg.asset(io_manager_key="database", **ONE_RUN)
     def trades(context) -> pd.DataFrame:

@@ -2,6 +2,7 @@ import itertools
 import os
 
 import pytest
+from hypothesis.internal.conjecture import providers
 
 os.environ.update(
     DAGSTER_DISABLE_TELEMETRY="1",
@@ -9,6 +10,10 @@ os.environ.update(
     DO_NOT_TRACK="1",
     AWS_EC2_METADATA_DISABLED="true",
 )
+
+# Hypothesis also draws constants from whichever of our modules are loaded, so without this a
+# seeded test would get other examples whenever the tests before it differ.
+providers._get_local_constants = lambda: providers._local_constants
 
 # With `-m cluster`, these run on PostgreSQL and S3.
 ON_EVERY_BACKEND = (

@@ -109,6 +109,7 @@ def test_secret_and_excluded_fields_are_not_shown(reg):
     )
 )
 @example(value=["\ud800"])
+@example(value="")
 def test_any_value_is_shown_within_the_limit(reg, value):
     text, _ = Handles(reg, 200).show(value, "x")
-    assert len(text) < 300 and text.encode()
+    assert len(text) < 300 and text.encode().decode() == text

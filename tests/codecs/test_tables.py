@@ -263,7 +263,7 @@ def test_a_frame_is_filtered_like_loc():
         (pd.DataFrame(ROWS), {"columns": ["nn"]}, "no column 'nn'"),
         (pa.table(ROWS), {"columns": "n"}, "list of names"),
         (pa.table(ROWS), {"where": [("nn", "=", 1)]}, "filter does not fit"),
-        (pa.table(ROWS), {"where": "n > 1"}, "filter does not fit"),
+        (pa.table(ROWS), {"where": "n > 1"}, "where is a list of tests"),
         (pa.table(ROWS), {"as_": pd.Series}, "one column"),
         (pa.table({"big": [Decimal(10**40)]}), {"as_": pl.DataFrame}, "column 'big'"),
         (pd.DataFrame(), {"as_": duckdb.DuckDBPyRelation}, "at least one column"),

@@ -37,6 +37,13 @@ class Survey:
     faults: list[Fault] = field(default_factory=list)
     enclosed: dict[str, str] = field(default_factory=dict)
     read: set[str] = field(default_factory=set)
+    _lookalikes: dict[str, list[str]] = field(default_factory=dict)
+
+    def lookalikes(self, name: str) -> list[str]:
+        """The nodes that `name` nearly names. Many steps ask about the same parameter name."""
+        if name not in self._lookalikes:
+            self._lookalikes[name] = _near_misses(name, self.names)
+        return self._lookalikes[name]
 
 
 @dataclass
@@ -177,7 +184,7 @@ class Binder:
 
     def _is_typo(self, param: Parameter, first: bool) -> bool:
         """A near miss of a name is one, unless it is a map's item: `order`, one of `orders`."""
-        near = _nearest(param.name, self.at.known)
+        near = next((n for n in self.survey.lookalikes(param.name) if n in self.at.known), None)
         previous = self.at.previous
         if near and first and previous and previous.name.startswith(ITEM.partition("{")[0]):
             return annotations.item_type(self.type_of(self.at.known[near])) is MISSING
@@ -261,12 +268,11 @@ def _declared(param: Parameter) -> Any:
 
 def _hint(name: str, names: Iterable[str]) -> str:
     """A "Did you mean" for a near miss of one of `names`; else nothing."""
-    return f" Did you mean {near!r}?" if (near := _nearest(name, names)) else ""
+    return f" Did you mean {near[0]!r}?" if (near := _near_misses(name, names)) else ""
 
 
-def _nearest(name: str, names: Iterable[str]) -> str | None:
-    # A ratio of 0.8 needs lengths within a factor of 1.5, which spares most comparisons.
-    shortest, longest = len(name) / 1.5, len(name) * 1.5
-    alike = {other.lower(): other for other in names if shortest <= len(other) <= longest}
-    close = difflib.get_close_matches(name.lower(), alike, n=1, cutoff=0.8)
-    return alike[close[0]] if close else None
+def _near_misses(name: str, names: Iterable[str]) -> list[str]:
+    """Those of `names` that `name` could be a slip for, nearest first."""
+    folded = {other.lower(): other for other in names}
+    close = difflib.get_close_matches(name.lower(), folded, n=len(folded) + 1, cutoff=0.8)
+    return [folded[each] for each in close]

@@ -109,6 +109,7 @@ def test_a_profiles_own_file_keeps_the_models_and_tests_leave_it_alone(shop, reg
 
     assert statuses(tests) == {
         "not_null_sales_amount": "pass",
+        "rung_up": "pass",
         "sums_by_day": "pass",
         "unique_totals_total": "fail",
         "usual": "pass",

@@ -17,7 +17,7 @@ from tests.runtime.world import eventually
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def homes(tmp_path_factory):
     folder = tmp_path_factory.mktemp("demo")
     (folder / "dagster").mkdir()
@@ -29,7 +29,7 @@ def homes(tmp_path_factory):
     }
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def server(homes):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

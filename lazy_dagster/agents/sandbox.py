@@ -68,6 +68,8 @@ def run_query(
             output, _ = worker.communicate()
         finally:
             worker.kill()
+            with suppress(BrokenPipeError):  # unsent bytes must not hide the error on its way out
+                worker.stdin.close()
     if worker.returncode == -signal.SIGALRM:
         raise ToolError(f"The query was stopped after {limits.seconds:g} seconds.")
     if worker.returncode:

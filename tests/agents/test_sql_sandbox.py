@@ -109,6 +109,12 @@ def test_memory_is_limited(ask, query):
         ask(query, memory_bytes=32 << 20)
 
 
+def test_a_refusal_is_not_hidden_by_the_pipe_of_a_worker_that_died_at_once(ask, monkeypatch):
+    monkeypatch.setattr("subprocess.Popen.kill", lambda worker: (worker.terminate(), worker.wait()))
+    with pytest.raises(ToolError, match="exceed"):
+        ask("from t_rates", table_bytes=100)
+
+
 def test_size_of_tables_and_query_is_limited(ask):
     with pytest.raises(ToolError, match="exceed"):
         ask("from t_rates", table_bytes=100)

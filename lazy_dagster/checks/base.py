@@ -29,9 +29,9 @@ class Rule:
         tables = _opened.setdefault(ctx, {})
         if value.hash not in tables:
             tables[value.hash] = Table(ctx.registry, value)
-        return self.judge(tables[value.hash], value, ctx)
+        return self.judge(tables[value.hash], ctx)
 
-    def judge(self, table: Table, value: ArtifactRef[Any], ctx: Context) -> CheckResult:
+    def judge(self, table: Table, ctx: Context) -> CheckResult:
         raise NotImplementedError
 
     def named(self, words: tuple[str | None, ...], options: Options) -> Check:

@@ -31,7 +31,7 @@ def max_change(
 class _Comparison(Rule):
     reads_history: ClassVar[bool] = True
 
-    def judge(self, table: Table, value: ArtifactRef[Any], ctx: Context) -> CheckResult:
+    def judge(self, table: Table, ctx: Context) -> CheckResult:
         if not (previous := _previous(ctx)):
             return CheckResult(True, "there is no earlier value to compare with")
         label, ref = previous

@@ -7,7 +7,6 @@ from typing import Any, Unpack
 
 from lazy_dagster.checks.base import Options, Rule
 from lazy_dagster.checks.table import Table, constant, one_of
-from lazy_dagster.codecs import ArtifactRef
 from lazy_dagster.plan import Check, CheckResult
 from lazy_dagster.runtime import Context
 
@@ -59,7 +58,7 @@ def matches(model: Any, **options: Unpack[Options]) -> Check:
 class _Matches(Rule):
     schema: Schema
 
-    def judge(self, table: Table, value: ArtifactRef[Any], ctx: Context) -> CheckResult:
+    def judge(self, table: Table, ctx: Context) -> CheckResult:
         fields = {
             name: list(self._options(field)) for name, field in self.schema["properties"].items()
         }

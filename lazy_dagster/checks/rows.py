@@ -8,7 +8,6 @@ from typing import Any, Unpack
 
 from lazy_dagster.checks.base import Options, Rule
 from lazy_dagster.checks.table import Table, constant, one_of
-from lazy_dagster.codecs import ArtifactRef
 from lazy_dagster.plan import Check, CheckResult
 from lazy_dagster.runtime import Context
 
@@ -58,7 +57,7 @@ def fresh(column: str, within: timedelta, **options: Unpack[Options]) -> Check:
 class _NotNull(Rule):
     columns: tuple[str, ...]
 
-    def judge(self, table: Table, value: ArtifactRef[Any], ctx: Context) -> CheckResult:
+    def judge(self, table: Table, ctx: Context) -> CheckResult:
         missing = ", ".join(f"{table.column(name)} IS NULL" for name in self.columns or table.types)
         problem = f"no {' or '.join(self.columns) or 'value in some column'}"
         return table.forbid(f"WHERE list_bool_or([{missing}])", problem, self.columns)
@@ -68,7 +67,7 @@ class _NotNull(Rule):
 class _Unique(Rule):
     columns: tuple[str, ...]
 
-    def judge(self, table: Table, value: ArtifactRef[Any], ctx: Context) -> CheckResult:
+    def judge(self, table: Table, ctx: Context) -> CheckResult:
         key = ", ".join(map(table.column, self.columns or table.types))
         problem = f"a repeated {' and '.join(self.columns) or 'row'}"
         return table.forbid(
@@ -82,7 +81,7 @@ class _InRange(Rule):
     min: Any
     max: Any
 
-    def judge(self, table: Table, value: ArtifactRef[Any], ctx: Context) -> CheckResult:
+    def judge(self, table: Table, ctx: Context) -> CheckResult:
         limits = [("<", "below", self.min), (">", "above", self.max)]
         limits = [limit for limit in limits if limit[2] is not None]
         column = table.column(self.column)
@@ -96,7 +95,7 @@ class _Accepted(Rule):
     column: str
     values: frozenset[Any]
 
-    def judge(self, table: Table, value: ArtifactRef[Any], ctx: Context) -> CheckResult:
+    def judge(self, table: Table, ctx: Context) -> CheckResult:
         clause = f"WHERE NOT {one_of(table.column(self.column), self.values)}"
         problem = f"a {self.column} that is not accepted"
         return table.forbid(clause, problem, [self.column])
@@ -107,7 +106,7 @@ class _RowCount(Rule):
     min: int
     max: int | None
 
-    def judge(self, table: Table, value: ArtifactRef[Any], ctx: Context) -> CheckResult:
+    def judge(self, table: Table, ctx: Context) -> CheckResult:
         rows = table.scalar("count(*)")
         wanted = f"at least {self.min:,}" if self.max is None else f"{self.min:,} to {self.max:,}"
         passed = self.min <= rows and (self.max is None or rows <= self.max)
@@ -119,7 +118,7 @@ class _Fresh(Rule):
     column: str
     within: timedelta
 
-    def judge(self, table: Table, value: ArtifactRef[Any], ctx: Context) -> CheckResult:
+    def judge(self, table: Table, ctx: Context) -> CheckResult:
         newest = table.scalar(f"max(CAST({table.column(self.column)} AS TIMESTAMPTZ)::TIMESTAMP)")
         if newest is None:
             return CheckResult(False, f"{self.column} has no values")

@@ -1,7 +1,7 @@
 """All that imports Dagster. It only translates: the runtime decides what runs.
 
-`definitions` puts the pieces together. `specs` and `assets` declare a plan, `execution` is the body
-of its ops, and `reporting` turns results into events. Names load on first use.
+`definitions` puts the pieces together. `assets` describes a plan, `ops` runs it, and `reporting`
+turns results into events. Names load on first use.
 """
 
 from typing import TYPE_CHECKING
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from lazy_dagster._lazy import exports
 
 if TYPE_CHECKING:
-    from lazy_dagster.orchestration.assets import build_assets
+    from lazy_dagster.orchestration.assets.options import AssetOptions
     from lazy_dagster.orchestration.config import run_config
     from lazy_dagster.orchestration.decisions import build_decision_job, decision_config
     from lazy_dagster.orchestration.definitions import build_definitions, build_resources
@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from lazy_dagster.orchestration.inbox import build_inbox_definitions
     from lazy_dagster.orchestration.io_manager import RegistryIOManager
     from lazy_dagster.orchestration.jobs import build_job, build_schedule
-    from lazy_dagster.orchestration.metadata import ref_metadata
-    from lazy_dagster.orchestration.options import AssetOptions
+    from lazy_dagster.orchestration.ops.build import build_assets
+    from lazy_dagster.orchestration.reporting.metadata import ref_metadata
     from lazy_dagster.orchestration.resource import RegistryResource
     from lazy_dagster.orchestration.retention import build_gc_definitions
     from lazy_dagster.orchestration.sensor import build_sensor
@@ -44,7 +44,7 @@ __all__ = [
 ]
 
 _MODULES = {
-    "assets": "build_assets",
+    "ops.build": "build_assets",
     "config": "run_config",
     "decisions": "build_decision_job decision_config",
     "definitions": "build_definitions build_resources",
@@ -52,8 +52,8 @@ _MODULES = {
     "inbox": "build_inbox_definitions",
     "io_manager": "RegistryIOManager",
     "jobs": "build_job build_schedule",
-    "metadata": "ref_metadata",
-    "options": "AssetOptions",
+    "reporting.metadata": "ref_metadata",
+    "assets.options": "AssetOptions",
     "resource": "RegistryResource",
     "retention": "build_gc_definitions",
     "sensor": "build_sensor",

@@ -10,8 +10,8 @@ import dagster as dg
 from pydantic import BaseModel, Field
 
 from lazy_dagster.orchestration._dagster import core_models
+from lazy_dagster.orchestration.assets.options import AssetOptions
 from lazy_dagster.orchestration.definitions import build_definitions
-from lazy_dagster.orchestration.options import AssetOptions
 from lazy_dagster.runtime import Plan
 
 _STARTER = '''\

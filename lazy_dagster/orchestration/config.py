@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 from pydantic_core import to_json, to_jsonable_python
 
 from lazy_dagster.codecs import ArtifactRef
-from lazy_dagster.orchestration.specs import PlanSpecs, identifier
+from lazy_dagster.orchestration.assets.specs import PlanSpecs, identifier
 from lazy_dagster.plan import MISSING
 from lazy_dagster.registry import Registry
 from lazy_dagster.registry.catalog import rows_in

@@ -4,9 +4,9 @@ from typing import Any
 
 import dagster as dg
 
+from lazy_dagster.orchestration.assets.specs import identifier
 from lazy_dagster.orchestration.resource import REGISTRY_KEY
 from lazy_dagster.orchestration.safety import require_safe
-from lazy_dagster.orchestration.specs import identifier
 from lazy_dagster.runtime import DecisionError, Plan, approvals, approve, ledger, reject, settle
 from lazy_dagster.runtime.waiting import VERDICTS
 

@@ -6,15 +6,15 @@ from typing import Any, TypeVar
 
 import dagster as dg
 
-from lazy_dagster.orchestration.assets import IO_MANAGER_KEY, Ops, build_assets
+from lazy_dagster.orchestration.assets.options import AssetOptions
+from lazy_dagster.orchestration.assets.partitions import Partitions
+from lazy_dagster.orchestration.assets.specs import identifier
 from lazy_dagster.orchestration.decisions import build_decision_job
 from lazy_dagster.orchestration.io_manager import registry_io_manager
 from lazy_dagster.orchestration.jobs import build_job, build_schedule
-from lazy_dagster.orchestration.options import AssetOptions
-from lazy_dagster.orchestration.partitions import Partitions
+from lazy_dagster.orchestration.ops.build import IO_MANAGER_KEY, Ops, build_assets
 from lazy_dagster.orchestration.resource import REGISTRY_KEY, RegistryLike, registry_resource
 from lazy_dagster.orchestration.sensor import build_sensor
-from lazy_dagster.orchestration.specs import identifier
 from lazy_dagster.runtime import Plan
 
 T = TypeVar("T")

@@ -7,9 +7,9 @@ from typing import Any
 
 import dagster as dg
 
+from lazy_dagster.orchestration.assets.partitions import Partitions, calendar_of
 from lazy_dagster.orchestration.config import PlanConfig
-from lazy_dagster.orchestration.loading import AssetLoader
-from lazy_dagster.orchestration.partitions import Partitions, calendar_of
+from lazy_dagster.orchestration.ops.loading import AssetLoader
 from lazy_dagster.orchestration.resource import REGISTRY_KEY
 from lazy_dagster.registry import Registry
 from lazy_dagster.runtime import Plan

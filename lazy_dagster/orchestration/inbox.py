@@ -8,11 +8,11 @@ import dagster as dg
 
 from lazy_dagster.inbox import Inbox, MailboxError, lifecycle
 from lazy_dagster.orchestration import _dagster
+from lazy_dagster.orchestration.assets.specs import identifier
 from lazy_dagster.orchestration.config import config_key, run_config
 from lazy_dagster.orchestration.definitions import build_definitions
 from lazy_dagster.orchestration.resource import REGISTRY_KEY
 from lazy_dagster.orchestration.sensor import ACTIVE, MAX_RUNS_PER_TICK
-from lazy_dagster.orchestration.specs import identifier
 
 # Dagster ends a tick after a minute, and the runs have yet to be requested.
 COLLECT_SECONDS = 20.0

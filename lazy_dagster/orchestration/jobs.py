@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 import dagster as dg
 
-from lazy_dagster.orchestration.options import AssetOptions
-from lazy_dagster.orchestration.partitions import Partitions, has_time
-from lazy_dagster.orchestration.specs import PlanSpecs
+from lazy_dagster.orchestration.assets.options import AssetOptions
+from lazy_dagster.orchestration.assets.partitions import Partitions, has_time
+from lazy_dagster.orchestration.assets.specs import PlanSpecs
 from lazy_dagster.runtime import Plan
 
 

@@ -8,11 +8,11 @@ from typing import Any
 import dagster as dg
 
 from lazy_dagster.orchestration import _dagster
+from lazy_dagster.orchestration.assets.options import AssetOptions
+from lazy_dagster.orchestration.assets.partitions import Partitions, calendar_of
+from lazy_dagster.orchestration.assets.specs import PlanSpecs
 from lazy_dagster.orchestration.config import config_key, launch_id, opened_by, run_config
-from lazy_dagster.orchestration.options import AssetOptions
-from lazy_dagster.orchestration.partitions import Partitions, calendar_of
 from lazy_dagster.orchestration.resource import REGISTRY_KEY
-from lazy_dagster.orchestration.specs import PlanSpecs
 from lazy_dagster.registry import Registry
 from lazy_dagster.runtime import Plan, Request, Wake, due, mark_woken, pauses, remaining
 

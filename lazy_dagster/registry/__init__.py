@@ -1,8 +1,7 @@
 """Immutable values by content hash, named heads that point at them, and SQL over both."""
 
-from lazy_dagster.registry.artifacts import Staged
+from lazy_dagster.registry.backends.location import default_location
 from lazy_dagster.registry.catalog import Catalog, Reader, Transaction
-from lazy_dagster.registry.cipher import generate_key
 from lazy_dagster.registry.errors import (
     CommitUnknown,
     CorruptArtifact,
@@ -14,9 +13,10 @@ from lazy_dagster.registry.errors import (
     RegistryError,
     Unreachable,
 )
-from lazy_dagster.registry.location import default_location
+from lazy_dagster.registry.heads.revisions import Head, Provenance, Revision
 from lazy_dagster.registry.registry import Registry
-from lazy_dagster.registry.revisions import Head, Provenance, Revision
+from lazy_dagster.registry.values.artifacts import Staged
+from lazy_dagster.registry.values.keys import generate_key
 
 __all__ = [
     "Catalog",

@@ -7,15 +7,15 @@ from typing import Any, Self
 
 from lazy_dagster import codecs
 from lazy_dagster.codecs import ArtifactRef, Stored, Summary
-from lazy_dagster.registry.artifacts import Artifacts, Handle, Staged
+from lazy_dagster.registry.backends.location import Location, default_location, open_backend
 from lazy_dagster.registry.catalog import Transaction
-from lazy_dagster.registry.cipher import Keys, unlock
 from lazy_dagster.registry.errors import CommitUnknown, MissingHead
-from lazy_dagster.registry.gather import gather
-from lazy_dagster.registry.heads import Heads, Listing, listing, names
-from lazy_dagster.registry.location import Location, default_location, open_backend
-from lazy_dagster.registry.parts import Parts
-from lazy_dagster.registry.revisions import Head, Provenance, Revision, check_address
+from lazy_dagster.registry.heads.revisions import Head, Provenance, Revision, check_address
+from lazy_dagster.registry.heads.store import Heads, Listing, listing, names
+from lazy_dagster.registry.values.artifacts import Artifacts, Handle, Staged
+from lazy_dagster.registry.values.gather import gather
+from lazy_dagster.registry.values.keys import Keys, unlock
+from lazy_dagster.registry.values.parts import Parts
 
 _MISSING_KEYS_SHOWN = 20
 

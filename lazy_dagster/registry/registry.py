@@ -8,17 +8,17 @@ from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
-from lazy_dagster.registry.artifacts import Handle, hash_in
-from lazy_dagster.registry.backup import backup
+from lazy_dagster.registry.backends.location import Location
 from lazy_dagster.registry.core import Core
 from lazy_dagster.registry.errors import MissingHead, address
-from lazy_dagster.registry.heads import AsOf
-from lazy_dagster.registry.lineage import Edge, walk
-from lazy_dagster.registry.location import Location
-from lazy_dagster.registry.retention import Collected, Duration, collect
-from lazy_dagster.registry.revisions import Head, Provenance
-from lazy_dagster.registry.usage import Usage, usage
-from lazy_dagster.registry.verify import Problem, verify
+from lazy_dagster.registry.heads.lineage import Edge, walk
+from lazy_dagster.registry.heads.revisions import Head, Provenance
+from lazy_dagster.registry.heads.store import AsOf
+from lazy_dagster.registry.maintenance.backup import backup
+from lazy_dagster.registry.maintenance.retention import Collected, Duration, collect
+from lazy_dagster.registry.maintenance.usage import Usage, usage
+from lazy_dagster.registry.maintenance.verify import Problem, verify
+from lazy_dagster.registry.values.artifacts import Handle, hash_in
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection, DuckDBPyRelation
@@ -214,7 +214,7 @@ class Registry(Core):
         The folder stays readable but refuses every commit from then on, so that no effect can be
         sent from both. If this is interrupted, run it again.
         """
-        from lazy_dagster.registry.move import move
+        from lazy_dagster.registry.maintenance.move import move
 
         return move(self, destination)
 
@@ -240,6 +240,6 @@ class Registry(Core):
         Hashes do not change. The replaced files go at the next `gc`. If it is interrupted, run it
         again. `reencrypt=False` is instant, and leaves stored values under their old data keys.
         """
-        from lazy_dagster.registry.rotation import rotate_key
+        from lazy_dagster.registry.maintenance.rotation import rotate_key
 
         rotate_key(self, key, reencrypt)

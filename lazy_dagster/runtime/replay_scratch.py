@@ -10,12 +10,12 @@ from typing import Any, cast
 
 from lazy_dagster.codecs import ArtifactRef, Summary
 from lazy_dagster.registry import Head, Registry
-from lazy_dagster.registry.artifacts import Handle, hash_in
-from lazy_dagster.registry.blobs import BlobStore
+from lazy_dagster.registry.backends.base import BlobStore
+from lazy_dagster.registry.backends.location import open_backend
 from lazy_dagster.registry.catalog import Row, Transaction, rows_in
-from lazy_dagster.registry.heads import names
-from lazy_dagster.registry.location import open_backend
+from lazy_dagster.registry.heads.store import names
 from lazy_dagster.registry.schema import migrate, settings
+from lazy_dagster.registry.values.artifacts import Handle, hash_in
 
 REPLAYING = ContextVar("replaying", default=False)
 

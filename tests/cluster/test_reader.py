@@ -4,7 +4,7 @@ from unittest.mock import patch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lazy_dagster.registry.s3 import reader
+from lazy_dagster.registry.backends.s3 import reader
 
 MOVES = st.lists(st.tuples(st.none() | st.integers(0, 120), st.integers(-1, 40)))
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import pytest
 
 from lazy_dagster import AtMostOnce, NotPerformed, Plan, Registry, Step
-from lazy_dagster.registry.postgres import neighbours
+from lazy_dagster.registry.backends.postgres import neighbours
 from lazy_dagster.runtime import DecisionError, in_doubt
 from tests.runtime.processes import exit_code, running
 from tests.runtime.world import eventually

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from lazy_dagster.registry import CorruptArtifact, Registry, RegistryError, generate_key, sqlite
+from lazy_dagster.registry import CorruptArtifact, Registry, RegistryError, generate_key
+from lazy_dagster.registry.backends.local import catalog as sqlite
 from tests.registry.support import files, flip, later, table, together
 
 

@@ -31,7 +31,7 @@ from lazy_dagster import (
     from_previous_round,
 )
 from lazy_dagster.agents import Budget, Memory, Price
-from lazy_dagster.registry.cipher import generate_key
+from lazy_dagster.registry import generate_key
 from lazy_dagster.registry.schema import table_columns
 from lazy_dagster.runtime.replay_past import NoSuchPass
 from lazy_dagster.testing.agents import MockAgent, call

@@ -21,7 +21,7 @@ from lazy_dagster import (
     Step,
     Stop,
 )
-from lazy_dagster.registry.cipher import generate_key
+from lazy_dagster.registry import generate_key
 from lazy_dagster.runtime import in_doubt, pending
 
 SECRET = "CH9300762011623852957"

@@ -10,7 +10,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from lazy_dagster import Approval, Context, Cost, Map, Parallel, Plan, PlanFailed, Registry
-from lazy_dagster.registry.cipher import generate_key
+from lazy_dagster.registry import generate_key
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from lazy_dagster.cli.previews import describe, maker
 from lazy_dagster.cli.spelling import SHORT_HASH
 from lazy_dagster.registry import Revision
 from lazy_dagster.registry.errors import address
-from lazy_dagster.registry.lineage import Edge
+from lazy_dagster.registry.heads.lineage import Edge
 
 
 def history(name: Name, partition: Partition = None, json: Json = False, home: Home = None) -> None:

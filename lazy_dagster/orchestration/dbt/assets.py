@@ -8,14 +8,13 @@ import dagster as dg
 from dagster_dbt import DagsterDbtTranslator, DagsterDbtTranslatorSettings, DbtProject, dbt_assets
 from dagster_dbt.asset_utils import DAGSTER_DBT_UNIQUE_ID_METADATA_KEY as UNIQUE_ID
 
+from lazy_dagster.orchestration.assets.options import AssetOptions
 from lazy_dagster.orchestration.dbt.build import Build
-from lazy_dagster.orchestration.dbt.definitions import PROJECT_KEY
 from lazy_dagster.orchestration.dbt.graph import Graph, asset_name, in_registry, meta
 from lazy_dagster.orchestration.dbt.manifest import load_manifest
-from lazy_dagster.orchestration.dbt.project import Project
+from lazy_dagster.orchestration.dbt.project import PROJECT_KEY, Project
 from lazy_dagster.orchestration.dbt.results import DbtResult
-from lazy_dagster.orchestration.metadata import escaped, ref_metadata, shown
-from lazy_dagster.orchestration.options import AssetOptions
+from lazy_dagster.orchestration.reporting.metadata import escaped, ref_metadata, shown
 from lazy_dagster.orchestration.resource import REGISTRY_KEY, RegistryLike, registry_resource
 from lazy_dagster.registry import Registry
 

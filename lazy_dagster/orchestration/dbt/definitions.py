@@ -5,15 +5,13 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lazy_dagster.orchestration.dbt.project import Folder, Project
+from lazy_dagster.orchestration.dbt.project import PROJECT_KEY, Folder, Project
 
 if TYPE_CHECKING:
     import dagster as dg
 
-    from lazy_dagster.orchestration.options import AssetOptions
+    from lazy_dagster.orchestration.assets.options import AssetOptions
     from lazy_dagster.orchestration.resource import RegistryLike
-
-PROJECT_KEY = "lazy_dagster/dbt_project"
 
 
 def build_dbt_definitions(

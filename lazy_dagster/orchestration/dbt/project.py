@@ -11,6 +11,7 @@ from typing import Any
 import jinja2
 import yaml
 
+PROJECT_KEY = "lazy_dagster/dbt_project"
 Folder = str | os.PathLike[str]
 _SHOWN_CHARACTERS = 4000
 

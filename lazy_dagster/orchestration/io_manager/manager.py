@@ -9,15 +9,15 @@ import dagster as dg
 
 from lazy_dagster.codecs import ArtifactRef, CodecError
 from lazy_dagster.orchestration._dagster import running_step
+from lazy_dagster.orchestration.assets.specs import HEAD_METADATA
 from lazy_dagster.orchestration.io_manager.errors import PartitionError
 from lazy_dagster.orchestration.io_manager.inputs import Input, Refs
 from lazy_dagster.orchestration.io_manager.ranges import divide
 from lazy_dagster.orchestration.io_manager.step import code_version, report_range, set_data_version
-from lazy_dagster.orchestration.metadata import ref_metadata
+from lazy_dagster.orchestration.reporting.metadata import ref_metadata
 from lazy_dagster.orchestration.resource import REGISTRY_KEY
-from lazy_dagster.orchestration.specs import HEAD_METADATA
 from lazy_dagster.registry import Provenance, Registry
-from lazy_dagster.registry.artifacts import Staged
+from lazy_dagster.registry.values.artifacts import Staged
 
 OP_OUTPUTS = "@ops/"
 """How the names of op outputs start. Their partition keys start with the run's id."""

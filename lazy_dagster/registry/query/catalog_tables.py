@@ -9,11 +9,11 @@ import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
 from lazy_dagster.registry.catalog import Row, View
-from lazy_dagster.registry.cipher import SEALED, Cipher
-from lazy_dagster.registry.heads import AsOf, current, until
+from lazy_dagster.registry.heads.store import AsOf, current, until
 from lazy_dagster.registry.query.references import Uses, restriction
 from lazy_dagster.registry.query.text import identifier
 from lazy_dagster.registry.schema import table_columns
+from lazy_dagster.registry.values.cipher import SEALED, Cipher
 
 SCHEMA = "catalog"
 _RUN_TABLES = ("passes", "costs", "pauses", "approvals", "effects", "decisions", "pins")

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from duckdb import DuckDBPyRelation
 
 from lazy_dagster.registry.core import Core
+from lazy_dagster.registry.heads.revisions import Head
 from lazy_dagster.registry.query.session import Session
 from lazy_dagster.registry.query.text import identifier
 from lazy_dagster.registry.query.widening import stars, types_of
-from lazy_dagster.registry.revisions import Head
 
 # Compared as numbers when a column moves between them, and as text for other changes of type.
 _NUMBERS = {"TINYINT", "SMALLINT", "INTEGER", "BIGINT", "FLOAT", "DOUBLE", "DECIMAL"}

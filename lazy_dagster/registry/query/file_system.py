@@ -8,7 +8,7 @@ from typing import IO, Any
 
 from fsspec import AbstractFileSystem
 
-from lazy_dagster.registry.parts import Parts, PartSource
+from lazy_dagster.registry.values.parts import Parts, PartSource
 
 
 class _SharedFile(io.IOBase):

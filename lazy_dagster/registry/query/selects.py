@@ -8,14 +8,14 @@ from typing import NamedTuple
 from duckdb import DuckDBPyConnection
 
 from lazy_dagster.codecs.tables.relation import scanned
-from lazy_dagster.registry.artifacts import Artifacts, Handle, Record, corrupt
 from lazy_dagster.registry.catalog import Reader
 from lazy_dagster.registry.errors import MissingArtifact, address
-from lazy_dagster.registry.heads import AsOf, current
+from lazy_dagster.registry.heads.store import AsOf, current
 from lazy_dagster.registry.query.references import Uses, restriction
 from lazy_dagster.registry.query.small_values import as_columns
 from lazy_dagster.registry.query.text import array, identifier
 from lazy_dagster.registry.query.widening import Columns, stars, types_of
+from lazy_dagster.registry.values.artifacts import Artifacts, Handle, Record, corrupt
 
 _TABLE_FILE = """LEFT JOIN parts p ON p.artifact = r.hash AND p.ordinal = 0
     AND (SELECT is_table FROM artifacts WHERE hash = r.hash) = 1"""

@@ -12,16 +12,16 @@ import duckdb
 from blake3 import blake3
 from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
-from lazy_dagster.registry.artifacts import Handle
 from lazy_dagster.registry.catalog import View
 from lazy_dagster.registry.core import Core
 from lazy_dagster.registry.errors import MissingHead, RegistryError
-from lazy_dagster.registry.heads import AsOf, names
-from lazy_dagster.registry.parts import PartSource
+from lazy_dagster.registry.heads.store import AsOf, names
 from lazy_dagster.registry.query import catalog_tables
 from lazy_dagster.registry.query.references import Params, TablePath, Uses, references
 from lazy_dagster.registry.query.selects import Selects
 from lazy_dagster.registry.query.text import identifier, literal
+from lazy_dagster.registry.values.artifacts import Handle
+from lazy_dagster.registry.values.parts import PartSource
 
 _DATABASE = "lazy dagster"  # Not "memory", which would shadow the names under memory/.
 _LISTS_TABLES = re.compile(r"^\s*show\s+(all|tables)\b|\bfrom\s+information_schema\.", re.I)

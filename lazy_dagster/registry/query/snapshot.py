@@ -8,17 +8,17 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
+from lazy_dagster.registry.backends.local.blobs import sync
+from lazy_dagster.registry.backends.location import Location
 from lazy_dagster.registry.core import Core
 from lazy_dagster.registry.errors import MissingHead, RegistryError
-from lazy_dagster.registry.heads import AsOf, names
-from lazy_dagster.registry.local_blobs import sync
-from lazy_dagster.registry.location import Location
-from lazy_dagster.registry.parts import PartSource, hash_of
+from lazy_dagster.registry.heads.revisions import Head
+from lazy_dagster.registry.heads.store import AsOf, names
 from lazy_dagster.registry.query import catalog_tables
 from lazy_dagster.registry.query.selects import Selects
 from lazy_dagster.registry.query.session import Session, new_connection
 from lazy_dagster.registry.query.text import identifier, literal
-from lazy_dagster.registry.revisions import Head
+from lazy_dagster.registry.values.parts import PartSource, hash_of
 
 
 class Frozen(NamedTuple):

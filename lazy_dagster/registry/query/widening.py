@@ -10,8 +10,8 @@ from collections.abc import Iterator, Mapping
 import duckdb
 from duckdb.sqltypes import DOUBLE, DuckDBPyType
 
-from lazy_dagster.registry.parts import NO_ROWS
 from lazy_dagster.registry.query.text import identifier
+from lazy_dagster.registry.values.parts import NO_ROWS
 
 Columns = Mapping[str, DuckDBPyType]
 

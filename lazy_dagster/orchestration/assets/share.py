@@ -1,0 +1,69 @@
+"""Which of a run's selected steps fall to one op."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import dagster as dg
+
+from lazy_dagster.orchestration.assets.specs import PlanSpecs
+
+
+@dataclass(frozen=True)
+class Share:
+    """`selected` are the plan's steps in this run, and `only` those that this op runs.
+
+    `relayed` says that a later op of the plan is sure to run if this one succeeds.
+    """
+
+    selected: list[str]
+    only: list[str]
+    relayed: bool
+
+
+def share_of(context: dg.OpExecutionContext, specs: PlanSpecs) -> Share:
+    """A step normally runs in its own op, but never out of the plan's order.
+
+    Dagster splits a plan around an ordinary asset that it both feeds and reads, by lineage alone,
+    and a re-execution leaves out the ops that succeeded, even if one key failed in them.
+    """
+    layer = context.job_def.asset_layer
+    in_run = layer.selected_asset_keys
+    selected = [name for name in specs.wiring.selectable if specs.keys[name] in in_run]
+    ops = {name: layer.get_op_output_handle(specs.keys[name]).node_handle for name in selected}
+    ranks = {
+        node.name: n for n, node in enumerate(context.job_def.graph.nodes_in_topological_order)
+    }
+    repeated = context.run.step_keys_to_execute if context.run.parent_run_id else None
+
+    runners: dict[str, Any] = {}
+    left_out, last = [], None
+    for name, op in ops.items():
+        if last is None or ranks[op.path[0]] >= ranks[last.path[0]]:
+            last = op
+        left_out.append(name)
+        if repeated is None or str(last) in repeated:
+            runners.update(dict.fromkeys(left_out, last))
+            left_out.clear()
+    only = [name for name, op in runners.items() if op == context.op_handle]
+
+    follower = next((name for name in _after(specs, only) if name in runners), None)
+    if follower is None or runners[follower].path[0] != context.op_handle.path[0]:
+        return Share(selected, only, relayed=False)
+    # An op is skipped if an asset that it waits for is, or a parallel op that it comes after.
+    unsure = (
+        name
+        for name in selected[: selected.index(follower) + 1]
+        if name not in only and only[-1] not in _after(specs, [name])
+    )
+    awaited = {dep.asset_key for name in unsure for dep in specs.assets[name].deps}
+    return Share(selected, only, relayed=not (awaited - set(specs.keys.values())) & in_run)
+
+
+def _after(specs: PlanSpecs, steps: list[str]) -> list[str]:
+    """The steps that cannot start until one of these has ended, in order."""
+    reached = set(steps)
+    for name in specs.wiring.selectable:
+        if not reached.isdisjoint(specs.wiring.assets[name].after):
+            reached.add(name)
+    later = reached.difference(steps)
+    return [name for name in specs.wiring.selectable if name in later]

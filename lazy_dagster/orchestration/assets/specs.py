@@ -1,0 +1,157 @@
+"""A plan's outline in Dagster's terms: names, asset specs with their lineage, and check specs."""
+
+import inspect
+import re
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import dagster as dg
+
+from lazy_dagster.orchestration.assets.options import AssetOptions
+from lazy_dagster.orchestration.assets.partitions import Partitions, has_time, mapping_of
+from lazy_dagster.orchestration.assets.pausing import can_wait
+from lazy_dagster.plan import FromArtifact, FromAsset, Wiring
+from lazy_dagster.plan.compat import type_name
+from lazy_dagster.plan.outline import Asset
+from lazy_dagster.runtime import Plan
+
+HEAD_METADATA = "lazy_dagster/head"
+"""In an asset's definition metadata: the name of its head, which a key prefix does not change."""
+WAITING_CHECK = "not_waiting"
+
+
+def identifier(name: str) -> str:
+    """A name in the characters that Dagster allows for ops, jobs, groups and checks."""
+    return re.sub(r"[^A-Za-z0-9_]", "_", name)
+
+
+@dataclass(frozen=True, eq=False)
+class PlanSpecs:
+    """What Dagster is told of a plan. Each mapping is by a node's name, in the plan's order."""
+
+    plan: Plan
+    partitions: Partitions | None
+    options: AssetOptions
+
+    @property
+    def wiring(self) -> Wiring:
+        return self.plan.wiring
+
+    @property
+    def name(self) -> str:
+        return identifier(self.plan.name)
+
+    @cached_property
+    def keys(self) -> dict[str, dg.AssetKey]:
+        return {name: self.options.key(a.artifact) for name, a in self.wiring.assets.items()}
+
+    @cached_property
+    def assets(self) -> dict[str, dg.AssetSpec]:
+        with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
+            return {name: self._spec(asset) for name, asset in self.wiring.assets.items()}
+
+    @cached_property
+    def checks(self) -> dict[tuple[str, str | None], dg.AssetCheckSpec]:
+        """By node and check name, with `None` for the check that shows a wait.
+
+        An external asset has no op to run checks, so those of a branch go to its route.
+        """
+        with warnings.catch_warnings(action="ignore", category=dg.PreviewWarning):
+            return dict(
+                pair for asset in self.wiring.assets.values() for pair in self._checks(asset)
+            )
+
+    def _checks(self, asset: Asset) -> Iterator[tuple[tuple[str, str | None], dg.AssetCheckSpec]]:
+        def spec(name: str, description: str | None, blocking: bool) -> dg.AssetCheckSpec:
+            return dg.AssetCheckSpec(
+                identifier(name if asset.always else f"{asset.name}__{name}"),
+                asset=self.keys[asset.owner],
+                description=description,
+                blocking=blocking,
+                partitions_def=self.partitions,
+            )
+
+        for check in asset.checks:
+            about = inspect.getdoc(getattr(check.fn, "func", check.fn))
+            yield (asset.name, check.name), spec(check.name, about, check.blocking)
+        if asset.always and can_wait(self.wiring, asset):
+            about = "Warns while this step waits, and says for what."
+            yield (asset.name, None), spec(WAITING_CHECK, about, blocking=False)
+
+    def _spec(self, asset: Asset) -> dg.AssetSpec:
+        options = self.options
+        spec = dg.AssetSpec(
+            self.keys[asset.name],
+            deps=self._deps(asset),
+            description=asset.description,
+            metadata={HEAD_METADATA: asset.artifact, "type": type_name(asset.type)},
+            group_name=asset.group or options.group or self.name,
+            owners=list(asset.owners or options.owners),
+            tags={**options.tags, **asset.tags},
+            kinds={"python" if asset.kind == "step" else asset.kind},
+            partitions_def=self.partitions,
+            skippable=asset.always,
+            code_version=asset.code_version if asset.always else None,
+            automation_condition=self._automation(asset),
+        )
+        return options.customize(spec, asset)
+
+    def _automation(self, asset: Asset) -> dg.AutomationCondition[Any] | None:
+        condition = self.options.automation_condition if asset.always else None
+        branches = [self.keys[dep] for dep in asset.deps if not self.wiring.assets[dep].always]
+        if branches and condition and hasattr(condition, "ignore"):
+            # A branch that is not taken stays missing, and a taken one is written by this very run.
+            condition = condition.ignore(dg.AssetSelection.assets(*branches))
+        return condition
+
+    def _deps(self, asset: Asset) -> list[dg.AssetDep]:
+        reads: dict[dg.AssetKey, list[FromArtifact]] = {}
+        for name in (*asset.deps, *self._needed_by_branches(asset)):
+            reads[self.keys[name]] = [FromArtifact(name)]
+        # A route runs its branches, so it has to wait for what they read.
+        for reader in self._run_by.get(asset.name, [asset]):
+            for source in reader.external:
+                if key := self._source_key(source, asset):
+                    reads.setdefault(key, []).append(source)
+        return [
+            dg.AssetDep(key, partition_mapping=mapping_of(sources, self.partitions))
+            for key, sources in reads.items()
+        ]
+
+    def _source_key(self, source: FromArtifact, reader: Asset) -> dg.AssetKey | None:
+        if isinstance(source, FromAsset):
+            return dg.AssetKey(source.name.split("/"))
+        key = self.options.key(source.name)
+        if self._positions.get(key, -1) < self._positions[self.keys[reader.name]]:
+            return key
+        # The history of this step or a later one. Dagster's only cycle is an asset's own past.
+        is_past = source.window and source.partition is None and has_time(self.partitions)
+        return self.keys[reader.name] if is_past else None
+
+    def _needed_by_branches(self, asset: Asset) -> list[str]:
+        """The always-run nodes that only its branches lead to: no op waits for a branch."""
+        assets, inside = self.wiring.assets, self._run_by.get(asset.name, [])
+        needed = dict.fromkeys(
+            d for a in inside if not a.always for d in a.deps if assets[d].always
+        )
+        todo, seen = list(asset.deps), set()
+        while needed and todo:
+            if (name := todo.pop()) not in seen and assets[name].always:
+                seen.add(name)
+                needed.pop(name, None)
+                todo.extend(assets[name].deps)
+        return [name for name in needed if name != asset.name]
+
+    @cached_property
+    def _run_by(self) -> dict[str, list[Asset]]:
+        grouped: dict[str, list[Asset]] = {}
+        for asset in self.wiring.assets.values():
+            grouped.setdefault(asset.owner, []).append(asset)
+        return grouped
+
+    @cached_property
+    def _positions(self) -> dict[dg.AssetKey, int]:
+        return {key: position for position, key in enumerate(self.keys.values())}

@@ -1,0 +1,1 @@
+"""The ops that run a plan's assets."""

@@ -1,0 +1,151 @@
+"""A plan as assets: one op for all its steps, or a graph with an op for each."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
+
+import dagster as dg
+
+from lazy_dagster.orchestration import _dagster
+from lazy_dagster.orchestration.assets.options import AssetOptions
+from lazy_dagster.orchestration.assets.partitions import Partitions
+from lazy_dagster.orchestration.assets.specs import PlanSpecs, identifier
+from lazy_dagster.orchestration.config import PlanConfig, config_key
+from lazy_dagster.orchestration.ops.execution import NEXT, execute, output_name
+from lazy_dagster.orchestration.resource import REGISTRY_KEY
+from lazy_dagster.runtime import Plan
+
+Ops = Literal["plan", "step"]
+IO_MANAGER_KEY = "registry_io_manager"
+
+
+def build_assets(
+    plan: Plan,
+    *,
+    partitions_def: Partitions | None = None,
+    ops: Ops = "plan",
+    options: AssetOptions | None = None,
+    backfill_policy: dg.BackfillPolicy | None = None,
+) -> list[dg.AssetsDefinition]:
+    """A plan's assets and checks, which need `build_resources()`.
+
+    The first definition runs the plan. The others are its branches' steps, as external assets.
+    """
+    if ops not in ("plan", "step"):
+        raise ValueError(f'ops must be "plan" or "step", not {ops!r}')
+    specs = PlanSpecs(plan, partitions_def, options or AssetOptions())
+    steps = plan.wiring.selectable
+    loadable = {name: s.with_io_manager_key(IO_MANAGER_KEY) for name, s in specs.assets.items()}
+    runnable = _PlanAssets(
+        node_def=_graph(specs) if ops == "step" else _op(specs, f"{specs.name}_steps", steps),
+        specs=[loadable[name] for name in steps],
+        keys_by_input_name=_inputs(specs, steps),
+        keys_by_output_name={output_name(specs.keys[name]): specs.keys[name] for name in steps},
+        check_specs_by_output_name={output_name(c.key): c for c in specs.checks.values()},
+        can_subset=True,
+        backfill_policy=(backfill_policy or dg.BackfillPolicy.single_run())
+        if partitions_def
+        else None,
+        resource_defs={config_key(plan): PlanConfig(specs)},
+    )
+    branches = [spec for name, spec in loadable.items() if not plan.wiring.assets[name].always]
+    return [runnable, *(dg.AssetsDefinition(specs=[spec]) for spec in branches)]
+
+
+class _PlanAssets(dg.AssetsDefinition):
+    """Dagster may put two subsets of a plan in one job, and two graphs cannot share a name."""
+
+    @staticmethod
+    def dagster_internal_init(**attributes: Any) -> dg.AssetsDefinition:
+        graph = attributes["node_def"]
+        if isinstance(graph, dg.GraphDefinition) and graph.is_subselected:
+            chosen = (*attributes["selected_asset_keys"], *attributes["selected_asset_check_keys"])
+            name = (
+                min(map(output_name, chosen), default=graph.name).replace("asset__", "") + "_subset"
+            )
+            _dagster.rename(graph, name)
+        with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
+            return _PlanAssets(**attributes)
+
+
+def _inputs(specs: PlanSpecs, steps: Sequence[str]) -> dict[str, dg.AssetKey]:
+    """The plan's own assets are inputs too, for when Dagster splits it around another asset."""
+    keys = (dep.asset_key for name in steps for dep in specs.assets[name].deps)
+    return {f"in__{identifier(key.to_python_identifier())}": key for key in keys}
+
+
+def _op(
+    specs: PlanSpecs, name: str, steps: Sequence[str], after: Sequence[str] | None = None
+) -> dg.OpDefinition:
+    assets = specs.wiring.assets
+    outs = {
+        output_name(specs.keys[step]): dg.Out(is_required=False, io_manager_key=IO_MANAGER_KEY)
+        for step in steps
+    }
+    signals = [output_name(c.key) for at, c in specs.checks.items() if assets[at[0]].owner in steps]
+    if after is not None:
+        signals.append(NEXT)
+    pools = {asset.pool for asset in assets.values() if asset.owner in steps} - {None}
+    if len(pools) > 1:
+        raise ValueError(
+            f"{specs.plan.name}: op {name!r} has steps of the pools {sorted(map(str, pools))}"
+            ', and an op has one. Use ops="step", and one pool within a route.'
+        )
+
+    @dg.op(
+        name=name,
+        ins={each: dg.In(dg.Nothing) for each in (*_inputs(specs, steps), *(after or ()))},
+        out=outs | {each: dg.Out(dg.Nothing, is_required=False) for each in signals},
+        # All of the plan's, since a re-execution may hand this op the steps before it.
+        required_resource_keys={REGISTRY_KEY, config_key(specs.plan)}.union(
+            *(asset.resources for asset in assets.values())
+        ),
+        pool=next(iter(pools), None),
+        tags=None if after is None else dict(assets[steps[0]].tags),
+    )
+    def run(context: dg.OpExecutionContext) -> Iterator[Any]:
+        yield from execute(context, specs, steps)
+
+    return run
+
+
+def _graph(specs: PlanSpecs) -> dg.GraphDefinition:
+    """Ops wired in the plan's order. The lineage is in the specs, and shows only real reads."""
+    groups = {f"{specs.name}__{identifier(steps[0])}": steps for steps in _groups(specs)}
+    names = {step: name for name, steps in groups.items() for step in steps}
+    ops, order, inputs, outputs = [], {}, [], []
+    for name, steps in groups.items():
+        before = {names[b] for step in steps for b in specs.wiring.assets[step].after} - {name}
+        order[name] = {f"after__{b}": dg.DependencyDefinition(b, NEXT) for b in sorted(before)}
+        ops.append(op := _op(specs, name, steps, list(order[name])))
+        inputs += [op.input_dict[each].mapping_to(name, each) for each in _inputs(specs, steps)]
+        outputs += [out.mapping_from(name, out.name) for out in op.output_defs if out.name != NEXT]
+    return dg.GraphDefinition(
+        f"{specs.name}_steps",
+        node_defs=ops,
+        dependencies=order,
+        input_mappings=inputs,
+        output_mappings=outputs,
+    )
+
+
+def _groups(specs: PlanSpecs) -> list[list[str]]:
+    """One step each, except that a step which reads a later one's history shares an op with it.
+
+    An op runs all its keys before the next op starts, and such steps must take turns key by key.
+    """
+    wiring = specs.wiring
+    places = {step: place for place, step in enumerate(wiring.selectable)}
+    producers = {asset.artifact: places[asset.owner] for asset in wiring.assets.values()}
+    reach = dict(places)
+    for asset in wiring.assets.values():
+        read = (producers.get(source.name, 0) for source in asset.external)
+        reach[asset.owner] = max([reach[asset.owner], *read])
+    groups: list[list[str]] = []
+    end = -1
+    for step, place in places.items():
+        if place > end:
+            groups.append([])
+        groups[-1].append(step)
+        end = max(end, reach[step])
+    return groups

@@ -1,0 +1,174 @@
+"""The body of every op: hand its share of the run to the runtime, and report what came of it."""
+
+import traceback
+from collections.abc import Generator, Iterator, Sequence
+from typing import Any
+
+import dagster as dg
+
+from lazy_dagster.orchestration import _dagster
+from lazy_dagster.orchestration.assets.partitions import calendar_of
+from lazy_dagster.orchestration.assets.share import Share, share_of
+from lazy_dagster.orchestration.assets.specs import PlanSpecs, identifier
+from lazy_dagster.orchestration.config import Launch, launch_id
+from lazy_dagster.orchestration.ops.loading import AssetLoader
+from lazy_dagster.orchestration.reporting.events import EventWriter
+from lazy_dagster.orchestration.reporting.metadata import shown
+from lazy_dagster.orchestration.reporting.reporter import Reporter
+from lazy_dagster.orchestration.safety import require_safe
+from lazy_dagster.orchestration.sensor import RESUME_TAG
+from lazy_dagster.registry import MissingHead
+from lazy_dagster.runtime import (
+    CheckReport,
+    PlanFailed,
+    Request,
+    Result,
+    passes,
+    pending,
+    run_checks,
+)
+
+NEXT = "next_step"
+"""The output that puts a plan's ops in order. It is no asset, so it is not in the lineage."""
+MAX_TRACEBACKS = 20
+
+
+def execute(
+    context: dg.OpExecutionContext, specs: PlanSpecs, steps: Sequence[str]
+) -> Iterator[Any]:
+    """Run an op that was declared for `steps`."""
+    share, selected = share_of(context, specs), context.selected_output_names
+    checks = {
+        address: spec
+        for address, spec in specs.checks.items()
+        if specs.wiring.assets[address[0]].owner in steps and output_name(spec.key) in selected
+    }
+    alone = [at for at in checks if specs.wiring.assets[at[0]].owner not in share.selected]
+    results: list[Result] = []
+    if share.only or alone:
+        results = yield from _run(context, specs, share, alone)
+    for step in share.only:
+        if output_name(specs.keys[step]) in selected and _is_complete(context, step, results):
+            # The marker keeps Dagster from adding one materialisation for the whole range.
+            marker = {_dagster.SYSTEM_METADATA_KEY_SOURCE_ASSET_OBSERVATION: True}
+            yield dg.MaterializeResult(asset_key=specs.keys[step], metadata=marker)
+    yield from (dg.Output(None, output_name(c.key)) for c in checks.values() if c.blocking)
+    if NEXT in selected:
+        yield dg.Output(None, NEXT)
+
+
+def output_name(key: dg.AssetKey | dg.AssetCheckKey) -> str:
+    if isinstance(key, dg.AssetCheckKey):
+        return f"check__{output_name(key.asset_key)}__{key.name}"
+    return "asset__" + identifier(key.to_python_identifier())
+
+
+def _run(
+    context: dg.OpExecutionContext,
+    specs: PlanSpecs,
+    share: Share,
+    alone: Sequence[tuple[str, str | None]],
+) -> Generator[dg.DagsterEvent, None, list[Result]]:
+    registry, job = context.resources.registry, context.job_def
+    require_safe(context, registry)
+    launch = Launch.of(context, specs.plan, specs.partitions is not None)
+    writer = EventWriter(context, specs, batched=len(launch.keys) > 1)
+    reporter = Reporter(specs, registry, writer, share)
+    needed = {name for asset in specs.wiring.assets.values() for name in asset.resources}
+    request = Request(
+        specs.plan,
+        registry,
+        mode=launch.mode,
+        select=share.selected,
+        only=share.only,
+        run_id=context.run.run_id,
+        batch=_batch(context.run, launch),
+        resources={name: getattr(context.resources, name) for name in needed},
+        partitions=specs.partitions and calendar_of(specs.partitions, context.instance),
+        load_asset=AssetLoader(
+            registry,
+            job.asset_layer,
+            job.resource_defs,
+            context.load_asset_value,
+            context.instance,
+        ),
+        log=context.log,
+        on_node=reporter.on_node,
+    )
+    results: list[Result] = []
+    try:
+        with request:
+            refused = [e for key in launch.keys for e in _check(request, reporter, key, alone)]
+            if share.only:
+                keys = request.open(launch.keys, input=launch.input, launch=launch.id)
+                results = request.run_all(keys, launch.concurrency, reporter.on_result)
+    finally:
+        writer.flush(now=True)
+    yield from writer.written
+    errors = [_own_error(result) for result in results if result.error]
+    if registry.encrypted:  # A message or a traceback may quote the data.
+        errors, refused = (
+            [PlanFailed(e.plan, e.step, e.key, shown(registry, e.problem)) for e in some]
+            for some in (errors, refused)
+        )
+    for error in errors[:MAX_TRACEBACKS]:
+        context.log.error("".join(traceback.format_exception(error)))
+    # A failed op stops the ops after it, so while other keys can go on, the last one raises.
+    if refused or (errors and not (share.relayed and len(errors) < len(results))):
+        first, *others = *errors, *refused
+        if others:
+            first.add_note(f"{len(others)} more failed: {', '.join(e.key for e in others[:20])}")
+        raise first
+    return results
+
+
+def _batch(run: dg.DagsterRun, launch: Launch) -> str | None:
+    """The backfill's id. One key alone is no backfill, nor are those that the sensor resumes."""
+    is_range = len(launch.keys) > 1 and RESUME_TAG not in run.tags
+    return run.tags.get(_dagster.BACKFILL_ID_TAG, launch_id(run) if is_range else None)
+
+
+def _check(
+    request: Request, reporter: Reporter, key: str | None, checks: Sequence[tuple[str, str | None]]
+) -> Iterator[PlanFailed]:
+    """Run checks that were selected without their asset, and give the blocking failures."""
+    registry, wiring = request.registry, request.wiring
+    for node, name in checks:
+        if name is None:
+            waits = reporter.waits_of(node, pending(registry, wiring.name, key))
+            reporter.waiting_check(key or "", node, waits)
+            continue
+        try:
+            reports = run_checks(request, key, node, [name])
+        except MissingHead as missing:
+            current = passes.latest_of(registry.catalog, wiring.name, key)
+            if not wiring.assets[node].always or (current and current.ended_early):
+                continue  # The pass went another way, so no value is owed.
+            blocking = any(c.blocking for c in wiring.assets[node].checks if c.name == name)
+            reports = (CheckReport(name, blocking, False, str(missing)),)
+        reporter.checks(key or "", node, reports)
+        for report in reports:
+            if report.blocking and not report.passed:
+                yield PlanFailed(wiring.name, node, key or "", str(report))
+
+
+def _own_error(result: Result) -> PlanFailed:
+    """A key's failure, told by the step that failed even if that was in an earlier op."""
+    assert result.error
+    failed = (r for r in result.steps if r.state in ("failed", "blocked"))
+    report = next(failed, None)
+    if report is None or any(r.error for r in result.steps):
+        return result.error
+    return PlanFailed(result.plan, report.name + report.scope, result.key, report.reason)
+
+
+def _is_complete(context: dg.OpExecutionContext, step: str, results: list[Result]) -> bool:
+    """Whether other ops may read a step. They take the run's whole range, or none of it."""
+    lacking = [result for result in results if not result.nodes[step].has_value]
+    stopped = [r for r in lacking if r.status == "done"]
+    if len(lacking) > len(stopped) and len(lacking) < len(results):
+        context.log.warning(
+            f"{step} has no value yet for {len(lacking) - len(stopped)} of {len(results)} keys, so "
+            "other assets that read it are skipped in this run."
+        )
+    return len(lacking) == len(stopped) < len(results)

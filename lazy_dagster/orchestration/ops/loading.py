@@ -1,0 +1,82 @@
+"""`from_asset`: bring an ordinary asset's value into the registry, through its own IO manager."""
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
+from typing import Any, get_args
+
+import dagster as dg
+
+from lazy_dagster.codecs import ArtifactRef, is_table_type
+from lazy_dagster.orchestration.assets.specs import HEAD_METADATA
+from lazy_dagster.orchestration.io_manager import stores_in
+from lazy_dagster.plan import FromArtifact
+from lazy_dagster.plan.annotations import is_handle, members, referent
+from lazy_dagster.registry import Registry
+
+Found = dict[str | None, ArtifactRef[Any]]
+
+
+class AssetLoader:
+    """The runtime's `load_asset`. It loads each partition once, with `load_value`."""
+
+    def __init__(
+        self,
+        registry: Registry,
+        graph: Any,
+        resources: Mapping[str, dg.ResourceDefinition],
+        load_value: Callable[..., Any],
+        instance: dg.DagsterInstance | None,
+    ) -> None:
+        self._registry, self._graph = registry, graph
+        self._stores_here = cache(lambda key: stores_in(resources.get(key), registry))
+        self._load_value, self._instance = load_value, instance
+        self._loaded: dict[tuple[Any, ...], ArtifactRef[Any] | None] = {}
+        self._lock = threading.Lock()
+
+    def __call__(
+        self, source: FromArtifact, partitions: Sequence[str | None], wanted: Any
+    ) -> Found | str | None:
+        key = dg.AssetKey(source.name.split("/"))
+        node = self._graph.get(key)
+        head = node.metadata.get(HEAD_METADATA)
+        if head == source.name or (head is None and self._stores_here(node.io_manager_key)):
+            return None
+        if head:  # A plan's asset under a key prefix.
+            return str(head)
+        as_ = _value_type(wanted, windowed=source.window is not None)
+        found: Found = {}
+        with self._lock:
+            for partition in partitions:
+                address = key, partition if node.is_partitioned else None, as_
+                if address not in self._loaded:
+                    self._loaded[address] = self._load(*address)
+                if ref := self._loaded[address]:
+                    found[partition] = ref
+        return found
+
+    def _load(self, key: dg.AssetKey, partition: str | None, as_: Any) -> ArtifactRef[Any] | None:
+        # A database's IO manager gives an empty table for a partition that was never written.
+        if partition and self._was_written(key, None) and not self._was_written(key, [partition]):
+            return None
+        python_type = None if as_ is Any else as_
+        with suppress(FileNotFoundError):
+            value = self._load_value(key, python_type=python_type, partition_key=partition)
+            return self._registry.put(value, as_=as_)
+        return None
+
+    def _was_written(self, key: dg.AssetKey, partitions: list[str] | None) -> bool:
+        wanted = dg.AssetRecordsFilter(key, asset_partitions=partitions)
+        return bool(
+            self._instance and self._instance.fetch_materializations(wanted, limit=1).records
+        )
+
+
+def _value_type(wanted: Any, windowed: bool) -> Any:
+    """The type of one partition's value, given that of the parameter."""
+    if len(present := [m for m in members(wanted) if m not in (None, type(None))]) == 1:
+        (wanted,) = present
+    if windowed and not is_table_type(wanted):
+        wanted = (get_args(wanted) or (Any,))[-1]
+    return referent(wanted) if is_handle(wanted) else wanted

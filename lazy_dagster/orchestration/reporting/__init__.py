@@ -1,0 +1,1 @@
+"""What a run did, as Dagster's events and metadata."""

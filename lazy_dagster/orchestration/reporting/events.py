@@ -1,0 +1,141 @@
+"""Write a plan's events to the run's log, one for each key, so that each key is told truthfully."""
+
+import threading
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import dagster as dg
+
+from lazy_dagster.orchestration import _dagster
+from lazy_dagster.orchestration.assets.specs import PlanSpecs
+from lazy_dagster.orchestration.reporting.metadata import Metadata
+
+BATCH_SECONDS = 1.0
+
+
+class EventWriter:
+    """Holds events back for up to a second, then writes them asset by asset.
+
+    An event points at those of its inputs, and a check at its materialisation. Writing in the
+    plan's order lets one look-up serve a whole batch. Any thread may call this. The op must yield
+    `written` in the end.
+    """
+
+    def __init__(self, context: dg.OpExecutionContext, specs: PlanSpecs, batched: bool) -> None:
+        self._instance, self._step = context.instance, context.get_step_execution_context()
+        self._specs, self._lock = specs, threading.RLock()
+        self._own = {key: position for position, key in enumerate(specs.keys.values())}
+        deps = {(spec.key, dep.asset_key) for spec in specs.assets.values() for dep in spec.deps}
+        # An asset that reads its own past points at the event just before.
+        self._wait = BATCH_SECONDS if batched and all(a != b for a, b in deps) else 0.0
+        # Taken before anything is read, so that a change from now on shows as unsynced.
+        self._inputs = {dep: self._input_tags(dep) for _, dep in deps if dep not in self._own}
+        self._values: dict[str, list[tuple[str | None, str, Metadata]]] = defaultdict(list)
+        self._observations: list[dg.AssetObservation] = []
+        self._checks: dict[dg.AssetKey, list[dict[str, Any]]] = defaultdict(list)
+        self._flushed = time.monotonic()
+        self.written: list[dg.DagsterEvent] = []
+
+    def materialize(self, node: str, key: str, version: str, metadata: Metadata) -> None:
+        with self._lock:
+            self._values[node].append((self._partition(key), version, metadata))
+
+    def observe(self, node: str, key: str, description: str, metadata: Metadata) -> None:
+        partition = self._partition(key)
+        with self._lock:
+            self._observations.append(
+                dg.AssetObservation(self._specs.keys[node], description, metadata, partition)
+            )
+
+    def check(
+        self, spec: dg.AssetCheckSpec, key: str, passed: bool, description: str, metadata: Metadata
+    ) -> None:
+        severity = dg.AssetCheckSeverity.ERROR if spec.blocking else dg.AssetCheckSeverity.WARN
+        evaluation = {
+            "check_name": spec.name,
+            "partition": self._partition(key),
+            "passed": passed,
+            "severity": severity,
+            "blocking": spec.blocking,
+            "description": description or None,
+            "metadata": metadata,
+        }
+        with self._lock:
+            self._checks[spec.asset_key].append(evaluation)
+
+    def flush(self, *, now: bool = False) -> None:
+        """Write what is held, if it is time to."""
+        with self._lock:
+            if not now and time.monotonic() - self._flushed < self._wait:
+                return
+            for node in sorted(self._values, key=lambda node: self._own[self._specs.keys[node]]):
+                self._write_values(self._specs.assets[node], self._values.pop(node))
+            while self._observations:
+                observation = self._observations.pop(0)
+                self.written.append(dg.DagsterEvent.asset_observation(self._step, observation))
+            while self._checks:
+                self._write_checks(*self._checks.popitem())
+            self._flushed = time.monotonic()
+
+    def _write_values(
+        self, spec: dg.AssetSpec, values: Sequence[tuple[str | None, str, Metadata]]
+    ) -> None:
+        shared = {_dagster.DATA_VERSION_IS_USER_PROVIDED_TAG: "true"}
+        if spec.code_version:
+            shared[_dagster.CODE_VERSION_TAG] = spec.code_version
+            for dep in spec.deps:
+                if dep.asset_key not in self._inputs:
+                    self._inputs[dep.asset_key] = self._input_tags(dep.asset_key)
+                shared |= self._inputs[dep.asset_key]
+        batch = str(uuid.uuid4())  # An event log that takes batches commits these together.
+        for count, (partition, version, metadata) in enumerate(values, 1):
+            tags = {**shared, _dagster.DATA_VERSION_TAG: version}
+            if isinstance(partition, dg.MultiPartitionKey):
+                tags |= _dagster.get_tags_from_multi_partition_key(partition)
+            event = dg.AssetMaterialization(spec.key, None, metadata, partition, tags)
+            place = _dagster.DagsterEventBatchMetadata(batch, is_end=count == len(values))
+            self.written.append(dg.DagsterEvent.asset_materialization(self._step, event, place))
+        self._inputs.pop(spec.key, None)
+
+    def _write_checks(self, asset: dg.AssetKey, evaluations: list[dict[str, Any]]) -> None:
+        targets = self._targets(asset, {evaluation["partition"] for evaluation in evaluations})
+        for fields in evaluations:
+            target = targets.get(fields["partition"])
+            event = dg.AssetCheckEvaluation(asset, target_materialization_data=target, **fields)
+            self.written.append(dg.DagsterEvent.asset_check_evaluation(self._step, event))
+
+    def _input_tags(self, asset: dg.AssetKey) -> dict[str, str]:
+        """Dagster reads the pointer as "up to this event", so the newest serves every partition."""
+        record = self._instance.get_latest_data_version_record(asset)
+        tags = (record and record.event_log_entry.tags) or {}
+        version = tags.get(_dagster.DATA_VERSION_TAG, _dagster.DEFAULT_DATA_VERSION.value)
+        pointer = str(record.storage_id) if record else _dagster.NULL_EVENT_POINTER
+        return {
+            _dagster.get_input_data_version_tag(asset): version,
+            _dagster.get_input_event_pointer_tag(asset): pointer,
+        }
+
+    def _targets(self, asset: dg.AssetKey, partitions: set[Any]) -> dict[str | None, Any]:
+        """Each partition's latest materialisation, without which the UI shows no check status."""
+        ids = None
+        if self._specs.partitions:
+            kind = dg.DagsterEventType.ASSET_MATERIALIZATION
+            latest = self._instance.get_latest_storage_id_by_partition(asset, kind, partitions)
+            if not (ids := list(latest.values())):
+                return {}
+        wanted = dg.AssetRecordsFilter(asset, storage_ids=ids)
+        return {
+            record.partition_key: _dagster.CheckTarget(
+                storage_id=record.storage_id, run_id=record.run_id, timestamp=record.timestamp
+            )
+            for record in self._instance.fetch_materializations(wanted, len(partitions)).records
+        }
+
+    def _partition(self, key: str) -> str | None:
+        partitions = self._specs.partitions
+        if isinstance(partitions, dg.MultiPartitionsDefinition):
+            return partitions.get_partition_key_from_str(key)
+        return key if partitions else None

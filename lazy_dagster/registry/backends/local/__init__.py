@@ -1,0 +1,1 @@
+"""A registry in a folder, for the processes of one host."""

@@ -1,0 +1,255 @@
+"""The catalog in a SQLite file, for the processes of one host.
+
+Writers queue on a file lock instead of SQLite's sleep-and-retry, which starves some of them.
+Closing takes that lock too: the last close checkpoints the write-ahead log, and SQLite
+before 3.51.3 can corrupt a log whose checkpoint overlaps a write.
+"""
+
+import fcntl
+import os
+import sqlite3
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from lazy_dagster.registry.backends.local import locks
+from lazy_dagster.registry.catalog import Row, Transaction, View
+from lazy_dagster.registry.errors import NESTED_WRITE, RegistryError
+from lazy_dagster.registry.faults import crash_point
+
+FILE = "catalog.sqlite"
+_BUSY_SECONDS = 60  # Only a program that ignores the file lock, such as a shell, makes us wait.
+_sync = getattr(os, "fdatasync", os.fsync)
+
+
+class _Session:
+    """One lazily opened connection, used by one thread at a time."""
+
+    def __init__(self) -> None:
+        self.mutex = threading.RLock()
+        self.connection: sqlite3.Connection | None = None
+
+
+class _Statements:
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+
+    def rows(self, sql: str, params: Sequence[Any] = ()) -> list[Row]:
+        return self._connection.execute(sql, params).fetchall()
+
+    def stream(self, sql: str, params: Sequence[Any] = ()) -> Iterator[Row]:
+        return self._connection.execute(sql, params)
+
+    def execute(self, sql: str, params: Sequence[Any] = ()) -> int:
+        return self._connection.execute(sql, params).rowcount
+
+    def executemany(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
+        self._connection.executemany(sql, rows)
+
+
+class SqliteCatalog:
+    """A `Catalog` in `folder`, which must be on a local disk."""
+
+    clustered = "WITHOUT ROWID"
+
+    def __init__(self, folder: Path, lease: float) -> None:
+        self._path = str(folder / FILE)
+        self._write_lock = str(folder / "write.lock")
+        self._runner_locks = str(folder / "runners.lock")
+        self._lease = lease
+        self._sessions = [_Session(), _Session(), _Session()]
+        self._viewer, self._writer, self._reader = self._sessions  # In the order they are locked.
+        with _opening:
+            _catalogs.add(self)
+        weakref.finalize(self, _close_unused, self._write_lock, self._sessions)
+
+    @contextmanager
+    def write(self, durable: bool = True) -> Iterator[Transaction]:
+        writer = self._writer
+        with writer.mutex:
+            connection = writer.connection or self._connect(writer)
+            if connection.in_transaction:
+                raise RegistryError(NESTED_WRITE)
+            turn = _take_turn(self._write_lock)
+            try:
+                connection.execute("BEGIN IMMEDIATE")
+                yield _Statements(connection)
+                crash_point("catalog.before_commit")
+                connection.execute("COMMIT")
+            except (sqlite3.OperationalError, sqlite3.IntegrityError) as error:
+                raise RegistryError(f"Could not write to {self._path}: {error}.") from error
+            finally:
+                try:
+                    connection.rollback()
+                finally:
+                    _end_turn(turn)
+        if durable:
+            crash_point("catalog.before_sync")
+            self._sync_log()
+        crash_point("catalog.after_commit")
+
+    def _sync_log(self) -> None:
+        """What `synchronous = FULL` adds, but after the turn, so that writers share their syncs.
+
+        The log is in commit order, so this also makes durable every commit that ours has seen.
+        """
+        try:
+            log = os.open(f"{self._path}-wal", os.O_RDONLY)
+        except FileNotFoundError:  # Another thread closed the catalog, which synced it.
+            return
+        try:
+            _sync(log)
+        except OSError as error:
+            raise RegistryError(
+                f"A commit to {self._path} was made, but the disk did not confirm it ({error}), so "
+                "a power cut may undo it. Check the disk."
+            ) from error
+        finally:
+            os.close(log)
+
+    @contextmanager
+    def read(self) -> Iterator[View]:
+        with self._viewer.mutex:
+            connection = self._viewer.connection or self._connect(self._viewer)
+            connection.execute("SAVEPOINT reading")  # Unlike BEGIN, it nests.
+            try:
+                yield _Statements(connection)
+            finally:
+                connection.execute("RELEASE reading")
+
+    def rows(self, sql: str, params: Sequence[Any] = ()) -> list[Row]:
+        # An idle writer's connection has the schema parsed and its own commits' pages cached.
+        if self._writer.mutex.acquire(blocking=False):
+            try:
+                connection = self._writer.connection or self._connect(self._writer)
+                if not connection.in_transaction:
+                    return connection.execute(sql, params).fetchall()
+            finally:
+                self._writer.mutex.release()
+        with self._reader.mutex:
+            connection = self._reader.connection or self._connect(self._reader)
+            return connection.execute(sql, params).fetchall()
+
+    def lock(
+        self, name: str, on_wait: Callable[[], object] | None = None
+    ) -> AbstractContextManager[bool]:
+        return locks.RunnerLock(self._runner_locks, name, self._lease, on_wait)
+
+    def is_locked(self, name: str) -> bool:
+        return locks.is_locked(self._runner_locks, name)
+
+    def has_rival(self, name: str) -> bool:
+        return locks.has_rival(self._runner_locks, name)
+
+    def has_runners(self) -> bool:
+        """Whether any thread or process holds any lock."""
+        return locks.any_locked(self._runner_locks)
+
+    def tables(self) -> list[str]:
+        return [name for (name,) in self.rows("SELECT name FROM sqlite_schema WHERE type='table'")]
+
+    def damage(self) -> list[str]:
+        with self.read() as view:
+            return [found for (found,) in view.rows("PRAGMA integrity_check") if found != "ok"]
+
+    def close(self) -> None:
+        with self._viewer.mutex, self._writer.mutex, self._reader.mutex:
+            if self._writer.connection and self._writer.connection.in_transaction:
+                raise RegistryError("A registry cannot be closed inside its own transaction.")
+            _close(self._write_lock, self._sessions, fcntl.LOCK_EX)
+
+    def _connect(self, session: _Session) -> sqlite3.Connection:
+        connection = sqlite3.connect(
+            self._path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
+        )
+        try:
+            if connection.execute("PRAGMA journal_mode").fetchone() != ("wal",):
+                turn = _take_turn(self._write_lock)
+                try:
+                    connection.execute("PRAGMA journal_mode = WAL")
+                finally:
+                    _end_turn(turn)
+            connection.execute("PRAGMA synchronous = NORMAL")
+        except sqlite3.DatabaseError as error:
+            connection.close()
+            raise RegistryError(f"Could not open the catalog {self._path}: {error}.") from error
+        session.connection = connection
+        return connection
+
+
+def _take_turn(path: str, mode: int = fcntl.LOCK_EX) -> int:
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+    try:
+        fcntl.flock(descriptor, mode)
+    except BaseException:
+        os.close(descriptor)
+        raise
+    return descriptor
+
+
+def _end_turn(descriptor: int) -> None:
+    fcntl.flock(descriptor, fcntl.LOCK_UN)  # Closing is not enough if a fork has copied it.
+    os.close(descriptor)
+
+
+def _close(lock: str, sessions: list[_Session], mode: int) -> None:
+    turn = None
+    # Either the folder is gone, or the lock's holder has the file open and so this connection is
+    # not the last one, which alone checkpoints.
+    with suppress(FileNotFoundError, BlockingIOError):
+        turn = _take_turn(lock, mode)
+    for session in sessions:
+        if session.connection is not None and not session.connection.in_transaction:
+            session.connection.close()
+            session.connection = None
+    if turn is not None:
+        _end_turn(turn)
+
+
+def _close_unused(lock: str, sessions: list[_Session]) -> None:
+    """Close without waiting, as the garbage collector may call this under any lock."""
+    idle = [session for session in sessions if session.mutex.acquire(blocking=False)]
+    _close(lock, idle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    for session in idle:
+        session.mutex.release()
+
+
+# A child that inherits an open connection believes it holds file locks that it does not, even on
+# connections that it opens later. So every connection is closed before a fork.
+_catalogs: weakref.WeakSet[SqliteCatalog] = weakref.WeakSet()
+_opening = threading.RLock()
+_paused: list[_Session] = []
+
+
+def _before_fork() -> None:
+    _opening.acquire()
+    catalogs = list(_catalogs)
+    # A thread may hold one session and want another, so give all back rather than wait for ever.
+    while not all(_pause(session) for catalog in catalogs for session in catalog._sessions):
+        _resume()
+        time.sleep(0.01)
+    for catalog in catalogs:
+        _close_unused(catalog._write_lock, catalog._sessions)
+
+
+def _pause(session: _Session) -> bool:
+    if paused := session.mutex.acquire(timeout=1):
+        _paused.append(session)
+    return paused
+
+
+def _resume() -> None:
+    while _paused:
+        _paused.pop().mutex.release()
+
+
+def _after_fork() -> None:
+    _resume()
+    _opening.release()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

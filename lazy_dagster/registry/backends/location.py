@@ -1,0 +1,44 @@
+"""From a location to the catalog and the blob store that it names."""
+
+import os
+from pathlib import Path
+
+from lazy_dagster.registry.backends.base import Backend
+from lazy_dagster.registry.backends.local.blobs import LocalBlobs
+from lazy_dagster.registry.backends.local.catalog import FILE, SqliteCatalog
+from lazy_dagster.registry.errors import RegistryError
+
+Location = str | os.PathLike[str]
+_FOLDER = ".lazy_dagster"
+
+
+def default_location() -> str:
+    """`$LAZY_DAGSTER_HOME`, else `.lazy_dagster` in the project around the working directory."""
+    if home := os.environ.get("LAZY_DAGSTER_HOME"):
+        return home
+    here = Path.cwd()
+    for folder in (here, *here.parents):
+        if (folder / _FOLDER).is_dir() or (folder / "pyproject.toml").is_file():
+            return str(folder / _FOLDER)
+    return str(here / _FOLDER)
+
+
+def open_backend(location: Location, lease: float, create: bool = True) -> Backend:
+    """Open a location. Without `create`, one that holds no registry is left alone and refused."""
+    if "://" in os.fspath(location):
+        from lazy_dagster.registry.backends.shared import open_shared
+
+        return open_shared(os.fspath(location), lease, create)
+    if os.fspath(location).startswith(("postgresql:/", "postgres:/", "s3:/")):
+        raise RegistryError("The registry's URL has lost a slash. Give it as a str, not a Path.")
+    folder = Path(location).expanduser().resolve()
+    is_new = not (folder / FILE).exists()
+    if is_new and not create:
+        raise RegistryError(f"There is no registry at {folder}.")
+    try:
+        blobs = LocalBlobs(folder)
+        if is_new and folder.name == _FOLDER:  # Keep the data out of the project's commits.
+            (folder / ".gitignore").write_text("*\n")
+    except OSError as error:
+        raise RegistryError(f"Could not keep a registry in {folder}: {error}.") from error
+    return Backend(SqliteCatalog(folder, lease), blobs, str(folder), str(folder))

@@ -1,0 +1,139 @@
+"""Blobs as objects under a prefix, beside an object that names the catalog they belong to."""
+
+import io
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from tempfile import SpooledTemporaryFile
+from typing import IO, Any, TypeVar, cast
+
+from lazy_dagster.registry.backends.base import Blob
+from lazy_dagster.registry.backends.s3.client import Refused, request
+from lazy_dagster.registry.backends.s3.reader import RangeReader
+from lazy_dagster.registry.errors import RegistryError
+from lazy_dagster.registry.faults import crash_point
+
+T = TypeVar("T")
+_ONE_REQUEST = 32 << 20  # More than this waits in a temporary file, and goes in pieces.
+
+
+class S3Blobs:
+    """A `BlobStore` at `s3://bucket/prefix`. The endpoint and credentials are boto3's to find."""
+
+    shared = True
+
+    def __init__(self, url: str, owner: str, patience: float) -> None:
+        self._url, self._owner, self._patience = url, owner.encode(), patience
+        self._bucket, _, prefix = f"{url}/".removeprefix("s3://").partition("/")
+        self._marker, self._prefix = f"{prefix}owner", f"{prefix}blobs/"
+        self._is_ours = False
+
+    def claim(self) -> None:
+        """Mark the prefix as this catalog's, unless it is another's."""
+        if self._read_owner() is None:
+            put = {"Bucket": self._bucket, "Key": self._marker, "Body": self._owner}
+            try:
+                request(self._url, self._patience, lambda s3: s3.put_object(**put, IfNoneMatch="*"))
+            except Refused as refusal:
+                if refusal.code != "PreconditionFailed":
+                    raise
+        if self._read_owner() != self._owner:
+            raise RegistryError(
+                f"{self._url} holds the files of another registry, and each one's gc would delete "
+                "the other's. Name a new prefix."
+            )
+
+    def put(self, write: Callable[[IO[bytes]], str]) -> str:
+        crash_point("blob.before_write")
+        with SpooledTemporaryFile(_ONE_REQUEST) as spool:
+            name = write(spool)
+            crash_point("blob.after_write")
+            self._request(partial(self._upload, spool, self._prefix + name))
+        crash_point("blob.after_upload")
+        return name
+
+    def open(self, name: str) -> IO[bytes]:
+        return cast(IO[bytes], RangeReader(partial(self._fetch, name)))
+
+    def path(self, name: str) -> None:
+        return None
+
+    def stat(self, name: str) -> Blob | None:
+        try:
+            found = self._call("head_object", Key=self._prefix + name)
+        except FileNotFoundError:
+            return None
+        return Blob(name, found["ContentLength"], int(found["LastModified"].timestamp()))
+
+    def untouched(self, name: str) -> bool:
+        return self.stat(name) is not None  # An object cannot be changed in place.
+
+    def scan(self) -> Iterator[Blob]:
+        following: dict[str, str] = {}
+        while True:
+            page = self._call("list_objects_v2", Prefix=self._prefix, Delimiter="/", **following)
+            for found in page.get("Contents", ()):
+                name = found["Key"].removeprefix(self._prefix)
+                yield Blob(name, found["Size"], int(found["LastModified"].timestamp()))
+            if not page.get("IsTruncated"):
+                return
+            following = {"ContinuationToken": page["NextContinuationToken"]}
+
+    def delete(self, name: str) -> None:
+        crash_point("blob.before_delete")
+        with suppress(FileNotFoundError):
+            self._call("delete_object", Key=self._prefix + name)
+        crash_point("blob.after_delete")
+
+    def discard_uploads(self, before: float) -> None:
+        # One page of a thousand: the next gc takes the rest.
+        for upload in self._call("list_multipart_uploads", Prefix=self._prefix).get("Uploads", ()):
+            at = {"Key": upload["Key"], "UploadId": upload["UploadId"]}
+            with suppress(Refused, FileNotFoundError):  # It has finished meanwhile.
+                times = [p["LastModified"] for p in self._call("list_parts", **at).get("Parts", ())]
+                latest = max(times, default=upload.get("Initiated"))
+                if latest and latest.timestamp() < before:
+                    self._call("abort_multipart_upload", **at)
+
+    def _upload(self, spool: IO[bytes], key: str, s3: Any) -> None:
+        size = spool.seek(0, io.SEEK_END)
+        spool.seek(0)
+        if size <= _ONE_REQUEST:
+            s3.put_object(Bucket=self._bucket, Key=key, Body=spool.read())
+        else:
+            s3.upload_fileobj(spool, self._bucket, key)
+
+    def _fetch(self, name: str, start: int, length: int) -> tuple[bytes, int]:
+        def get(s3: Any) -> tuple[bytes, int]:
+            span = f"bytes={start}-{start + length - 1}"
+            found = s3.get_object(Bucket=self._bucket, Key=self._prefix + name, Range=span)
+            data = found["Body"].read()
+            return data, int(found.get("ContentRange", "").rpartition("/")[2] or len(data))
+
+        try:
+            return self._request(get)
+        except Refused as refusal:
+            if refusal.code != "InvalidRange":
+                raise
+            return b"", 0  # No range is within an empty object.
+
+    def _call(self, operation: str, **arguments: Any) -> Any:
+        return self._request(lambda s3: getattr(s3, operation)(Bucket=self._bucket, **arguments))
+
+    def _request(self, work: Callable[[Any], T]) -> T:
+        if not self._is_ours and self._read_owner() != self._owner:
+            raise RegistryError(
+                f"What this host reaches as {self._url} is not the storage of this registry. "
+                "Give every host an AWS_ENDPOINT_URL and credentials for the same bucket."
+            )
+        self._is_ours = True
+        return request(self._url, self._patience, work)
+
+    def _read_owner(self) -> bytes | None:
+        def get(s3: Any) -> bytes:
+            return bytes(s3.get_object(Bucket=self._bucket, Key=self._marker)["Body"].read())
+
+        try:
+            return request(self._url, self._patience, get)
+        except FileNotFoundError:
+            return None

@@ -1,0 +1,1 @@
+"""The names that point at values, with their history and lineage."""

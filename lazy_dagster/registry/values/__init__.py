@@ -1,0 +1,1 @@
+"""Immutable values by content hash: their files, their encryption, and reading them back."""

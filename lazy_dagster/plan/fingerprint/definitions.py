@@ -12,7 +12,8 @@ from typing import Any, ForwardRef, Literal, get_args, get_origin
 
 from lazy_dagster.plan.fingerprint import bytecode
 from lazy_dagster.plan.fingerprint.bytecode import Import
-from lazy_dagster.plan.fingerprint.node import Node, Part, fixed, held, qualified_name
+from lazy_dagster.plan.fingerprint.names import qualified_name, spelling
+from lazy_dagster.plan.fingerprint.node import Node, Part, fixed, held
 from lazy_dagster.plan.fingerprint.per_code import per_code
 from lazy_dagster.plan.fingerprint.project import Project
 from lazy_dagster.plan.fingerprint.state import cells, contents
@@ -95,7 +96,7 @@ def _library_function(fn: FunctionType, project: Project) -> Node:
     parts += fixed(fn.__defaults__, fn.__kwdefaults__, vars(fn).get("__wrapped__"))
     if inner is fn:
         parts += fixed(*fn.__annotations__.values())
-    return Node((fn.__globals__.get("__name__"), fn.__code__.co_qualname), parts)
+    return Node(spelling(fn.__globals__.get("__name__"), fn.__code__.co_qualname), parts)
 
 
 def _is_module(value: Any) -> bool:

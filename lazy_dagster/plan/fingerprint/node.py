@@ -30,8 +30,3 @@ def fixed(*values: Any) -> list[Part]:
 def held(holder: Any, values: Mapping[Any, Any]) -> list[Part]:
     """Parts that are attributes or items of `holder`."""
     return [(id(holder), key, value) for key, value in list(values.items())]
-
-
-def qualified_name(value: Any) -> str:
-    """All that counts of a library's class or function."""
-    return f"{getattr(value, '__module__', '')}:{getattr(value, '__qualname__', value.__name__)}"

@@ -12,10 +12,11 @@ from pathlib import Path, PurePath
 from types import FunctionType, MethodType
 from typing import Any
 
-_US = __name__.partition(".")[0]
+from lazy_dagster.plan.fingerprint.names import US
+
 # These stay libraries even when one of their functions is itself the step.
 _LIBRARIES = frozenset(
-    {_US, "anthropic", "dagster", "duckdb", "numpy", "pandas", "polars", "pyarrow", "pydantic"}
+    {US, "anthropic", "dagster", "duckdb", "numpy", "pandas", "polars", "pyarrow", "pydantic"}
 )
 _SITE_FOLDERS = frozenset({"site-packages", "dist-packages"})
 _REQUIRES_US = re.compile(rb"^Requires-Dist: lazy[-_.]dagster(?![\w.-])", re.I | re.M)

@@ -23,7 +23,8 @@ from blake3 import blake3
 
 from lazy_dagster import codecs
 from lazy_dagster.plan.fingerprint.definitions import without_enum_internals
-from lazy_dagster.plan.fingerprint.node import ATOMS, Node, Part, fixed, held, qualified_name
+from lazy_dagster.plan.fingerprint.names import US, qualified_name
+from lazy_dagster.plan.fingerprint.node import ATOMS, Node, Part, fixed, held
 from lazy_dagster.plan.fingerprint.project import Project
 
 _OPAQUE = (
@@ -89,7 +90,7 @@ def _library_value(value: Any, project: Project) -> Node:
     if isinstance(value, random.Random) or name.startswith("numpy.random"):
         return Node(name, fixed(_seed(value)), live=True)
     closes = any(hasattr(kind, each) for each in ("close", "aclose", "__enter__", "__aenter__"))
-    ours = closes and name.startswith("lazy_dagster.")
+    ours = closes and name.startswith((f"{US}.", f"{US}:"))
     if ours or isinstance(value, _OPAQUE) or name.startswith("unittest.mock"):
         return Node(name)
     if dataclasses.is_dataclass(value):

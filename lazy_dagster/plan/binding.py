@@ -34,6 +34,7 @@ class Survey:
     names: Mapping[str, Node]
     input: Any
     nested: bool
+    any_outer: bool
     faults: list[Fault] = field(default_factory=list)
     enclosed: dict[str, str] = field(default_factory=dict)
     read: set[str] = field(default_factory=set)
@@ -112,11 +113,16 @@ class Binder:
             self.fault("it has positional-only parameters. Wrap it in a plain function.")
         return params, signature.return_annotation
 
+    def find(self, name: str) -> Known | None:
+        """The earlier node of this name, in this plan or in one that may be around it."""
+        outside = self.survey.any_outer and name not in self.survey.names
+        return self.at.known.get(name, Known(name, Any) if outside else None)
+
     def explicit(self, param: Parameter, source: Source | str) -> Read | None:
         """Wire a parameter to the source that the user gave for it."""
         match source:
             case str(name) | FromStep(name):
-                known = self.at.known.get(name)
+                known = self.find(name)
                 return self.edge(param, known) if known else self._unknown(param, name)
             case FromStart() if self.at.start:
                 return self.edge(param, self.at.start)
@@ -154,7 +160,7 @@ class Binder:
         return known.type
 
     def _implicit(self, param: Parameter, first: bool) -> Read | None:
-        if known := self.at.known.get(param.name):
+        if known := self.find(param.name):
             return self.edge(param, known)
         # Named after a sibling or a later node, it must not quietly get some other value.
         unreachable = param.name in self.survey.enclosed or (

@@ -1,5 +1,6 @@
 """What is wrong with a plan, and where in the user's code."""
 
+import dis
 import inspect
 import os
 import sys
@@ -9,6 +10,7 @@ from types import CodeType
 from typing import Any
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_STATEMENT_ENDS = ("STORE_", "POP_TOP", "RETURN_VALUE", "PRINT_EXPR", "CALL_INTRINSIC_1")
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,20 @@ class Site:
         if code is None or code.co_filename.startswith(_PACKAGE):
             return self
         return Site(code, code.co_firstlineno)
+
+
+def is_written_inline(plan: object) -> bool:
+    """Whether the call that is building `plan` is part of a larger expression, such as a plan.
+
+    It is not if the next thing that its caller does is to assign, return or drop the plan.
+    """
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_locals.get("self") is plan:  # The constructors of subclasses.
+        frame = frame.f_back
+    later = (op for op in dis.get_instructions(frame.f_code) if op.offset > frame.f_lasti)
+    use = next(op for op in later if op.opname != "EXTENDED_ARG")
+    # pytest assigns each part of an asserted expression to a variable of its own.
+    return not use.opname.startswith(_STATEMENT_ENDS) or use.argrepr.startswith("@py_assert")
 
 
 @dataclass(frozen=True)

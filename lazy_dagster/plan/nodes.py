@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, ClassVar, Literal
-from weakref import WeakSet
+from typing import Any, Literal
 
 from lazy_dagster.plan.errors import Site
 from lazy_dagster.plan.policies import Check, Duration, Effect, Retry, name_of
@@ -15,11 +14,9 @@ class Node:
 
     name: str
     site: Site
-    declared: ClassVar[WeakSet["Node"]] = WeakSet()
 
     def _declare(self, **fields: Any) -> None:
         self.__dict__.update(fields, site=Site.of_caller())
-        Node.declared.add(self)
 
     @property
     def children(self) -> tuple["Node", ...]:

@@ -1,6 +1,6 @@
 """Wire a plan's tree of nodes, and find every fault that can be found without running it."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from inspect import Parameter
 from typing import Any
 
@@ -19,15 +19,20 @@ from lazy_dagster.plan.wire_step import wire_step
 from lazy_dagster.plan.wired import Call, Read, Wired
 
 
-def wire(plan: nodes.Chain, outer: Iterable[str] | None = None) -> Wiring:
-    """Wire a plan or raise `PlanError`. With `outer`, as if it stood after nodes of those names."""
+def wire(plan: nodes.Chain, *, nested: bool = False, any_outer: bool = False) -> Wiring:
+    """Wire a plan or raise `PlanError`.
+
+    With `nested`, it is wired as if it stood in another plan, after the nodes that its `outer`
+    names. With `any_outer`, that plan is taken to have every other name that it reads too.
+    """
     rules.check_depth(plan)
     names = {node.name: node for child in plan.nodes for node in child.walk()}
     declared = MISSING if plan.input is None else plan.input
-    wirer = _Wirer(Survey(plan.name, names, declared, nested=outer is not None))
+    wirer = _Wirer(Survey(plan.name, names, declared, nested, any_outer))
     start = Known(wired.INPUT, declared)
     at = Position(previous=start, start=start)
-    at.known.update({name: Known(name, Any) for name in outer or () if name not in names})
+    chains = (node for node in plan.walk() if nested and isinstance(node, nodes.Chain))
+    at.known.update({n: Known(n, Any) for chain in chains for n in chain.outer if n not in names})
     binder = Binder(wirer.survey, at, plan.name, plan.site)
     rules.check_settings(plan, binder)
     if declared is not MISSING and (why := unsupported(declared)):
@@ -120,7 +125,7 @@ class _Wirer:
             verdict, at.previous = at.previous, given
         if isinstance(route.selector, FromStep):
             read = binder.explicit(_param("verdict"), route.selector)
-            verdict = at.known.get(route.selector.name)
+            verdict = binder.find(route.selector.name)
         else:
             read = binder.edge(_param("verdict"), verdict) if verdict else None
         rules.check_labels(route, binder.type_of(verdict), binder)

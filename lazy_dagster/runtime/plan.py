@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from lazy_dagster.plan import MISSING, Node, PlanError, Retry, Wiring
+from lazy_dagster.plan import MISSING, PlanError, Retry, Wiring
+from lazy_dagster.plan.errors import is_written_inline
 from lazy_dagster.plan.nodes import Chain, NodeLike, as_node
 from lazy_dagster.plan.policies import Duration
 from lazy_dagster.plan.wiring import wire
@@ -51,7 +52,7 @@ class Plan(Chain):
         except PlanError:
             # Python builds an inner plan first. If only its surroundings can be at fault, it is
             # checked again with them, or when it is used alone.
-            wire(self, self._surroundings())
+            wire(self, nested=True, any_outer=is_written_inline(self))
 
     def __repr__(self) -> str:
         return f"Plan({self.name!r}, {', '.join(node.name for node in self.nodes)})"
@@ -131,10 +132,3 @@ class Plan(Chain):
         from lazy_dagster.runtime.replay import replay
 
         return replay(self, keys, **options)
-
-    def _surroundings(self) -> set[str]:
-        """The names that an enclosing plan could supply: those declared by the same code."""
-        own = set(self.walk())
-        nearby = (n for n in list(Node.declared) if n.site.code is self.site.code and n not in own)
-        named = (name for node in own if isinstance(node, Chain) for name in node.outer)
-        return {*named, *(node.name for node in nearby)}

@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+import os
 import time
+from collections import deque
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
-from lazy_dagster.registry.backends.location import Location
+from lazy_dagster.registry.backends.location import (
+    Location,
+    absolute,
+    default_location,
+    stored_state,
+)
 from lazy_dagster.registry.core import Core
 from lazy_dagster.registry.errors import MissingHead, address
 from lazy_dagster.registry.heads.lineage import Edge, walk
@@ -243,3 +251,25 @@ class Registry(Core):
         from lazy_dagster.registry.maintenance.rotation import rotate_key
 
         rotate_key(self, key, reencrypt)
+
+
+_defaults: WeakValueDictionary[object, Registry] = WeakValueDictionary()
+_state_when_opened: WeakKeyDictionary[Registry, object] = WeakKeyDictionary()
+_last_default: deque[Registry] = deque(maxlen=1)  # Stays open between runs.
+
+
+def default_registry(create: bool = True) -> Registry:
+    """What `Registry()` would open, as one object for all the callers that name no registry.
+
+    Results keep their registry, so one for each run would use up descriptors and connections.
+    """
+    location = absolute(default_location())
+    names = [name for name in os.environ if name.startswith(("LAZY_DAGSTER_KEY", "PG", "AWS_"))]
+    wanted = (location, *((name, os.environ.get(name)) for name in names))
+    registry = _defaults.get(wanted)
+    if registry is None or _state_when_opened[registry] != stored_state(location, registry.catalog):
+        registry = Registry(location, create=create)
+        _state_when_opened[registry] = stored_state(location, registry.catalog)
+        _defaults[wanted] = registry
+    _last_default.append(registry)
+    return registry

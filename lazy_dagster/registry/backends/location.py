@@ -1,12 +1,15 @@
 """From a location to the catalog and the blob store that it names."""
 
 import os
+import sqlite3
 from pathlib import Path
 
 from lazy_dagster.registry.backends.base import Backend
 from lazy_dagster.registry.backends.local.blobs import LocalBlobs
 from lazy_dagster.registry.backends.local.catalog import FILE, SqliteCatalog
-from lazy_dagster.registry.errors import RegistryError
+from lazy_dagster.registry.catalog import Catalog
+from lazy_dagster.registry.errors import RegistryError, Unreachable
+from lazy_dagster.registry.schema import settings
 
 Location = str | os.PathLike[str]
 _FOLDER = ".lazy_dagster"
@@ -23,15 +26,36 @@ def default_location() -> str:
     return str(here / _FOLDER)
 
 
+def absolute(location: Location) -> str:
+    """A spelling of the location that does not depend on the working directory."""
+    text = os.fspath(location)
+    if "://" in text:
+        return text
+    if text.startswith(("postgresql:/", "postgres:/", "s3:/")):
+        raise RegistryError("The registry's URL has lost a slash. Give it as a str, not a Path.")
+    return os.path.realpath(os.path.expanduser(text))
+
+
+def stored_state(location: str, catalog: Catalog) -> object:
+    """A value that changes when the registry is deleted, replaced, migrated or given a new key."""
+    try:
+        if "://" in location:
+            return set(catalog.rows("SELECT * FROM pairing UNION ALL SELECT * FROM settings"))
+        return os.stat(os.path.join(location, FILE)).st_ino, settings(catalog)
+    except Unreachable:
+        raise
+    except (OSError, RegistryError, sqlite3.Error):  # Opening it again gives the right error.
+        return None
+
+
 def open_backend(location: Location, lease: float, create: bool = True) -> Backend:
     """Open a location. Without `create`, one that holds no registry is left alone and refused."""
-    if "://" in os.fspath(location):
+    location = absolute(location)
+    if "://" in location:
         from lazy_dagster.registry.backends.shared import open_shared
 
-        return open_shared(os.fspath(location), lease, create)
-    if os.fspath(location).startswith(("postgresql:/", "postgres:/", "s3:/")):
-        raise RegistryError("The registry's URL has lost a slash. Give it as a str, not a Path.")
-    folder = Path(location).expanduser().resolve()
+        return open_shared(location, lease, create)
+    folder = Path(location)
     is_new = not (folder / FILE).exists()
     if is_new and not create:
         raise RegistryError(f"There is no registry at {folder}.")
@@ -41,4 +65,4 @@ def open_backend(location: Location, lease: float, create: bool = True) -> Backe
             (folder / ".gitignore").write_text("*\n")
     except OSError as error:
         raise RegistryError(f"Could not keep a registry in {folder}: {error}.") from error
-    return Backend(SqliteCatalog(folder, lease), blobs, str(folder), str(folder))
+    return Backend(SqliteCatalog(folder, lease), blobs, location, location)

@@ -6,7 +6,7 @@ import copy
 import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
-from typing import Any, Generic, Self, cast
+from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, Unpack, cast, overload
 
 from typing_extensions import TypeVar
 
@@ -32,6 +32,42 @@ from lazy_dagster.registry import Registry
 from lazy_dagster.runtime import Context, Plan, Result
 
 T = TypeVar("T", default=str)
+V = TypeVar("V")
+
+
+class Settings(TypedDict, total=False):
+    """The keywords of `Agent`, apart from `output`, which decides its type."""
+
+    tools: Sequence[Any]
+    input: Any
+    name: str
+    description: str
+    client: Any
+    fallback: str | Model | Sequence[str | Model]
+    verify: Test | Agent[Any] | None
+    input_guard: Test | None
+    output_guard: Test | None
+    policy: Policy
+    memory: Memory | None
+    budget: Budget | None
+    batch: bool
+    cache: bool
+    explore: bool
+    output_mode: OutputMode
+    max_turns: int
+    max_repairs: int
+    max_tokens: int
+    max_chars: int
+    timeout: Duration | None
+    tool_timeout: Duration | None
+    sql_limits: SqlLimits
+
+
+class Changes(Settings, total=False):
+    """What `Agent.replace` may change without changing the agent's type."""
+
+    model: str | Model
+    instructions: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +110,36 @@ class Agent(Generic[T]):
     models: tuple[Model, ...] = field(init=False, repr=False)
     toolset: tuple[Tool, ...] = field(init=False, repr=False)
     answer: Output = field(init=False, repr=False)
+
+    if TYPE_CHECKING:
+
+        @overload  # type: ignore[no-overload-impl]
+        def __init__(
+            self: Agent[str],
+            model: str | Model,
+            instructions: str = "",
+            **settings: Unpack[Settings],
+        ) -> None: ...
+
+        @overload
+        def __init__(
+            self: Agent[V],
+            model: str | Model,
+            instructions: str = "",
+            *,
+            output: type[V],
+            **settings: Unpack[Settings],
+        ) -> None: ...
+
+        @overload
+        def __init__(
+            self: Agent[Any],
+            model: str | Model,
+            instructions: str = "",
+            *,
+            output: object,
+            **settings: Unpack[Settings],
+        ) -> None: ...
 
     def __post_init__(self) -> None:
         if min(self.max_turns, self.max_tokens, self.max_repairs + 1, self.max_chars - 199) < 1:
@@ -121,8 +187,12 @@ class Agent(Generic[T]):
         """Whether a run may perform an effect or ask for an approval."""
         return any(tool.gates for tool in self.toolset) or getattr(self.verify, "gates", False)
 
-    def replace(self, **changes: Any) -> Self:
-        """A copy with other settings."""
+    @overload
+    def replace(self, **changes: Unpack[Changes]) -> Self: ...
+    @overload
+    def replace(self, *, output: object, **changes: Unpack[Changes]) -> Agent[Any]: ...
+    def replace(self, **changes: Any) -> Agent[Any]:
+        """A copy with other settings. It takes the keywords of `Agent`."""
         if unknown := sorted(changes.keys() - {f.name for f in fields(self) if f.init}):
             raise TypeError(f"An agent has no setting {unknown[0]!r}.")
         other = copy.copy(self)

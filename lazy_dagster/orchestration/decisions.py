@@ -29,9 +29,20 @@ def decision_job_name(plan: Plan) -> str:
     return f"{identifier(plan.name)}_decide"
 
 
-def decision_config(plan: Plan, id: str, verdict: str, **fields: Any) -> dict[str, Any]:
-    """Run config for a plan's decision job. `fields`: `by`, `comment`, `answer` and `stamp`."""
-    return {"ops": {_op_name(plan): {"config": {"verdict": verdict, **fields, "id": id}}}}
+def decision_config(
+    plan: Plan,
+    id: str,
+    verdict: str,
+    *,
+    by: str | None = None,
+    comment: str | None = None,
+    answer: Any = None,
+    stamp: str | None = None,
+) -> dict[str, Any]:
+    """Run config for a plan's decision job."""
+    fields = {"verdict": verdict, "by": by, "comment": comment, "answer": answer, "stamp": stamp}
+    given = {name: value for name, value in fields.items() if value is not None}
+    return {"ops": {_op_name(plan): {"config": {**given, "id": id}}}}
 
 
 def build_decision_job(plan: Plan, *, require_name: bool = False) -> dg.JobDefinition:

@@ -2,24 +2,42 @@
 
 from collections.abc import Iterator, Mapping
 from itertools import groupby, islice
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 import dagster as dg
 
 from lazy_dagster.inbox import Inbox, MailboxError, lifecycle
 from lazy_dagster.orchestration import _dagster
+from lazy_dagster.orchestration.assets.options import AssetOptions
 from lazy_dagster.orchestration.assets.specs import identifier
 from lazy_dagster.orchestration.config import config_key, run_config
 from lazy_dagster.orchestration.definitions import build_definitions
-from lazy_dagster.orchestration.resource import REGISTRY_KEY
+from lazy_dagster.orchestration.ops.build import Ops
+from lazy_dagster.orchestration.resource import REGISTRY_KEY, RegistryLike
 from lazy_dagster.orchestration.sensor import ACTIVE, MAX_RUNS_PER_TICK
 
 # Dagster ends a tick after a minute, and the runs have yet to be requested.
 COLLECT_SECONDS = 20.0
 
 
+class _Options(TypedDict, total=False):
+    registry: RegistryLike
+    ops: Ops | Mapping[str, Ops]
+    options: AssetOptions | None
+    schedule: str | bool | Mapping[str, str | bool]
+    sensor: bool
+    require_name: bool
+    backfill_policy: dg.BackfillPolicy | None
+    resources: Mapping[str, Any] | None
+
+
 def build_inbox_definitions(
-    inbox: Inbox, *, interval: int = 30, limit: int = 100, concurrency: int = 1, **options: Any
+    inbox: Inbox,
+    *,
+    interval: int = 30,
+    limit: int = 100,
+    concurrency: int = 1,
+    **options: Unpack[_Options],
 ) -> dg.Definitions:
     """`build_definitions(inbox, **options)` over a partition for each message, and a mail sensor.
 

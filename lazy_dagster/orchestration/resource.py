@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import dagster as dg
+from pydantic import ConfigDict
 
 from lazy_dagster.registry import Registry
 
@@ -19,6 +20,7 @@ class RegistryResource(dg.ConfigurableResource[Registry]):
     from `$LAZY_DAGSTER_KEY`.
     """
 
+    model_config = ConfigDict(extra="forbid")  # Or a misspelt `location` opens the default one.
     location: str | None = None
 
     def create_resource(self, context: dg.InitResourceContext) -> Registry:

@@ -2,7 +2,7 @@
 
 import time
 from datetime import timedelta
-from typing import Any
+from typing import TypedDict, Unpack
 
 import dagster as dg
 from pydantic import Field
@@ -26,8 +26,19 @@ class Retention(dg.Config):
     dry_run: bool = Field(False, description="Report what would go, and delete nothing.")
 
 
+class _Rules(TypedDict, total=False):
+    keep: int | None
+    keep_days: float | None
+    grace_days: float
+    op_output_days: float
+    dry_run: bool
+
+
 def build_gc_definitions(
-    *, registry: RegistryLike = None, schedule: str | None = "0 3 * * *", **retention: Any
+    *,
+    registry: RegistryLike = None,
+    schedule: str | None = "0 3 * * *",
+    **retention: Unpack[_Rules],
 ) -> dg.Definitions:
     """The job `registry_gc` and, given a cron string, a schedule that starts switched off.
 

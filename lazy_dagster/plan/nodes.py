@@ -1,12 +1,18 @@
 """The nodes that a plan is declared from. They hold no logic: see `wiring` and the runtime."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypedDict, Unpack, overload
 
+from typing_extensions import TypeVar
+
+from lazy_dagster.codecs import ArtifactRef
 from lazy_dagster.plan.errors import Site
 from lazy_dagster.plan.policies import Check, Duration, Effect, Retry, name_of
 from lazy_dagster.plan.sources import FromStep, Source
+
+T = TypeVar("T", default=Any, covariant=True)
+V = TypeVar("V")
 
 
 class Node:
@@ -40,15 +46,33 @@ def as_node(node: NodeLike) -> Node:
     return node if isinstance(node, Node) else Step(node)
 
 
+class _Settings(TypedDict, total=False):
+    """The keywords of `Step`, for its overloads."""
+
+    inputs: Mapping[str, Source | str]
+    produces: str | None
+    checks: Sequence[Check | Target]
+    pure: bool
+    effect: Effect | None
+    version: str | int | None
+    retry: Retry | int | None
+    timeout: Duration | None
+    isolate: bool
+    pool: str | None
+    tags: Mapping[str, str]
+    owners: Sequence[str]
+    group: str | None
+
+
 @dataclass(frozen=True, eq=False)
-class Step(Node):
+class Step(Node, Generic[T]):
     """A function, a coroutine function or an agent, named after itself unless `name` is given.
 
     `inputs` wires parameters whose names do not say where they come from. The value is published
     as `plan/step`, or as `produces`. A `pure` step is not run again on the same inputs and code;
     `version` marks a change that the code does not show. `timeout` bounds each attempt, and with
     `isolate` the step runs in a child process that is killed at the deadline. `pool`, `tags`,
-    `owners` and `group` go to Dagster.
+    `owners` and `group` go to Dagster. `T` is the type of its value, awaited and loaded.
     """
 
     target: Target
@@ -67,6 +91,37 @@ class Step(Node):
     tags: Mapping[str, str] = field(default_factory=dict)
     owners: Sequence[str] = ()
     group: str | None = None
+
+    if TYPE_CHECKING:  # A type checker infers nothing from a union of these.
+
+        @overload  # type: ignore[no-overload-impl]
+        def __init__(
+            self: "Step[V]",
+            target: Callable[..., Coroutine[Any, Any, ArtifactRef[V]]],
+            name: str = "",
+            **settings: Unpack[_Settings],
+        ) -> None: ...
+
+        @overload
+        def __init__(
+            self: "Step[V]",
+            target: Callable[..., Coroutine[Any, Any, V]],
+            name: str = "",
+            **settings: Unpack[_Settings],
+        ) -> None: ...
+
+        @overload
+        def __init__(
+            self: "Step[V]",
+            target: Callable[..., ArtifactRef[V]],
+            name: str = "",
+            **settings: Unpack[_Settings],
+        ) -> None: ...
+
+        @overload
+        def __init__(
+            self: "Step[V]", target: Callable[..., V], name: str = "", **settings: Unpack[_Settings]
+        ) -> None: ...
 
     def __post_init__(self) -> None:
         if not callable(self.target):

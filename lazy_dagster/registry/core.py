@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, Self
+from typing import Any, Self, TypeVar, overload
 
 from lazy_dagster import codecs
 from lazy_dagster.codecs import ArtifactRef, Stored, Summary
@@ -18,6 +18,10 @@ from lazy_dagster.registry.values.keys import Keys, unlock
 from lazy_dagster.registry.values.parts import Parts
 
 _MISSING_KEYS_SHOWN = 20
+T = TypeVar("T")
+# Without `as_`, a model comes back as plain data, and a table as the kind that was stored.
+Plain = TypeVar("Plain", bool, int, float, str, bytes)
+Columns = Sequence[Any] | None
 
 
 class Core:
@@ -42,6 +46,10 @@ class Core:
         self.artifacts = Artifacts(self.catalog, Parts(self.blobs, self.cipher))
         self.revisions = Heads(self.artifacts)
 
+    @overload
+    def put(self, value: Any, as_: type[T]) -> ArtifactRef[T]: ...
+    @overload
+    def put(self, value: Any, as_: object = ...) -> ArtifactRef[Any]: ...
     def put(self, value: Any, as_: Any = Any) -> ArtifactRef[Any]:
         """Store a value under its hash. With no head or pin, it lasts for gc's grace period."""
         staged = self.stage(value, as_)
@@ -49,6 +57,14 @@ class Core:
             self.artifacts.record(tx, staged)
         return staged.ref
 
+    @overload
+    def get(self, ref: ArtifactRef[Plain]) -> Plain: ...
+    @overload
+    def get(self, ref: Handle, as_: type[T], columns: Columns = None, where: Any = None) -> T: ...
+    @overload
+    def get(
+        self, ref: Handle, as_: object = None, columns: Columns = None, where: Any = None
+    ) -> Any: ...
     def get(
         self, ref: Handle, as_: Any = None, columns: Sequence[Any] | None = None, where: Any = None
     ) -> Any:
@@ -114,6 +130,28 @@ class Core:
         """
         return self.revisions.many(self.catalog, name, partitions)
 
+    @overload
+    def load(
+        self,
+        name: str,
+        partition: str | None = None,
+        *,
+        as_: type[T],
+        columns: Columns = None,
+        where: Any = None,
+        revision: int | None = None,
+    ) -> T: ...
+    @overload
+    def load(
+        self,
+        name: str,
+        partition: str | None = None,
+        *,
+        as_: object = None,
+        columns: Columns = None,
+        where: Any = None,
+        revision: int | None = None,
+    ) -> Any: ...
     def load(
         self,
         name: str,
@@ -128,6 +166,14 @@ class Core:
         head = self.revisions.require(self.catalog, name, partition, revision)
         return self.get(head.ref, as_, columns, where)
 
+    @overload
+    def gather(
+        self, refs: Mapping[str, Handle], as_: type[T], columns: Columns = None, where: Any = None
+    ) -> T: ...
+    @overload
+    def gather(
+        self, refs: Mapping[str, Handle], as_: object, columns: Columns = None, where: Any = None
+    ) -> Any: ...
     def gather(
         self,
         refs: Mapping[str, Handle],
@@ -142,6 +188,28 @@ class Core:
         """
         return gather(self.artifacts, refs, as_, columns, where)
 
+    @overload
+    def load_many(
+        self,
+        name: str,
+        partitions: Sequence[str] | None = None,
+        *,
+        as_: type[T],
+        columns: Columns = None,
+        where: Any = None,
+        allow_missing: bool = False,
+    ) -> T: ...
+    @overload
+    def load_many(
+        self,
+        name: str,
+        partitions: Sequence[str] | None = None,
+        *,
+        as_: object = ...,
+        columns: Columns = None,
+        where: Any = None,
+        allow_missing: bool = False,
+    ) -> Any: ...
     def load_many(
         self,
         name: str,

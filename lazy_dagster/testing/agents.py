@@ -8,16 +8,17 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Unpack
 from unittest.mock import patch
 
 from lazy_dagster.agents import Agent, Model, Outcome, Price
-from lazy_dagster.agents.agent import T
+from lazy_dagster.agents.agent import Settings, T
 from lazy_dagster.agents.conversation import digest
 from lazy_dagster.agents.handles import Handles
 from lazy_dagster.agents.model import FORBID, Json
 from lazy_dagster.agents.output import SUBMIT, Output
 from lazy_dagster.agents.run import Run
+from lazy_dagster.plan import MISSING
 from lazy_dagster.testing.replies import Reply, call
 
 __all__ = ["MockAgent", "Reply", "call", "forbid_model_requests"]
@@ -81,18 +82,22 @@ class MockAgent(Agent[T]):
     """
 
     def __init__(
-        self,
+        self: MockAgent[Any],
         responses: Sequence[Any] | Callable[[str], Any],
         *,
+        instructions: str = "",
+        output: Any = MISSING,
         price: Price | None = Price(0, 0),  # noqa: B008 (frozen)
-        **settings: Any,
+        **settings: Unpack[Settings],
     ) -> None:
         script = list(responses) if isinstance(responses, list | tuple) else [responses]
         if not script:
             raise ValueError("A MockAgent needs at least one response.")
-        if not (callable(script[-1]) or isinstance(script[-1], Reply | BaseException)):
-            settings.setdefault("output", type(script[-1]))
-        super().__init__(_ScriptedModel("mock", price=price, script=_Script(script)), **settings)
+        if output is MISSING:
+            is_answer = not (callable(script[-1]) or isinstance(script[-1], Reply | BaseException))
+            output = type(script[-1]) if is_answer else str
+        model = _ScriptedModel("mock", price=price, script=_Script(script))
+        super().__init__(model, instructions, output=output, **settings)
 
     def __post_init__(self) -> None:
         vars(self).update(output_mode="tool", batch=False)

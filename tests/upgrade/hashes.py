@@ -83,7 +83,8 @@ def of_name(path):
     A model's docstring and field descriptions are in its schema, which is part of the prompt.
     """
     found = find(path)
-    if inspect.isclass(found) and issubclass(found, BaseModel) and "orchestration" not in path:
+    is_model = inspect.isclass(found) and issubclass(found, BaseModel)
+    if is_model and not found.__module__.startswith("lazy_dagster.orchestration"):
         return fingerprint(_capturing(found, found.model_json_schema()))
     return fingerprint(_capturing(found))
 

@@ -6,6 +6,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import dagster as dg
+from pydantic import ConfigDict
 
 from lazy_dagster.codecs import ArtifactRef, CodecError
 from lazy_dagster.orchestration._dagster import running_step
@@ -37,6 +38,7 @@ class RegistryIOManager(dg.ConfigurableIOManagerFactory["Manager"]):
     is split when one run computes many partitions. `location` defaults as in `Registry()`.
     """
 
+    model_config = ConfigDict(extra="forbid")
     location: str | None = None
 
     def create_io_manager(self, context: dg.InitResourceContext) -> "Manager":

@@ -100,3 +100,10 @@ def test_a_forked_child_and_its_parent_both_go_on():
     os.waitpid(child, 0)
     assert default_registry() is kept
     assert kept.load("child") == 2
+
+
+def test_many_uses_of_any_back_end_share_one_registry(location, monkeypatch):
+    monkeypatch.setenv("LAZY_DAGSTER_HOME", location)
+    kept = [default_registry() for _ in range(200)]
+    assert len(set(kept)) == 1
+    assert kept[0].get(kept[0].put("value")) == "value"

@@ -5,18 +5,18 @@ Closing takes that lock too: the last close checkpoints the write-ahead log, and
 before 3.51.3 can corrupt a log whose checkpoint overlaps a write.
 """
 
-import fcntl
 import os
 import sqlite3
 import threading
 import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from lazy_dagster.registry.backends.local import locks
+from lazy_dagster.registry.backends.local.write_lock import Suspended, WriteLock
 from lazy_dagster.registry.catalog import Row, Transaction, View
 from lazy_dagster.registry.errors import NESTED_WRITE, RegistryError
 from lazy_dagster.registry.faults import crash_point
@@ -58,7 +58,7 @@ class SqliteCatalog:
 
     def __init__(self, folder: Path, lease: float) -> None:
         self._path = str(folder / FILE)
-        self._write_lock = str(folder / "write.lock")
+        self._write_lock = WriteLock(str(folder / "write.lock"), lease)
         self._runner_locks = str(folder / "runners.lock")
         self._lease = lease
         self._sessions = [_Session(), _Session(), _Session()]
@@ -74,19 +74,16 @@ class SqliteCatalog:
             connection = writer.connection or self._connect(writer)
             if connection.in_transaction:
                 raise RegistryError(NESTED_WRITE)
-            turn = _take_turn(self._write_lock)
-            try:
-                connection.execute("BEGIN IMMEDIATE")
-                yield _Statements(connection)
-                crash_point("catalog.before_commit")
-                connection.execute("COMMIT")
-            except (sqlite3.OperationalError, sqlite3.IntegrityError) as error:
-                raise RegistryError(f"Could not write to {self._path}: {error}.") from error
-            finally:
+            with self._write_lock.held():
                 try:
-                    connection.rollback()
+                    connection.execute("BEGIN IMMEDIATE")
+                    yield _Statements(connection)
+                    crash_point("catalog.before_commit")
+                    connection.execute("COMMIT")
+                except (sqlite3.OperationalError, sqlite3.IntegrityError) as error:
+                    raise RegistryError(f"Could not write to {self._path}: {error}.") from error
                 finally:
-                    _end_turn(turn)
+                    connection.rollback()
         if durable:
             crash_point("catalog.before_sync")
             self._sync_log()
@@ -160,60 +157,46 @@ class SqliteCatalog:
         with self._viewer.mutex, self._writer.mutex, self._reader.mutex:
             if self._writer.connection and self._writer.connection.in_transaction:
                 raise RegistryError("A registry cannot be closed inside its own transaction.")
-            _close(self._write_lock, self._sessions, fcntl.LOCK_EX)
+            _close(self._write_lock, self._sessions, wait=True)
 
     def _connect(self, session: _Session) -> sqlite3.Connection:
         connection = sqlite3.connect(
-            self._path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            self._path, timeout=0.05, isolation_level=None, check_same_thread=False
         )
         try:
-            if connection.execute("PRAGMA journal_mode").fetchone() != ("wal",):
-                turn = _take_turn(self._write_lock)
-                try:
+            mode = None
+            # The file is busy while the last connection closes, which is under the write lock.
+            with suppress(sqlite3.OperationalError):
+                (mode,) = connection.execute("PRAGMA journal_mode").fetchone()
+            connection.execute(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000}")
+            if mode != "wal":
+                with self._write_lock.held():
                     connection.execute("PRAGMA journal_mode = WAL")
-                finally:
-                    _end_turn(turn)
             connection.execute("PRAGMA synchronous = NORMAL")
-        except sqlite3.DatabaseError as error:
+        except (sqlite3.DatabaseError, Suspended) as error:
             connection.close()
-            raise RegistryError(f"Could not open the catalog {self._path}: {error}.") from error
+            problem = str(error).rstrip(".")
+            raise RegistryError(f"Could not open the catalog {self._path}: {problem}.") from error
         session.connection = connection
         return connection
 
 
-def _take_turn(path: str, mode: int = fcntl.LOCK_EX) -> int:
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-    try:
-        fcntl.flock(descriptor, mode)
-    except BaseException:
-        os.close(descriptor)
-        raise
-    return descriptor
+def _close(lock: WriteLock, sessions: list[_Session], wait: bool) -> None:
+    with ExitStack() as turn:
+        # Either the folder is gone, or the lock's holder has the file open and so this connection
+        # is not the last one, which alone checkpoints.
+        with suppress(FileNotFoundError, BlockingIOError, Suspended):
+            turn.enter_context(lock.held(wait))
+        for session in sessions:
+            if session.connection is not None and not session.connection.in_transaction:
+                session.connection.close()
+                session.connection = None
 
 
-def _end_turn(descriptor: int) -> None:
-    fcntl.flock(descriptor, fcntl.LOCK_UN)  # Closing is not enough if a fork has copied it.
-    os.close(descriptor)
-
-
-def _close(lock: str, sessions: list[_Session], mode: int) -> None:
-    turn = None
-    # Either the folder is gone, or the lock's holder has the file open and so this connection is
-    # not the last one, which alone checkpoints.
-    with suppress(FileNotFoundError, BlockingIOError):
-        turn = _take_turn(lock, mode)
-    for session in sessions:
-        if session.connection is not None and not session.connection.in_transaction:
-            session.connection.close()
-            session.connection = None
-    if turn is not None:
-        _end_turn(turn)
-
-
-def _close_unused(lock: str, sessions: list[_Session]) -> None:
+def _close_unused(lock: WriteLock, sessions: list[_Session]) -> None:
     """Close without waiting, as the garbage collector may call this under any lock."""
     idle = [session for session in sessions if session.mutex.acquire(blocking=False)]
-    _close(lock, idle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    _close(lock, idle, wait=False)
     for session in idle:
         session.mutex.release()
 

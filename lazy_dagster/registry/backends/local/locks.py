@@ -18,6 +18,9 @@ from dataclasses import dataclass, field
 
 from blake3 import blake3
 
+from lazy_dagster.registry.backends.heartbeat import SHORTEST_PATIENCE
+from lazy_dagster.registry.backends.local.write_lock import Suspended
+
 _SEATS = 8
 _HEARTBEAT_SLOTS = 65_521  # Seats that share a slot can only make a silent holder look alive.
 _LONGEST_POLL = 0.05
@@ -160,6 +163,9 @@ class RunnerLock:
                     _free(self._file, seat, 1)
                 os.pwrite(self._file.descriptor, os.urandom(8), _slot(free[0]))
                 return free[0], bool(silence)
+            # A process that was stopped while it looked for a free seat has them all.
+            if not free and min(silence.values()) >= (limit := max(self._lease, SHORTEST_PATIENCE)):
+                raise Suspended.holder_of(self._file.descriptor, self._path, limit, seats[-1])
             _free(self._file, self._first, _SEATS)
             pause = min(pause * 2, _LONGEST_POLL)
             time.sleep(pause)

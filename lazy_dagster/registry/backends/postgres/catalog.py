@@ -1,10 +1,12 @@
 """The catalog in a PostgreSQL schema. Writers take turns at one advisory lock."""
 
 import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
+from lazy_dagster.registry.backends.heartbeat import SHORTEST_PATIENCE, Heartbeat
 from lazy_dagster.registry.backends.postgres import locks
 from lazy_dagster.registry.backends.postgres.dialect import parameters, statement
 from lazy_dagster.registry.backends.postgres.session import Server, Session
@@ -23,6 +25,14 @@ _OWN_TABLES = (
 _OLD_RECEIPTS = "DELETE FROM receipts WHERE at < now() - interval '7 days'"
 _TABLES = "SELECT tablename FROM pg_catalog.pg_tables WHERE schemaname = ? ORDER BY tablename"
 _LONGEST_IDLE_TURN = 60.0
+# The server's own timeout misses a writer that was stopped in the middle of a statement or answer.
+_DISCONNECT_SILENT_WRITER = """
+    WITH turn AS (SELECT pid, granted FROM pg_locks
+        WHERE locktype = 'advisory' AND (classid::bigint << 32 | objid::bigint) = ?)
+    SELECT pg_terminate_backend(pid) FROM turn JOIN pg_stat_activity USING (pid)
+    WHERE granted AND datname = current_database() AND wait_event_type = 'Client'
+        AND extract(epoch FROM now() - state_change) > ?
+        AND EXISTS (SELECT 1 FROM turn WHERE NOT granted)"""
 
 
 class PostgresCatalog:
@@ -52,13 +62,14 @@ class PostgresCatalog:
     @contextmanager
     def write(self, durable: bool = True) -> Iterator[Transaction]:
         process = self._process
-        with self._writer.mutex:
+        with process.writing:
             if process.is_writing:
                 raise RegistryError(NESTED_WRITE)
             relax = "" if durable else "SET LOCAL synchronous_commit = off"
             tx = Statements(self._writer, self._begin + relax)
             process.is_writing = True
             try:
+                process.heartbeat.start(self._beat)
                 tx.start()
                 yield tx
                 if process.tidies:
@@ -67,9 +78,18 @@ class PostgresCatalog:
                 crash_point("catalog.before_commit")
                 tx.commit(process.name)
             finally:
+                process.heartbeat.stop()
                 process.is_writing = False
                 self._writer.roll_back()
         crash_point("catalog.after_commit")
+
+    def _beat(self) -> None:
+        """Show that this writer runs. If it is waiting, see that the one ahead of it does."""
+        if not self._writer.ping():
+            silence = (locks.number(self._schema), max(self._lease, SHORTEST_PATIENCE))
+            query = statement(_DISCONNECT_SILENT_WRITER)
+            with suppress(RegistryError):
+                self._reader.run(lambda c: c.execute(query, silence), patient=False)
 
     @contextmanager
     def read(self) -> Iterator[View]:
@@ -107,7 +127,7 @@ class PostgresCatalog:
         return []
 
     def close(self) -> None:
-        with self._viewer.mutex, self._writer.mutex:
+        with self._viewer.mutex, self._process.writing:
             if self._process.is_writing:
                 raise RegistryError("A registry cannot be closed inside its own transaction.")
             for session in (self._viewer, self._writer, self._reader):
@@ -127,6 +147,7 @@ class _Process:
     def __init__(self, server: Server, lease: float) -> None:
         self.name = os.urandom(8).hex()
         self.locks = locks.RunnerLocks(server, lease)
-        self.is_writing = False
+        self.writing, self.is_writing = threading.RLock(), False
+        self.heartbeat = Heartbeat()
         self.tidies = self.name < "04"  # One writer in 64 is enough to keep the receipts few.
         self.view: Statements | None = None

@@ -125,15 +125,28 @@ class Session:
             self.close()
             raise
 
+    def ping(self) -> bool:
+        """Show the server that this process runs. False if the connection is in use."""
+        if not self.mutex.acquire(blocking=False):
+            return False
+        try:
+            for connection in self._open:
+                with suppress(psycopg.Error):  # The next statement finds out, and reconnects.
+                    connection.execute(b"SELECT 1")
+        finally:
+            self.mutex.release()
+        return True
+
     def roll_back(self) -> None:
         """End the open transaction, if there is one."""
-        for connection in self._open:
-            status = connection.pgconn.transaction_status
-            if status in (pq.TransactionStatus.INTRANS, pq.TransactionStatus.INERROR):
-                with suppress(psycopg.Error):
-                    connection.rollback()
-            if connection.pgconn.transaction_status != pq.TransactionStatus.IDLE:
-                self.close()
+        with self.mutex:
+            for connection in self._open:
+                status = connection.pgconn.transaction_status
+                if status in (pq.TransactionStatus.INTRANS, pq.TransactionStatus.INERROR):
+                    with suppress(psycopg.Error):
+                        connection.rollback()
+                if connection.pgconn.transaction_status != pq.TransactionStatus.IDLE:
+                    self.close()
 
     def close(self) -> None:
         with self.mutex:

@@ -24,7 +24,7 @@ _COMMIT = """INSERT INTO receipts VALUES ('{}', '{}', now())
 
 
 class Statements:
-    """A `Transaction` that starts with the SQL `begin`, on a session that this thread holds."""
+    """A `Transaction` that starts with the SQL `begin`, on a session that it has to itself."""
 
     def __init__(self, session: Session, begin: str) -> None:
         self._session, self._begin = session, begin.encode()

@@ -8,113 +8,58 @@ from typing import TYPE_CHECKING
 from lazy_dagster._lazy import exports
 
 if TYPE_CHECKING:
-    from lazy_dagster.agents import Agent, Tool
-    from lazy_dagster.codecs import ArtifactRef, CodecError, register_codec
+    from lazy_dagster.agents import Agent as Agent, Tool as Tool
+    from lazy_dagster.codecs import (
+        ArtifactRef as ArtifactRef,
+        CodecError as CodecError,
+        register_codec as register_codec,
+    )
     from lazy_dagster.orchestration import (
-        AssetOptions,
-        RegistryIOManager,
-        RegistryResource,
-        build_definitions,
+        AssetOptions as AssetOptions,
+        RegistryIOManager as RegistryIOManager,
+        RegistryResource as RegistryResource,
+        build_definitions as build_definitions,
     )
     from lazy_dagster.plan import (
-        Approval,
-        AtLeastOnce,
-        AtMostOnce,
-        Check,
-        CheckResult,
-        Fallback,
-        Loop,
-        Map,
-        Parallel,
-        PlanError,
-        Retry,
-        Route,
-        Step,
-        from_artifact,
-        from_asset,
-        from_previous_round,
-        from_resource,
-        from_start,
-        from_step,
+        Approval as Approval,
+        AtLeastOnce as AtLeastOnce,
+        AtMostOnce as AtMostOnce,
+        Check as Check,
+        CheckResult as CheckResult,
+        Fallback as Fallback,
+        Loop as Loop,
+        Map as Map,
+        Parallel as Parallel,
+        PlanError as PlanError,
+        Retry as Retry,
+        Route as Route,
+        Step as Step,
+        from_artifact as from_artifact,
+        from_asset as from_asset,
+        from_previous_round as from_previous_round,
+        from_resource as from_resource,
+        from_start as from_start,
+        from_step as from_step,
     )
-    from lazy_dagster.registry import HeadConflict, MissingHead, Registry, RegistryError
+    from lazy_dagster.registry import (
+        HeadConflict as HeadConflict,
+        MissingHead as MissingHead,
+        Registry as Registry,
+        RegistryError as RegistryError,
+    )
     from lazy_dagster.runtime import (
-        Context,
-        Cost,
-        FileReady,
-        NotPerformed,
-        Plan,
-        PlanFailed,
-        PlanPaused,
-        Poll,
-        Published,
-        Result,
-        Sql,
-        Stop,
+        Context as Context,
+        Cost as Cost,
+        FileReady as FileReady,
+        NotPerformed as NotPerformed,
+        Plan as Plan,
+        PlanFailed as PlanFailed,
+        PlanPaused as PlanPaused,
+        Poll as Poll,
+        Published as Published,
+        Result as Result,
+        Sql as Sql,
+        Stop as Stop,
     )
 else:
-    __getattr__ = exports(
-        __name__,
-        {
-            "codecs": "ArtifactRef CodecError register_codec",
-            "registry": "HeadConflict MissingHead Registry RegistryError",
-            "plan": "Approval AtLeastOnce AtMostOnce Check CheckResult Fallback Loop Map "
-            "Parallel PlanError Retry Route Step from_artifact from_asset "
-            "from_previous_round from_resource from_start from_step",
-            "runtime": "Context Cost FileReady NotPerformed Plan PlanFailed PlanPaused Poll "
-            "Published Result Sql Stop",
-            "agents": "Agent Tool",
-            "orchestration": "AssetOptions RegistryIOManager RegistryResource build_definitions",
-        },
-    )
-
-__all__ = [
-    "Agent",
-    "Approval",
-    "ArtifactRef",
-    "AssetOptions",
-    "AtLeastOnce",
-    "AtMostOnce",
-    "Check",
-    "CheckResult",
-    "CodecError",
-    "Context",
-    "Cost",
-    "Fallback",
-    "FileReady",
-    "HeadConflict",
-    "Loop",
-    "Map",
-    "MissingHead",
-    "NotPerformed",
-    "Parallel",
-    "Plan",
-    "PlanError",
-    "PlanFailed",
-    "PlanPaused",
-    "Poll",
-    "Published",
-    "Registry",
-    "RegistryError",
-    "RegistryIOManager",
-    "RegistryResource",
-    "Result",
-    "Retry",
-    "Route",
-    "Sql",
-    "Step",
-    "Stop",
-    "Tool",
-    "build_definitions",
-    "from_artifact",
-    "from_asset",
-    "from_previous_round",
-    "from_resource",
-    "from_start",
-    "from_step",
-    "register_codec",
-]
-
-
-def __dir__() -> list[str]:
-    return __all__
+    __getattr__, __dir__ = exports(__name__)

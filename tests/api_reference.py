@@ -52,7 +52,9 @@ def public(package, path):
     """What a module exports or, with no `__all__`, what it defines and documents."""
     module = package.modules_collection[path]
     own = (n for n, m in module.members.items() if not m.is_alias and n[0] != "_" and m.docstring)
-    return {str(name): _target(module, str(name)) for name in module.exports or own}
+    lazy = sorted(n for n, m in module.members.items() if not m.runtime)
+    names = module.exports or (lazy if "exports" in module.members else own)
+    return {str(name): _target(module, str(name)) for name in names}
 
 
 def _target(module, name):

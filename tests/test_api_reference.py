@@ -1,6 +1,7 @@
 """docs/api.md has every public name, as the code has it."""
 
 import inspect
+import re
 from importlib import import_module
 
 import pytest
@@ -27,7 +28,7 @@ def test_every_package_that_exports_names_is_on_the_page():
     exporting = {
         ".".join(init.parent.relative_to(ROOT).parts)
         for init in (ROOT / "lazy_dagster").rglob("__init__.py")
-        if "__all__" in init.read_text(encoding="utf-8")
+        if re.search(r"__all__|exports\(", init.read_text(encoding="utf-8"))
     }
     assert exporting - INTERNAL <= MODULES.keys()
 

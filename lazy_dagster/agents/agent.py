@@ -13,7 +13,7 @@ from typing_extensions import TypeVar
 from lazy_dagster.agents import explore
 from lazy_dagster.agents.budget import Budget
 from lazy_dagster.agents.conversation import Conversation
-from lazy_dagster.agents.dialogue import Dialogue
+from lazy_dagster.agents.dialogue import Dialogue, LoopSettings
 from lazy_dagster.agents.errors import AgentError, DeadEnd, ToolError
 from lazy_dagster.agents.handles import Handles
 from lazy_dagster.agents.memory import Memory
@@ -71,7 +71,7 @@ class Changes(Settings, total=False):
 
 
 @dataclass(frozen=True, eq=False)
-class Agent(Generic[T]):
+class Agent(LoopSettings, Generic[T]):
     """A model that works with tools until it gives a valid `output`. See docs/agents.md.
 
     As a step it is handed the previous value, which must be of the type `input` (None: it takes

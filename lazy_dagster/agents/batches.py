@@ -17,9 +17,9 @@ from itertools import accumulate, takewhile
 from typing import Any
 
 from lazy_dagster.agents.budget import Purse
-from lazy_dagster.agents.conversation import digest
+from lazy_dagster.agents.conversation import Json, digest
 from lazy_dagster.agents.errors import AgentError, ModelUnavailable, RequestRejected
-from lazy_dagster.agents.model import TRANSIENT_ERRORS, Json, Model, Transient, api_errors
+from lazy_dagster.agents.model import TRANSIENT_ERRORS, Model, Transient, api_errors
 from lazy_dagster.agents.run import Run
 from lazy_dagster.runtime import PlanPaused, Poll
 

@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from lazy_dagster.agents.conversation import Json
 from lazy_dagster.agents.errors import AgentError
-from lazy_dagster.agents.model import Json, Model, time_left
+from lazy_dagster.agents.model import Model, time_left
 from lazy_dagster.agents.pricing import priced
 from lazy_dagster.registry.catalog import Transaction
 from lazy_dagster.runtime import Context, Cost, PlanPaused, Poll

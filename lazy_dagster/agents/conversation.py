@@ -6,9 +6,9 @@ from typing import Any, Self
 from blake3 import blake3
 from pydantic import BaseModel
 
-from lazy_dagster.agents.model import Json
 from lazy_dagster.codecs import ArtifactRef
 
+Json = dict[str, Any]
 _THINKING = ("thinking", "redacted_thinking")
 
 

@@ -7,24 +7,43 @@ and verdict that already happened comes from its checkpoint.
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lazy_dagster.agents import errors
-from lazy_dagster.agents.conversation import Conversation, digest
+from lazy_dagster.agents.conversation import Conversation, Json, digest
 from lazy_dagster.agents.explore import read_text, table_tools
-from lazy_dagster.agents.model import Json
-from lazy_dagster.agents.output import SUBMIT
-from lazy_dagster.agents.policy import Progress
-from lazy_dagster.agents.review import guard, verify
+from lazy_dagster.agents.model import Model
+from lazy_dagster.agents.output import SUBMIT, Output
+from lazy_dagster.agents.policy import Policy, Progress
+from lazy_dagster.agents.review import Test, guard, verify
 from lazy_dagster.agents.run import Run
+from lazy_dagster.agents.sandbox import SqlLimits
 from lazy_dagster.agents.tool_calls import call_tool
 from lazy_dagster.agents.tools import Tool
 from lazy_dagster.agents.transcript import ToolCall, Transcript
 from lazy_dagster.agents.turn import Turn, take_turn
 from lazy_dagster.runtime import Cost
 
-if TYPE_CHECKING:
-    from lazy_dagster.agents.agent import Agent
+
+class LoopSettings:
+    """The part of an `Agent` that the loop reads."""
+
+    name: str
+    instructions: str
+    models: tuple[Model, ...]
+    toolset: tuple[Tool, ...]
+    answer: Output
+    policy: Policy
+    verify: object
+    input_guard: Test | None
+    output_guard: Test | None
+    batch: bool
+    cache: bool
+    explore: bool
+    max_turns: int
+    max_repairs: int
+    max_tokens: int
+    sql_limits: SqlLimits
 
 
 class _Objection(Exception):
@@ -34,7 +53,7 @@ class _Objection(Exception):
 class Dialogue:
     """One run of one agent."""
 
-    def __init__(self, agent: Agent[Any], run: Run, prompt: str, earlier: Conversation) -> None:
+    def __init__(self, agent: LoopSettings, run: Run, prompt: str, earlier: Conversation) -> None:
         self._agent, self._run, self._prompt = agent, run, prompt
         self._tools = _toolbox(agent, run)
         self._offered = [tool.definition for tool in self._tools.values()] + agent.answer.tools
@@ -153,7 +172,7 @@ class Dialogue:
         return replace(now, phase=self._agent.policy.phase(now))
 
 
-def _toolbox(agent: Agent[Any], run: Run) -> dict[str, Tool]:
+def _toolbox(agent: LoopSettings, run: Run) -> dict[str, Tool]:
     """Every tool that the run may come to need: the list cannot change once it has begun."""
     tools = list(agent.toolset)
     if agent.explore:

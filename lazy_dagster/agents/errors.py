@@ -1,11 +1,6 @@
 """What can go wrong in an agent's run."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from lazy_dagster.agents.transcript import Transcript
+from lazy_dagster.agents.transcript import Transcript
 
 
 class AgentError(Exception):

@@ -14,8 +14,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from lazy_dagster.agents.conversation import digest
-from lazy_dagster.agents.model import Json
+from lazy_dagster.agents.conversation import Json, digest
 from lazy_dagster.agents.run import Run
 from lazy_dagster.codecs import ArtifactRef
 from lazy_dagster.plan import Approval, Node, Step, from_start

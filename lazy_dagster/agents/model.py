@@ -10,6 +10,7 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cache
 from typing import TYPE_CHECKING, Any, cast
 
+from lazy_dagster.agents.conversation import Json
 from lazy_dagster.agents.errors import (
     AgentTimeout,
     ModelUnavailable,
@@ -22,7 +23,6 @@ from lazy_dagster.runtime import Cost
 if TYPE_CHECKING:
     from anthropic import Anthropic, APIStatusError
 
-Json = dict[str, Any]
 
 FORBID = "LAZY_DAGSTER_FORBID_MODEL_REQUESTS"
 TRANSIENT_ERRORS = {"overloaded_error", "api_error", "rate_limit_error", "timeout_error"}

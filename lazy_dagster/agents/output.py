@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import TypeAdapter, ValidationError
 
-from lazy_dagster.agents.model import Json
+from lazy_dagster.agents.conversation import Json
 
 SUBMIT = "submit"
 OutputMode = Literal["auto", "native", "tool"]

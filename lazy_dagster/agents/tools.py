@@ -11,8 +11,8 @@ from typing import Any, TypedDict, Unpack, get_args
 
 from pydantic import ConfigDict, Field, ValidationError, create_model
 
+from lazy_dagster.agents.conversation import Json
 from lazy_dagster.agents.errors import ToolError
-from lazy_dagster.agents.model import Json
 from lazy_dagster.agents.output import faults
 from lazy_dagster.agents.policy import Progress
 from lazy_dagster.agents.run import Run

@@ -6,8 +6,7 @@ from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel, TypeAdapter
 
-from lazy_dagster.agents.conversation import Conversation
-from lazy_dagster.agents.model import Json
+from lazy_dagster.agents.conversation import Conversation, Json
 from lazy_dagster.codecs import ArtifactRef, Summary
 from lazy_dagster.codecs.summary import clip
 from lazy_dagster.registry import Provenance, Registry

@@ -4,13 +4,19 @@ import time
 from collections.abc import Sequence
 
 from pydantic import BaseModel
-from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_attempt
-from tenacity import wait_random_exponential as backoff
+from tenacity import (
+    RetryCallState,
+    Retrying,
+    retry_if_exception,
+    stop_after_attempt,
+    wait_random_exponential as backoff,
+)
 
 from lazy_dagster.agents.batches import Batched
 from lazy_dagster.agents.budget import Purse
+from lazy_dagster.agents.conversation import Json
 from lazy_dagster.agents.errors import ModelUnavailable
-from lazy_dagster.agents.model import Json, Model, Transient, time_left
+from lazy_dagster.agents.model import Model, Transient, time_left
 from lazy_dagster.agents.run import Run
 from lazy_dagster.runtime import Cost
 from lazy_dagster.runtime.replay_scratch import REPLAYING

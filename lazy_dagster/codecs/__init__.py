@@ -10,7 +10,7 @@ from lazy_dagster.codecs.base import (
     Stored,
     content_hash,
 )
-from lazy_dagster.codecs.custom import register_codec
+from lazy_dagster.codecs.declared import register_codec
 from lazy_dagster.codecs.dynamic import Undeclared
 from lazy_dagster.codecs.summary import Summary
 from lazy_dagster.codecs.values import (

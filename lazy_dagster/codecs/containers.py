@@ -62,7 +62,7 @@ class Items(Shape):
         writer.descend()
         nodes: list[Node] = []
         try:
-            items = self._in_order(value, writer.depth) if cls in (set, frozenset) else value
+            items = self._in_order(value, writer) if cls in (set, frozenset) else value
             for shape, item in zip(self._shapes(len(value)), items, strict=True):
                 nodes.append(shape.pack(item, writer))
         except CodecError as error:
@@ -72,9 +72,10 @@ class Items(Shape):
             return nodes
         return {"$": cls.__name__, "v": nodes, **({"max": value.maxlen} if cls is deque else {})}
 
-    def _in_order(self, members: Iterable[Any], depth: int) -> list[Any]:
+    def _in_order(self, members: Iterable[Any], writer: Writer) -> list[Any]:
         """A set's own order changes from one process to the next."""
-        return sorted(members, key=partial(content_of, self.items, depth=depth))
+        content = partial(content_of, self.items, shape_of=writer.shape_of, depth=writer.depth)
+        return sorted(members, key=content)
 
     def unpack(self, node: Node, reader: Reader) -> Any:
         cls: Any = list if type(node) is list else SEQUENCES.get(tag_of(node) or "")

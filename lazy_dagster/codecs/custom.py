@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from lazy_dagster.codecs.base import CodecError
 from lazy_dagster.codecs.leaves import leaf_for_class
 from lazy_dagster.codecs.manifest import Node, Reader, Writer, mismatch, tag_of
 from lazy_dagster.codecs.shape import Shape
 
-T = TypeVar("T")
 ENTRY_POINT_GROUP = "lazy_dagster.codecs"
 
 _BY_NAME: dict[str, Custom] = {}
@@ -19,53 +18,49 @@ _BY_CLASS: dict[type, Custom] = {}
 
 
 class Custom(Shape):
-    """A class with a registered codec."""
+    """A class with a registered codec. `dumped` is the shape of what `dump` returns."""
 
     def __init__(
-        self, cls: type, codec: str, dump: Callable[[Any], Any], load: Callable[[Any], Any]
+        self,
+        cls: type,
+        codec: str,
+        dump: Callable[[Any], Any],
+        load: Callable[[Any], Any],
+        dumped: Shape,
     ) -> None:
         super().__init__(cls)
-        self.codec, self.dump, self.load = codec, dump, load
+        self.codec, self.dump, self.load, self.dumped = codec, dump, load, dumped
 
     def pack(self, value: Any, writer: Writer) -> Node:
-        from lazy_dagster.codecs.dynamic import CLOSED
-
         codec = _BY_CLASS.get(type(value))
         if codec is None or not isinstance(value, self.annotation):
             raise mismatch(self.name, value)
         writer.descend()
-        node = {"$": "custom", "class": codec.codec, "v": CLOSED.pack(codec.dump(value), writer)}
+        node = {
+            "$": "custom",
+            "class": codec.codec,
+            "v": self.dumped.pack(codec.dump(value), writer),
+        }
         writer.depth -= 1
         return node
 
     def unpack(self, node: Node, reader: Reader) -> Any:
-        from lazy_dagster.codecs.dynamic import CLOSED
-
         codec = _BY_NAME.get(node["class"]) if tag_of(node) == "custom" else None
         if codec is None or not issubclass(codec.annotation, self.annotation):
             raise self.not_stored_as_this(node)
-        return codec.load(CLOSED.read(node["v"], reader))
+        return codec.load(self.dumped.read(node["v"], reader))
 
 
-def register_codec(
-    cls: type[T], *, name: str, dump: Callable[[T], Any], load: Callable[[Any], T]
-) -> None:
-    """Store instances of exactly `cls` as `dump(value)`, and read them back with `load`.
-
-    `dump` returns anything that needs no declared type: scalars, bytes, tables, arrays, files and
-    containers of them. `name` is stored with each value, so it must not change. Check the pair
-    with `lazy_dagster.testing.codecs.check_codec`.
-    """
-    from lazy_dagster.codecs.declared import forget_shapes
-
+def add(codec: Custom) -> None:
+    """Take a codec, unless its class or its name has another."""
+    cls, name = codec.annotation, codec.codec
     if cls.__module__ == "builtins" or leaf_for_class(cls):
         raise CodecError(f"{cls.__name__} already has a built-in codec")
     taken = _BY_NAME.get(name)
     # Compared by name, so that reloading a module or running a notebook cell again works.
     if taken and taken.annotation.__qualname__ != cls.__qualname__:
         raise CodecError(f"the codec name {name!r} is taken by {taken.name}; choose another")
-    _BY_NAME[name] = _BY_CLASS[cls] = Custom(cls, name, dump, load)
-    forget_shapes()
+    _BY_NAME[name] = _BY_CLASS[cls] = codec
 
 
 @functools.cache

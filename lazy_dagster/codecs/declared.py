@@ -11,6 +11,7 @@ import sys
 import types
 import typing
 from collections import abc
+from collections.abc import Callable
 from pathlib import PurePath
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
@@ -21,14 +22,14 @@ from lazy_dagster.codecs.dynamic import CLOSED, JSON_SCALARS
 from lazy_dagster.codecs.leaves import leaf_for_class
 from lazy_dagster.codecs.models import Model
 from lazy_dagster.codecs.records import Dataclass, Field, Keyed, Row
-from lazy_dagster.codecs.shape import Refused, Shape
+from lazy_dagster.codecs.shape import NO_CODEC, Refused, Shape
 from lazy_dagster.codecs.simple import Either, Member, OneOf, Scalar, Validated, Wrapped
 from lazy_dagster.codecs.tables import Table, table_kind
 
-NO_CODEC = "{name} has no codec; use a model, dataclass or table, or call register_codec for it"
+T = TypeVar("T")
 _SECRET = "{name} is a secret and is never stored; pass secrets to steps as resources"
 _COLLECTIONS = (abc.Sequence, abc.MutableSequence, abc.Set, abc.MutableSet, abc.Collection)
-_CODE: Any = (type, abc.Callable, abc.Iterator, abc.Awaitable, abc.AsyncIterable, types.ModuleType)
+_CODE: Any = (type, Callable, abc.Iterator, abc.Awaitable, abc.AsyncIterable, types.ModuleType)
 
 _shapes: dict[Any, Shape] = {}
 
@@ -44,9 +45,17 @@ def shape_of(annotation: Any) -> Shape:
     return shape
 
 
-def forget_shapes() -> None:
-    """Compile every type anew, as a codec was added."""
-    _shapes.clear()
+def register_codec(
+    cls: type[T], *, name: str, dump: Callable[[T], Any], load: Callable[[Any], T]
+) -> None:
+    """Store instances of exactly `cls` as `dump(value)`, and read them back with `load`.
+
+    `dump` returns anything that needs no declared type: scalars, bytes, tables, arrays, files and
+    containers of them. `name` is stored with each value, so it must not change. Check the pair
+    with `lazy_dagster.testing.codecs.check_codec`.
+    """
+    custom.add(custom.Custom(cls, name, dump, load, CLOSED))
+    _shapes.clear()  # A type that holds this class has another shape now.
 
 
 def _compile(annotation: Any) -> Shape:
@@ -60,7 +69,7 @@ def _compile(annotation: Any) -> Shape:
     if origin in (Union, types.UnionType):
         return Either(annotation, [shape_of(member) for member in args])
     if origin is Literal:
-        return OneOf(annotation, args)
+        return OneOf(annotation, args, shape_of)
     if origin in (typing.Required, typing.NotRequired, typing.Final):
         return shape_of(args[0])
     if isinstance(annotation, typing.NewType):

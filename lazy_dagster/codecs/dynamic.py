@@ -10,7 +10,7 @@ from lazy_dagster.codecs.base import CodecError
 from lazy_dagster.codecs.containers import MAPPINGS, SEQUENCES, Items, Pairs
 from lazy_dagster.codecs.leaves import BY_CLASS, leaf_for_class, leaf_for_tag
 from lazy_dagster.codecs.manifest import Node, Reader, Writer, tag_of
-from lazy_dagster.codecs.shape import Shape, stored_name
+from lazy_dagster.codecs.shape import NO_CODEC, Refused, Shape, stored_name
 
 JSON_SCALARS = frozenset({str, float, bool, type(None)})
 NAMED_BY_READER = frozenset({"object", "enum", "instance"})
@@ -43,11 +43,12 @@ class Anything(Shape):
             return container.pack(value, writer)
         if leaf := leaf_for_class(cls):
             return leaf.pack(value, writer)
-        from lazy_dagster.codecs.declared import shape_of
-
         if cls is object:
             raise CodecError("a bare object has no codec")
-        shape = shape_of(cls)
+        if writer.shape_of:
+            shape = writer.shape_of(cls)
+        else:
+            shape = custom.for_class(cls) or Refused(cls, NO_CODEC)
         if not (self.takes_classes or shape.problem or isinstance(shape, custom.Custom)):
             raise CodecError(
                 f"a {cls.__name__} would come back as plain data, because no declared type "

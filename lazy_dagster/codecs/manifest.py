@@ -10,6 +10,8 @@ from typing import Any
 from lazy_dagster.codecs.base import CodecError, Part, Source, Stored
 
 Node = Any
+ShapeOf = Callable[[Any], Any]
+"""Compiles a type that is met only once the value is: the class of an `Any`, or a subclass."""
 MAX_DEPTH = 100
 
 _dumps = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
@@ -32,11 +34,12 @@ def tag_of(node: Node) -> str | None:
 
 
 class Writer:
-    """Collects what a value needs beside its tree."""
+    """Collects what a value needs beside its tree. Without `shape_of` it takes no user's model."""
 
-    __slots__ = ("depth", "hints", "parts", "refs")
+    __slots__ = ("depth", "hints", "parts", "refs", "shape_of")
 
-    def __init__(self) -> None:
+    def __init__(self, shape_of: ShapeOf | None = None) -> None:
+        self.shape_of = shape_of
         self.parts: list[Part] = []
         self.refs: list[str] = []
         self.hints: list[Any] = []
@@ -79,20 +82,24 @@ class Reader:
 
     parts: Sequence[Source] = ()
     hints: Sequence[Any] = ()
+    shape_of: ShapeOf | None = None
     exact: bool = False
     """Set while a union looks for the member that the value was written as: convert nothing."""
 
 
-def parse(stored: Stored) -> tuple[Node, Reader]:
+def parse(stored: Stored, shape_of: ShapeOf | None = None) -> tuple[Node, Reader]:
     """The tree of a stored value, and the reader for its nodes."""
     text = str(stored.manifest, "utf-8", "surrogatepass")
     node, end = _loads(text)
-    return node, Reader(stored.parts, _loads(text, end + 1)[0] if end < len(text) else ())
+    hints = _loads(text, end + 1)[0] if end < len(text) else ()
+    return node, Reader(stored.parts, hints, shape_of)
 
 
-def content_of(shape: Any, value: Any, depth: int = 0) -> tuple[bytes, list[str]]:
+def content_of(
+    shape: Any, value: Any, shape_of: ShapeOf | None = None, depth: int = 0
+) -> tuple[bytes, list[str]]:
     """Something that is equal for values that are stored alike, be they frames or NaN."""
-    writer = Writer()
+    writer = Writer(shape_of)
     writer.depth = depth
     tree = writer.render(shape.pack(value, writer)).partition(b"\n")[0]
     return tree, [part.hash or "" for part in writer.parts]

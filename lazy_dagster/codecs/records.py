@@ -131,31 +131,30 @@ class Record(Shape):
         return self.build(state, node)
 
     def convert(self, node: Node, reader: Reader) -> Any:
-        from lazy_dagster.codecs.declared import shape_of
-
+        assert reader.shape_of
         if tag_of(node) != "object":
             return super().convert(node, reader)
         heirs = [cls for cls in _subclasses(self.cls) if cls.__name__ == node["class"]]
         if len(heirs) == 1:
-            return shape_of(heirs[0]).read(node, reader)
+            return reader.shape_of(heirs[0]).read(node, reader)
         if problem := self.first_problem():
             raise problem
         state = self._read_state(node, reader)
         state = {name: item for name, item in state.items() if not name.startswith("_")}
-        before = {name: _content(item) for name, item in state.items()}
+        before = {name: _content(item, reader) for name, item in state.items()}
         doing = f"the stored {stored_name(node)} cannot be read as {self.name}"
         with validation(doing):
             value = self.adapter.validate_python(state, by_name=True, by_alias=False)
         for name, item in self.state(value).items():
-            if name in before and _content(item) != before[name]:
+            if name in before and _content(item, reader) != before[name]:
                 raise CodecError(f"{doing}: a validator would change it again", f".{name}")
         return value
 
 
-def _content(value: Any) -> Any:
+def _content(value: Any, reader: Reader) -> Any:
     # Pydantic may widen an int to a float, which changes nothing.
     is_number = isinstance(value, int | float) and value == value
-    return value if is_number else content_of(OPEN, value)
+    return value if is_number else content_of(OPEN, value, reader.shape_of)
 
 
 def _subclasses(cls: type) -> set[type]:

@@ -14,6 +14,8 @@ from lazy_dagster.codecs.manifest import Mismatch, Node, Reader, Writer, tag_of
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
 
+NO_CODEC = "{name} has no codec; use a model, dataclass or table, or call register_codec for it"
+
 
 class Shape(ABC):
     """One declared type."""
@@ -56,12 +58,12 @@ class Shape(ABC):
 
     def convert(self, node: Node, reader: Reader) -> Any:
         """Let Pydantic make this type from a value that was written as another."""
-        from lazy_dagster.codecs.dynamic import OPEN
-
+        assert reader.shape_of
         if problem := self.first_problem():
             raise problem
         with validation(f"the stored {stored_name(node)} cannot be read as {self.name}"):
-            return self.adapter.validate_python(OPEN.read(node, reader), by_name=True)
+            plain = reader.shape_of(Any).read(node, reader)
+            return self.adapter.validate_python(plain, by_name=True)
 
     @cached_property
     def adapter(self) -> TypeAdapter[Any]:

@@ -14,7 +14,7 @@ from lazy_dagster.codecs.base import CodecError
 from lazy_dagster.codecs.containers import MAPPINGS, SEQUENCES
 from lazy_dagster.codecs.dynamic import CLOSED, JSON_SCALARS, NAMED_BY_READER, OPEN
 from lazy_dagster.codecs.leaves import leaf_for_class, leaf_for_tag
-from lazy_dagster.codecs.manifest import Mismatch, Node, Reader, Writer, mismatch, tag_of
+from lazy_dagster.codecs.manifest import Mismatch, Node, Reader, ShapeOf, Writer, mismatch, tag_of
 from lazy_dagster.codecs.shape import Refused, Shape, validation
 
 _ALSO_TAKES: dict[type, tuple[type, ...]] = {float: (int,), complex: (int, float)}
@@ -94,9 +94,9 @@ class Member(Shape):
 class OneOf(Shape):
     """A `Literal`."""
 
-    def __init__(self, annotation: Any, choices: Sequence[Any]) -> None:
+    def __init__(self, annotation: Any, choices: Sequence[Any], shape_of: ShapeOf) -> None:
         super().__init__(annotation)
-        self.choices = [(choice, OPEN.pack(choice, Writer())) for choice in choices]
+        self.choices = [(choice, OPEN.pack(choice, Writer(shape_of))) for choice in choices]
 
     def pack(self, value: Any, writer: Writer) -> Node:
         value = _from_numpy(value)

@@ -31,7 +31,7 @@ def encode(value: Any, as_: Any = Any) -> Encoded:
     exactly this value. With no declared type, models and enums are taken, and the reader names
     their class. Under an `Any` *inside* a declared type (`dict[str, Any]`) they are refused.
     """
-    writer = Writer()
+    writer = Writer(_shape)
     node = _shape(as_).pack(value, writer)
     cls, tag = type(value), tag_of(node)
     is_table = tag is not None and stored_kind(node) is not None
@@ -64,7 +64,7 @@ def decode(
     Raises `CodecError` if the value does not fit `as_`. Errors from a damaged part (`OSError`,
     `pyarrow.ArrowInvalid`) or from its `Source` pass through.
     """
-    node, reader = parse(stored)
+    node, reader = parse(stored, _shape)
     shape = OPEN if as_ is None else _shape(as_)
     if columns is None and where is None:
         return shape.read(node, reader)
@@ -107,7 +107,7 @@ def decode_many(
 
     scans = {}
     for key, stored in tables.items():
-        node, reader = parse(stored)
+        node, reader = parse(stored, _shape)
         try:
             scans[key] = Scan(_table_node(node), reader, None, where)
         except CodecError as error:

@@ -8,30 +8,16 @@ from typing import TYPE_CHECKING
 from lazy_dagster._lazy import exports
 
 if TYPE_CHECKING:
-    from lazy_dagster.testing.agents import MockAgent, forbid_model_requests
-    from lazy_dagster.testing.codecs import assert_identical, check_codec
-    from lazy_dagster.testing.recording import cassette
-    from lazy_dagster.testing.replies import Reply, call
-    from lazy_dagster.testing.steps import replace
-else:
-    __getattr__ = exports(
-        __name__,
-        {
-            "steps": "replace",
-            "codecs": "assert_identical check_codec",
-            "agents": "MockAgent forbid_model_requests",
-            "recording": "cassette",
-            "replies": "Reply call",
-        },
+    from lazy_dagster.testing.agents import (
+        MockAgent as MockAgent,
+        forbid_model_requests as forbid_model_requests,
     )
-
-__all__ = [
-    "MockAgent",
-    "Reply",
-    "assert_identical",
-    "call",
-    "cassette",
-    "check_codec",
-    "forbid_model_requests",
-    "replace",
-]
+    from lazy_dagster.testing.codecs import (
+        assert_identical as assert_identical,
+        check_codec as check_codec,
+    )
+    from lazy_dagster.testing.recording import cassette as cassette
+    from lazy_dagster.testing.replies import Reply as Reply, call as call
+    from lazy_dagster.testing.steps import replace as replace
+else:
+    __getattr__, __dir__ = exports(__name__)

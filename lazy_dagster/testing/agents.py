@@ -13,9 +13,9 @@ from unittest.mock import patch
 
 from lazy_dagster.agents import Agent, Model, Outcome, Price
 from lazy_dagster.agents.agent import Settings, T
-from lazy_dagster.agents.conversation import digest
+from lazy_dagster.agents.conversation import Json, digest
 from lazy_dagster.agents.handles import Handles
-from lazy_dagster.agents.model import FORBID, Json
+from lazy_dagster.agents.model import FORBID
 from lazy_dagster.agents.output import SUBMIT, Output
 from lazy_dagster.agents.run import Run
 from lazy_dagster.plan import MISSING

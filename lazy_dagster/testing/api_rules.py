@@ -5,7 +5,7 @@ import json
 import re
 from typing import Any
 
-from lazy_dagster.agents.model import Json
+from lazy_dagster.agents.conversation import Json
 
 _FIELDS = {
     *("model", "max_tokens", "messages", "system", "tools", "tool_choice", "stream", "thinking"),

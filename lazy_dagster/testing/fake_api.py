@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
-from lazy_dagster.agents.model import Json
+from lazy_dagster.agents.conversation import Json
 from lazy_dagster.testing.api_rules import Invalid, check_request, signature
 from lazy_dagster.testing.replies import Reply, as_reply
 

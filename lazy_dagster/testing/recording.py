@@ -10,8 +10,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 from lazy_dagster.agents import Model, RequestForbidden
-from lazy_dagster.agents.conversation import digest
-from lazy_dagster.agents.model import Json
+from lazy_dagster.agents.conversation import Json, digest
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from lazy_dagster.agents.model import Json
+from lazy_dagster.agents.conversation import Json
 
 
 @dataclass(frozen=True)

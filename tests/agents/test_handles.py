@@ -2,8 +2,7 @@ import json
 
 import numpy as np
 import pandas as pd
-from hypothesis import HealthCheck, example, given, settings
-from hypothesis import strategies as st
+from hypothesis import HealthCheck, example, given, settings, strategies as st
 from pydantic import BaseModel, Field, SecretStr
 
 from lazy_dagster.agents.handles import Handles

@@ -5,8 +5,7 @@ from typing import Literal
 
 import pandas as pd
 import pytest
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
+from hypothesis import HealthCheck, given, settings, strategies as st
 from pydantic import BaseModel, ConfigDict, Field
 
 from lazy_dagster import Context, Plan, PlanFailed, Step, checks

@@ -3,8 +3,7 @@
 import re
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from lazy_dagster.cli.app import COMMANDS
 from lazy_dagster.cli.output import err, lines, out, text

@@ -1,8 +1,7 @@
 import pytest
 
 from lazy_dagster.registry import Registry
-from tests.registry.conftest import hook as hook
-from tests.registry.conftest import key as key
+from tests.registry.conftest import hook as hook, key as key
 from tests.runtime.conftest import world as world
 
 

@@ -1,8 +1,7 @@
 import io
 from unittest.mock import patch
 
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from lazy_dagster.registry.backends.s3 import reader
 

@@ -9,8 +9,7 @@ import duckdb
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from lazy_dagster.codecs import CodecError, decode, encode
 from lazy_dagster.testing.codecs import assert_identical

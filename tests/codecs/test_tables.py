@@ -10,8 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from lazy_dagster.codecs import CodecError, Stored, decode, decode_many, encode
 from lazy_dagster.codecs.tables import parquet

@@ -18,8 +18,7 @@ import numpy.typing as npt
 import pandas as pd
 import pydantic
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from typing_extensions import TypeAliasType
 
 from lazy_dagster.codecs import (

@@ -1,8 +1,7 @@
 import pytest
 
 from lazy_dagster import Plan
-from tests.drivers import KEY
-from tests.drivers import driver as driver
+from tests.drivers import KEY, driver as driver
 
 
 @pytest.fixture

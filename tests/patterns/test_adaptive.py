@@ -1,8 +1,7 @@
 from itertools import product
 
 import pytest
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
+from hypothesis import HealthCheck, given, settings, strategies as st
 
 from lazy_dagster import Plan, PlanFailed, Registry
 from lazy_dagster.patterns import (

@@ -19,8 +19,7 @@ from typing import (
 import pandas as pd
 import pyarrow as pa
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from pydantic import BaseModel
 from typing_extensions import TypeAliasType
 

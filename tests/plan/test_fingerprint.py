@@ -11,8 +11,7 @@ import types
 import weakref
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from lazy_dagster import Plan
 from lazy_dagster.plan.fingerprint import Memo, fingerprint, walk

@@ -2,8 +2,7 @@ import io
 import pickle
 
 import pytest
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
+from hypothesis import HealthCheck, given, settings, strategies as st
 
 from lazy_dagster.registry import (
     CorruptArtifact,

@@ -4,8 +4,7 @@ import itertools
 import random
 from collections import Counter
 
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
+from hypothesis import HealthCheck, given, settings, strategies as st
 
 from lazy_dagster import (
     Approval,

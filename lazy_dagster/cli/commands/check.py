@@ -8,8 +8,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from lazy_dagster.cli import findings, reports, targets
-from lazy_dagster.cli import keys as key_options
+from lazy_dagster.cli import findings, keys as key_options, reports, targets
 from lazy_dagster.cli.errors import CliError
 from lazy_dagster.cli.findings import Finding
 from lazy_dagster.cli.options import First, Home, Json, Keys, Last

@@ -9,8 +9,7 @@ from typing import Annotated, Any
 
 from typer import Exit, Option
 
-from lazy_dagster.cli import keys as key_options
-from lazy_dagster.cli import workspace
+from lazy_dagster.cli import keys as key_options, workspace
 from lazy_dagster.cli.errors import CliError, print_traceback
 from lazy_dagster.cli.options import First, Home, Json, Keys, Last, PlanName, suggestion
 from lazy_dagster.cli.output import draw, err, print_json, say, table, text

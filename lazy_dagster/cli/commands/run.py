@@ -13,8 +13,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from lazy_dagster.cli import keys as key_options
-from lazy_dagster.cli import spelling, steps
+from lazy_dagster.cli import keys as key_options, spelling, steps
 from lazy_dagster.cli.commands.pending import print_answers
 from lazy_dagster.cli.commands.status import as_data, print_heading
 from lazy_dagster.cli.errors import CliError, print_traceback, users_traceback

@@ -4,8 +4,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from lazy_dagster.orchestration.io_manager.rows import split
 from tests.orchestration.io_manager.support import DAILY, DAYS, RANGED, events, fails, versions

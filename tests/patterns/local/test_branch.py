@@ -2,8 +2,7 @@ import math
 from collections import Counter
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from lazy_dagster.patterns.local import Branch, NoAnswer, WrongModel, advance, generate
 from tests.patterns.local.scripted import SILENT, STOP, Scripted, wanting

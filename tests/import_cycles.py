@@ -1,0 +1,25 @@
+"""An import-linter contract against the cycles that `acyclic_siblings` does not look for."""
+
+from graphlib import CycleError, TopologicalSorter
+
+from importlinter import Contract, ContractCheck, fields, output
+
+
+class AcyclicModules(Contract):
+    """No module imports itself by way of others, a package's own `__init__` among them."""
+
+    skip_descendants = fields.SetField(subfield=fields.StringField(), default=())
+
+    def check(self, graph, verbose):
+        skipped = {name for top in self.skip_descendants for name in graph.find_descendants(top)}
+        imports = {
+            name: graph.find_modules_directly_imported_by(name) for name in graph.modules - skipped
+        }
+        try:
+            TopologicalSorter(imports).prepare()
+        except CycleError as error:
+            return ContractCheck(kept=False, metadata={"cycle": error.args[1][::-1]})
+        return ContractCheck(kept=True)
+
+    def render_broken_contract(self, check):
+        output.print_error(" imports ".join(check.metadata["cycle"]))

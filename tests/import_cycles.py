@@ -2,19 +2,14 @@
 
 from graphlib import CycleError, TopologicalSorter
 
-from importlinter import Contract, ContractCheck, fields, output
+from importlinter import Contract, ContractCheck, output
 
 
 class AcyclicModules(Contract):
     """No module imports itself by way of others, a package's own `__init__` among them."""
 
-    skip_descendants = fields.SetField(subfield=fields.StringField(), default=())
-
     def check(self, graph, verbose):
-        skipped = {name for top in self.skip_descendants for name in graph.find_descendants(top)}
-        imports = {
-            name: graph.find_modules_directly_imported_by(name) for name in graph.modules - skipped
-        }
+        imports = {name: graph.find_modules_directly_imported_by(name) for name in graph.modules}
         try:
             TopologicalSorter(imports).prepare()
         except CycleError as error:

@@ -7,9 +7,9 @@ from lazy_dagster.plan.wire_step import NAME
 from tests.test_docs import ROOT
 
 CONSTANTS = {
-    "Characters of a key": "runtime.passes:MAX_KEY_LENGTH",
-    "Bytes of a partition key": "registry.revisions:MAX_PARTITION_BYTES",
-    "Bytes of a name in the registry": "registry.revisions:MAX_NAME_BYTES",
+    "Characters of a key": "journal.passes:MAX_KEY_LENGTH",
+    "Bytes of a partition key": "registry.heads.revisions:MAX_PARTITION_BYTES",
+    "Bytes of a name in the registry": "registry.heads.revisions:MAX_NAME_BYTES",
     "Levels of nodes": "plan.rules:MAX_DEPTH",
     "Partitions in a window": "plan.sources:MAX_WINDOW",
     "Keys in a range of the command": "cli.keys:MAX_KEYS",
@@ -18,11 +18,13 @@ CONSTANTS = {
     "Levels of a stored value": "codecs.manifest:MAX_DEPTH",
     "Levels of a value handed to an agent": "agents.handles:MAX_DEPTH",
     "Characters of an agent's SQL query": "agents.sandbox:MAX_QUERY_CHARS",
-    "Characters of a decision's name and comment": "runtime.decisions:MAX_COMMENT",
-    "Characters of a stored error or reason": "runtime.notes:MAX_NOTE",
-    "Rows in a failed check's sample": "runtime.checks:MAX_SAMPLE_ROWS",
-    "Characters of a transcript in Dagster's metadata": "orchestration.metadata:MAX_TRANSCRIPT",
-    "Threads of a `Map`, `Parallel` or `run_many`": "runtime.execution:MAX_THREADS",
+    "Characters of a decision's name and comment": "journal.decisions:MAX_COMMENT",
+    "Characters of a stored error or reason": "journal.tables:MAX_NOTE",
+    "Rows in a failed check's sample": "plan.policies:MAX_SAMPLE_ROWS",
+    "Characters of a transcript in Dagster's metadata": (
+        "orchestration.reporting.metadata:MAX_TRANSCRIPT"
+    ),
+    "Threads of a `Map`, `Parallel` or `run_many`": "runtime.engine.calls:MAX_THREADS",
     "Runs that one tick of the sensor starts": "orchestration.sensor:MAX_RUNS_PER_TICK",
     "Keys that one tick of the sensor resumes": "orchestration.sensor:MAX_KEYS_PER_TICK",
     "Requests in one Message Batch": "agents.batches:MAX_REQUESTS",

@@ -11,7 +11,9 @@ from lazy_dagster.agents.conversation import Json
 from lazy_dagster.agents.errors import AgentError
 from lazy_dagster.agents.model import Model, time_left
 from lazy_dagster.agents.pricing import priced
-from lazy_dagster.registry.catalog import Transaction
+from lazy_dagster.journal import costs
+from lazy_dagster.journal.costs import Account, Hold
+from lazy_dagster.journal.tables import Source
 from lazy_dagster.runtime import Context, Cost, PlanPaused, Poll
 
 # The API adds a prompt of its own for tools and structured output.
@@ -70,59 +72,47 @@ class Purse:
             for way in ("input_tokens", "cache_write_tokens")
         )
         ctx = self.ctx
-        while True:
-            with ctx.registry.catalog.write(durable=queued) as tx:
-                tx.execute("DELETE FROM budget_holds WHERE id = ?", (id_,))
-                if all(self._fits(tx, most, *limit) for limit in self._limits()):
-                    row = (id_, ctx.plan, ctx.key, ctx.batch, most, int(queued))
-                    tx.execute("INSERT INTO budget_holds VALUES (?, ?, ?, ?, ?, ?)", row)
-                    return
+
+        def fits(db: Source) -> bool:
+            return all(self._fits(most, *limit) for limit in self._limits(db))
+
+        while not costs.hold(
+            ctx.registry, Hold(id_, ctx.plan, ctx.key, ctx.batch, most, queued), fits
+        ):
             # Calls under way mostly cost far less than they hold, so wait to see.
             time_left(self.deadline)
             time.sleep(0.05)
 
     def release(self, id_: str) -> None:
         """Give back what was set aside."""
-        with self.ctx.registry.catalog.write(durable=False) as tx:
-            tx.execute("DELETE FROM budget_holds WHERE id = ?", (id_,))
+        costs.release(self.ctx.registry, id_)
 
-    def _limits(self) -> Iterator[tuple[str, float, str, tuple[str, ...]]]:
+    def _limits(self, db: Source) -> Iterator[tuple[str, float, Account]]:
         ctx = self.ctx
         for budget in self.budgets:
             if budget.per_key is not None:
-                yield "per_key", budget.per_key, "plan = ? AND key = ?", (ctx.plan, ctx.key)
+                yield "per_key", budget.per_key, costs.account(db, plan=ctx.plan, key=ctx.key)
             if budget.per_backfill is not None and ctx.batch:
-                yield "per_backfill", budget.per_backfill, "batch = ?", (ctx.batch,)
+                yield "per_backfill", budget.per_backfill, costs.account(db, batch=ctx.batch)
 
-    def _fits(
-        self, tx: Transaction, most: float, name: str, limit: float, where: str, who: Sequence[str]
-    ) -> bool:
+    def _fits(self, most: float, name: str, limit: float, account: Account) -> bool:
         """Whether the call fits now; raises a pause if no call under way can make room."""
-        spent = self._spent(tx, where, who)
+        # Tokens of an unknown price are not free: they count at this model's.
+        spent = sum(self._usd(cost) if cost.usd is None else cost.usd for cost in account.spent)
         if spent + most > limit:
             raise PlanPaused(
                 f"The next call to {self.model.name} could cost ${most:.4f}, and ${spent:.4f} of "
                 f"Budget({name}={limit:g}) is spent. Raise the budget, then resume."
             )
-        holds = tx.rows(f"SELECT id, usd, queued FROM budget_holds WHERE {where}", who)
-        spent += sum(usd for _, usd, queued in holds if queued)
+        spent += sum(hold.usd for hold in account.holds if hold.queued)
         if spent + most > limit:
             raise PlanPaused(
                 f"What is left of Budget({name}={limit:g}) is set aside for a Message Batch.",
                 until=Poll(300),
             )
         is_live = self.ctx.registry.catalog.is_locked
-        spent += sum(usd for id_, usd, queued in holds if not queued and is_live(id_))
-        return bool(spent + most <= limit)
-
-    def _spent(self, tx: Transaction, where: str, who: Sequence[str]) -> float:
-        rows = tx.rows(
-            "SELECT SUM(usd), SUM(input_tokens), SUM(output_tokens), SUM(cache_read_tokens), "
-            f"SUM(cache_write_tokens) FROM costs WHERE {where} GROUP BY usd IS NULL",
-            who,
-        )
-        # Tokens of an unknown price are not free: they count at this model's.
-        return sum(self._usd(Cost(*map(int, n))) if usd is None else usd for usd, *n in rows)
+        spent += sum(hold.usd for hold in account.holds if not hold.queued and is_live(hold.id))
+        return spent + most <= limit
 
     def _usd(self, tokens: Cost, *, batch: bool = False) -> float:
         usd = priced(tokens, self.model.name, self.model.price, batch=batch).usd

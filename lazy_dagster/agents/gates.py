@@ -17,8 +17,9 @@ from pydantic import BaseModel
 from lazy_dagster.agents.conversation import Json, digest
 from lazy_dagster.agents.run import Run
 from lazy_dagster.codecs import ArtifactRef
+from lazy_dagster.journal import effects, passes, scopes
 from lazy_dagster.plan import Approval, Node, Step, from_start
-from lazy_dagster.runtime import Context, Plan, scopes
+from lazy_dagster.runtime import Context, Plan
 
 _AGAIN = "This very call was completed in an earlier pass, and would be repeated."
 _MORE = "This key has had its effects before, and this call would be one more."
@@ -91,32 +92,27 @@ def _stem(run: Run, name: str) -> str:
 def _acted_before(ctx: Context) -> bool:
     """Whether a tool has had an effect in an earlier run of this step, or pass of this key."""
     prefix = scopes.inside(ctx.scope, ctx.step)
-    rows = ctx.registry.catalog.rows(
-        "SELECT 1 FROM effects e WHERE plan = ? AND key = ? AND state != 'not_performed' "
-        "AND scope LIKE ? AND ((scope >= ? AND scope < ?) OR claimed_at < "
-        "(SELECT opened_at FROM passes WHERE plan = e.plan AND key = e.key AND pass = ?)) LIMIT 1",
-        (ctx.plan, ctx.key, '%#%")', prefix, scopes.upper_bound(prefix), ctx.pass_),
+    pass_ = passes.numbered(ctx.registry, ctx.plan, ctx.key, ctx.pass_)
+    return any(
+        effect.scope.startswith(prefix) or (pass_ and effect.claimed_at < pass_.opened_at)
+        for effect in effects.history(ctx.registry, ctx.plan, ctx.key)
+        if "#" in effect.scope and effect.scope.endswith('")')
     )
-    return bool(rows)
 
 
 def _on_record(run: Run, order: Order) -> dict[str, bool]:
     """The labels under which this tool may have had an effect, and whether it was this very one."""
     ctx, stem = run.ctx, _stem(run, order.tool)
     prefix = scopes.inside(ctx.scope, ctx.step, stem).removesuffix('")')
-    rows = ctx.registry.catalog.rows(
-        "SELECT scope, inputs, value FROM effects WHERE plan = ? AND key = ? AND scope >= ? "
-        "AND scope < ? AND state != 'not_performed' ORDER BY claimed_at",
-        (ctx.plan, ctx.key, prefix, scopes.upper_bound(prefix)),
-    )
     hash_ = ctx.registry.stage(order, as_=Order).ref.hash
     labels: dict[str, bool] = {}
-    for scope, inputs, value in rows:
-        number = scope[len(prefix) : -2]
+    for effect in effects.history(ctx.registry, ctx.plan, ctx.key, prefix):
+        number = effect.scope[len(prefix) : -2]
         if not number.isdigit():
             continue
         # A decision to keep an effect rewrites its inputs, so its value is asked too.
-        done = value and ctx.registry.get(value)
-        same = hash_ in inputs or (isinstance(done, dict) and done["order"] == order.id)
+        done = effect.value and ctx.registry.get(effect.value)
+        same = hash_ in effect.inputs.values()
+        same = same or (isinstance(done, dict) and done["order"] == order.id)
         labels[stem + number] = same or labels.get(stem + number, False)
     return labels

@@ -20,7 +20,7 @@ from lazy_dagster.plan.annotations import is_handle
 from lazy_dagster.plan.fingerprint import fingerprint
 from lazy_dagster.plan.policies import seconds
 from lazy_dagster.runtime import Context, NotPerformed, Plan, PlanFailed
-from lazy_dagster.runtime.signals import StepTimeout
+from lazy_dagster.runtime.errors import StepTimeout
 
 MAX_ERROR_CHARS = 2_000
 

@@ -19,7 +19,7 @@ from lazy_dagster.agents.errors import ModelUnavailable
 from lazy_dagster.agents.model import Model, Transient, time_left
 from lazy_dagster.agents.run import Run
 from lazy_dagster.runtime import Cost
-from lazy_dagster.runtime.replay_scratch import REPLAYING
+from lazy_dagster.runtime.nesting import INSIDE_REPLAY
 
 MAX_WAIT = 60.0
 
@@ -47,7 +47,7 @@ class Turn(BaseModel, frozen=True):
 def take_turn(run: Run, request: Json, models: Sequence[Model], batch: bool) -> Turn:
     """The reply to `request`, from the checkpoint `run.label` if it was already paid for."""
     label = run.label
-    if not (batch and run.ctx.batch) or REPLAYING.get():  # Nothing would resume a replay.
+    if not (batch and run.ctx.batch) or INSIDE_REPLAY.get():  # Nothing would resume a replay.
         return run.ctx.checkpoint(label, lambda: _first_reply(run, request, models), returns=Turn)
     batched = Batched(run, models[0])
     turn = run.ctx.checkpoint(

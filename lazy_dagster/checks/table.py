@@ -5,9 +5,9 @@ from typing import Any
 
 from lazy_dagster.codecs import ArtifactRef
 from lazy_dagster.plan import CheckResult
+from lazy_dagster.plan.policies import MAX_SAMPLE_ROWS
 from lazy_dagster.registry import Registry
 from lazy_dagster.registry.query.text import identifier
-from lazy_dagster.runtime.checks import MAX_SAMPLE_ROWS
 
 _SAMPLE_COLUMNS = 12
 

@@ -7,11 +7,9 @@ from typing import Literal
 
 from lazy_dagster.cli.output import as_json
 from lazy_dagster.cli.spelling import count
-from lazy_dagster.cli.steps import checks_of
-from lazy_dagster.plan import Asset
-from lazy_dagster.runtime import CheckReport, Request, artifacts, checkpoints, passes, run_checks
-from lazy_dagster.runtime.checkpoints import Checkpoint
-from lazy_dagster.runtime.passes import Pass
+from lazy_dagster.journal.states import CheckpointState, PassState
+from lazy_dagster.runtime import CheckReport, Request, run_checks
+from lazy_dagster.runtime.status import KeyStatus, status_of
 
 Outcome = Literal["passed", "failed", "warning", "skipped"]
 EXISTS = "has a value"
@@ -33,67 +31,38 @@ class Finding:
 
 def of_key(request: Request, key: str | None, allow_paused: bool) -> list[Finding]:
     """Check every asset of the request's plan. No step runs, and nothing is written."""
-    registry, plan = request.registry, request.wiring.name
-    pass_ = passes.latest_of(registry.catalog, plan, key)
-    found = list(_of_assets(request, key, pass_, allow_paused))
-    unfinished = ("failed",) if allow_paused else ("failed", "paused")
-    if pass_ and pass_.status in unfinished and all(f.outcome != "failed" for f in found):
+    plan = request.wiring.name
+    status = status_of(request.registry, plan, key)
+    found = list(_of_assets(request, key, status, allow_paused))
+    unfinished = [PassState.FAILED] if allow_paused else [PassState.FAILED, PassState.PAUSED]
+    if status.state in unfinished and all(finding.outcome != "failed" for finding in found):
         # No value is lacking when, say, the key waits on an effect that has left the plan.
-        why = f"the key is {pass_.status}: {registry.unseal(pass_.reason) if pass_.reason else ''}"
+        why = f"the key is {status.state}: {status.reason}"
         found.append(Finding(plan, plan, key or "", "has finished", "failed", why))
     return found
 
 
 def _of_assets(
-    request: Request, key: str | None, pass_: Pass | None, allow_paused: bool
+    request: Request, key: str | None, status: KeyStatus, allow_paused: bool
 ) -> Iterator[Finding]:
-    wiring, registry = request.wiring, request.registry
-    catalog, plan = registry.catalog, wiring.name
-    rows = checkpoints.of_pass(catalog, *pass_.id) if pass_ else {}
-    for asset in wiring.assets.values():
-        about, row = (plan, asset.artifact, key or ""), rows.get((asset.name, ""))
-        if row and row.state == "blocked":
+    excused = ("never", "later") if allow_paused else ("never",)
+    for asset in request.wiring.assets.values():
+        about = (request.wiring.name, asset.artifact, key or "")
+        if (
+            row := status.checkpoints.get((asset.name, ""))
+        ) and row.state is CheckpointState.BLOCKED:
             # The value that was refused never became the head.
-            yield from (_finding(about, report) for report in checks_of(registry, row))
-        elif row and row.state == "failed":
-            yield Finding(*about, EXISTS, "failed", f"it failed: {registry.unseal(row.note or '')}")
-        elif registry.head(asset.artifact, key) is None or _is_left_over(pass_, row):
-            yield Finding(*about, EXISTS, *_absence(asset, pass_, row, allow_paused))
-        elif key not in (read := artifacts.current(registry, asset.artifact, [key]))[0]:
-            excused = allow_paused and pass_ and pass_.status == "paused"
-            why = str(read[1].get(key, "the last pass did not make it"))
-            yield Finding(*about, EXISTS, "skipped" if excused else "failed", why)
+            yield from (_finding(about, report) for report in row.checks)
+        elif lack := status.why_no_value(asset):
+            yield Finding(
+                *about, EXISTS, "skipped" if lack.owes in excused else "failed", lack.reason
+            )
         else:
             yield Finding(*about, EXISTS, "passed")
             for check in asset.checks:
                 started = time.perf_counter()
                 for report in run_checks(request, key, asset.name, [check.name]):
                     yield _finding(about, report, time.perf_counter() - started)
-
-
-def _is_left_over(pass_: Pass | None, row: Checkpoint | None) -> bool:
-    """Whether a head is from an earlier pass, and the present one has yet to replace it."""
-    return pass_ is not None and pass_.status != "done" and not (row and row.state == "done")
-
-
-def _absence(
-    asset: Asset, pass_: Pass | None, row: Checkpoint | None, allow_paused: bool
-) -> tuple[Outcome, str]:
-    """Whether an asset that has no head owes one."""
-    if row and row.state == "done":
-        return "failed", "its head was removed"
-    if not asset.always:  # If the branch was taken and is unfinished, its route has no head.
-        return "skipped", "its branch was not taken, or not yet"
-    if pass_ is None:
-        return "failed", "the plan has not run for it"
-    if pass_.ended_early:
-        return (
-            "skipped",
-            f"the pass {'stopped early' if pass_.status == 'done' else 'was rejected'}",
-        )
-    if pass_.status == "paused":
-        return "skipped" if allow_paused else "failed", "the key is paused"
-    return "failed", "it has not run"
 
 
 def _finding(about: tuple[str, str, str], report: CheckReport, seconds: float = 0.0) -> Finding:

@@ -28,8 +28,10 @@ def duration(seconds: float) -> str:
     return f"{seconds:.1f} s" if seconds < 60 else str(timedelta(seconds=round(seconds)))
 
 
-def when(moment: datetime | None) -> str:
+def when(moment: datetime | float | None) -> str:
     """In local time, as `--as-of` reads it."""
+    if isinstance(moment, float | int):
+        moment = datetime.fromtimestamp(moment)
     return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}" if moment else ""
 
 

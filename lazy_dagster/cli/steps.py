@@ -1,10 +1,9 @@
-"""A key's steps as a tree, from the plan and its checkpoints or from the checkpoints alone."""
+"""A key's steps as a tree, shaped by its plan or else by the assets that hold them."""
 
-import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 from itertools import groupby
 
 from rich.table import Table
@@ -12,28 +11,16 @@ from rich.text import Text
 
 from lazy_dagster.cli import spelling
 from lazy_dagster.cli.output import lines, state, table, text
+from lazy_dagster.journal import scopes
+from lazy_dagster.journal.reasons import Cause
+from lazy_dagster.journal.states import WORST_FIRST, worst
 from lazy_dagster.plan.wired import Wired, WiredChain
-from lazy_dagster.registry import Registry
-from lazy_dagster.runtime import NodeReport, Pending, Result, checkpoints, scopes
-from lazy_dagster.runtime.decisions import moment
-from lazy_dagster.runtime.passes import Pass
-from lazy_dagster.runtime.result import CheckReport
+from lazy_dagster.runtime import CheckReport, NodeReport, Result
+from lazy_dagster.runtime.status import KeyStatus
 
 _ITEMS_SHOWN = 5
 _FINISHED = ("done", "ran", "kept", "skipped")
-_BOOKKEEPING = (".choice", ".items", ".until", ".failed", ".checkpoint")
-_SELF_EVIDENT = ("it was paused", "it failed", "a check failed", "this is a new pass")
-_GRAVEST_FIRST = (
-    "failed",
-    "blocked",
-    "rejected",
-    "paused",
-    "stopped",
-    "due",
-    "ran",
-    "kept",
-    "done",
-)
+_SELF_EVIDENT = (Cause.PAUSED, Cause.FAILED, Cause.BLOCKED, Cause.NEW_PASS)
 
 
 @dataclass
@@ -48,6 +35,7 @@ class Line:
     finished_at: datetime | None = None
     hash: str | None = None
     checks: Sequence[CheckReport] = ()
+    cause: Cause | None = None
     steps: list["Line"] = field(default_factory=list)
 
 
@@ -60,7 +48,11 @@ def of_result(result: Result) -> list[Line]:
     def visit(node: Wired) -> list[Line]:
         inside = [line for child in node.children for line in visit(child)]
         if isinstance(node, WiredChain):
-            return [Line(node.name, _gravest(inside), steps=inside)] if inside else []
+            return (
+                [Line(node.name, worst(line.state for line in inside), steps=inside)]
+                if inside
+                else []
+            )
         unreached = [result.nodes[node.name]] if node.name in result.nodes else []
         own = [_of_report(report) for report in reports[node.name] or unreached]
         if own:
@@ -70,39 +62,21 @@ def of_result(result: Result) -> list[Line]:
     return [line for node in result.wiring.root.nodes for line in visit(node)]
 
 
-def of_catalog(registry: Registry, pass_: Pass, waiting: Sequence[Pending]) -> list[Line]:
-    """The nodes that the pass has reached, each under the always-run node that holds it."""
-    rows = checkpoints.of_pass(registry.catalog, *pass_.id).values()
-    found: dict[str, dict[tuple[str, str], Line]] = defaultdict(dict)
-    for row in sorted(rows, key=lambda row: row.finished_at):
-        if row.state == "done" and row.node.endswith(_BOOKKEEPING):
-            continue
-        found[row.owner][row.node, row.scope] = Line(
-            *(row.node, row.state, row.scope, registry.unseal(row.note) if row.note else ""),
-            *(row.seconds, moment(row.finished_at), row.value, checks_of(registry, row)),
-        )
-    for item in waiting:  # A crash leaves an effect in doubt, and no checkpoint that says so.
-        found[item.owner][item.node, item.scope] = Line(
-            item.node, "paused", item.scope, item.reason
-        )
+def of_status(status: KeyStatus) -> list[Line]:
+    """The nodes that the key has reached, each under the always-run node that holds it."""
     tree = []
-    for owner, members in found.items():
+    for owner, reports in status.nodes().items():
+        members = {(report.name, report.scope): _of_report(report) for report in reports}
         top = members.pop((owner, ""), None)
         order = {name: n for n, name in enumerate(dict.fromkeys(name for name, _ in members))}
         inside = sorted(members.values(), key=lambda line: order[line.name])
-        unfinished = [line for line in inside if line.state not in _FINISHED]
-        tree.append(top or Line(owner, _gravest(unfinished)))
+        tree.append(top or Line(owner, worst(["due", *(line.state for line in inside)])))
         tree[-1].steps = inside
         if top and top.seconds is not None:
             # What a step runs inside itself is in its time already; a node's children are not.
             children = (line for line in inside if scopes.declared(line.scope) == line.scope)
             top.seconds += sum(line.seconds or 0 for line in children)
     return tree
-
-
-def checks_of(registry: Registry, row: checkpoints.Checkpoint) -> list[CheckReport]:
-    """The verdicts that were recorded with a checkpoint."""
-    return [CheckReport(**c) for c in json.loads(registry.unseal(row.checks))] if row.checks else []
 
 
 def walk(steps: Sequence[Line]) -> Iterator[Line]:
@@ -124,7 +98,7 @@ def tree(steps: Sequence[Line], times: bool = True) -> Table:
 def _remark(line: Line) -> Text:
     # A node's reason is that of the step inside it, which is shown there.
     repeated = any(inner.reason == line.reason for inner in walk(line.steps))
-    trivial = line.state in _FINISHED and line.reason in _SELF_EVIDENT
+    trivial = line.state in _FINISHED and line.cause in _SELF_EVIDENT
     remarks = [] if repeated or trivial else [lines(line.reason, "dim" * (line.state in _FINISHED))]
     remarks += [lines(str(c), "yellow") for c in line.checks if not c.passed and not c.blocking]
     return Text("\n").join(filter(None, remarks))
@@ -142,7 +116,7 @@ def _folded(items: list[Line]) -> list[Line]:
     """Of a long map or loop: the first few unfinished items, and a count of the rest by state."""
     if len(items) <= _ITEMS_SHOWN:
         return items
-    ranked = sorted(items, key=lambda line: _gravity(line.state))
+    ranked = sorted(items, key=lambda line: WORST_FIRST.index(line.state))
     shown = [line for line in ranked[:_ITEMS_SHOWN] if line.state not in _FINISHED]
     rest = Counter(line.state for line in ranked[len(shown) :])
     shown += [Line(items[0].name, name, f" (x{number:,})") for name, number in rest.items()]
@@ -151,18 +125,8 @@ def _folded(items: list[Line]) -> list[Line]:
 
 
 def _of_report(report: NodeReport) -> Line:
-    finished_at = moment(report.finished_at) if report.finished_at else None
+    finished_at = datetime.fromtimestamp(report.finished_at, UTC) if report.finished_at else None
     seconds = report.seconds if report.state not in ("due", "skipped") else None
-    reason = "" if report.reason == "it was not reached" else report.reason
-    return Line(
-        *(report.name, report.state, report.scope, reason),
-        *(seconds, finished_at, report.hash, report.checks),
-    )
-
-
-def _gravity(name: str) -> int:
-    return _GRAVEST_FIRST.index(name) if name in _GRAVEST_FIRST else len(_GRAVEST_FIRST)
-
-
-def _gravest(steps: Sequence[Line]) -> str:
-    return min((line.state for line in steps), key=_gravity, default="due")
+    reason = "" if report.cause is Cause.NOT_REACHED else report.reason
+    about = (report.name, report.state, report.scope, reason)
+    return Line(*about, seconds, finished_at, report.hash, report.checks, report.cause)

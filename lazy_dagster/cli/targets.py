@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Any
 from lazy_dagster.cli import workspace
 from lazy_dagster.cli.errors import CliError
 from lazy_dagster.cli.options import existing_registry, suggestion
+from lazy_dagster.journal import passes
 from lazy_dagster.registry import Registry, RegistryError
-from lazy_dagster.runtime import Plan, passes
+from lazy_dagster.runtime import Plan
 
 if TYPE_CHECKING:
     from lazy_dagster.cli.locations import Location
@@ -59,10 +60,7 @@ class Target:
 
     def last_key(self, registry: Registry) -> str | None:
         """The greatest partition key that has run."""
-        query = (
-            "SELECT key FROM passes WHERE plan = ? AND partition <> '' ORDER BY key DESC LIMIT 1"
-        )
-        return next((key for (key,) in registry.catalog.rows(query, (self.plan.name,))), None)
+        return next((p.key for p in passes.of_last_partitions(registry, self.plan.name, 1)), None)
 
     def is_partitioned(self, registry: Registry, default: bool) -> bool:
         """By its definitions, else by how it has been run, else `default`."""
@@ -70,13 +68,13 @@ class Target:
             return self.partitions is not None
         if self.last_key(registry):
             return True
-        return default and not passes.latest_launch(registry.catalog, self.plan.name)
+        return default and not passes.latest(registry, self.plan.name, None)
 
     def check_keys(self, registry: Registry, keys: Sequence[str]) -> None:
         """A mistyped or forgotten key is another key, whose effects would all happen anew."""
         name = self.plan.name
         if not self.is_partitioned(registry, default=bool(keys)):
-            if new := [key for key in keys if not passes.latest(registry.catalog, name, key)]:
+            if new := [key for key in keys if not passes.latest(registry, name, key)]:
                 raise CliError(
                     f"{name} is unpartitioned and has no launch {new[0]!r}. Give no key."
                 )
@@ -94,7 +92,7 @@ class Target:
         if not self.plan.wiring.shapes or not workspace.find_workspace():
             return None
         with suppress(RegistryError):
-            if _has_run(Registry(create=False), self.plan.name):
+            if passes.has_run(Registry(create=False), self.plan.name):
                 return None
         return next((t.location for t in in_workspace() if t.plan.name == self.plan.name), None)
 
@@ -142,8 +140,8 @@ def locate(plan: str, home: str | None) -> tuple[str, Registry]:
 
 
 def require_runs(registry: Registry, plan: str) -> None:
-    if not _has_run(registry, plan):
-        plans = [name for (name,) in registry.catalog.rows("SELECT DISTINCT plan FROM passes")]
+    if not passes.has_run(registry, plan):
+        plans = passes.plans(registry)
         raise CliError(f"No plan {plan!r} has run in {registry.location}.{suggestion(plan, plans)}")
 
 
@@ -161,10 +159,6 @@ def locations() -> list[Location]:
 
 def in_workspace() -> list[Target]:
     return _deployed(locations())
-
-
-def _has_run(registry: Registry, plan: str) -> bool:
-    return bool(registry.catalog.rows("SELECT 1 FROM passes WHERE plan = ? LIMIT 1", (plan,)))
 
 
 def _deployed(places: list[Location]) -> list[Target]:

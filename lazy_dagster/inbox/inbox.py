@@ -1,7 +1,7 @@
 """`Inbox`: a plan that runs once for each message of a mailbox."""
 
 import math
-from typing import Any
+from typing import Unpack
 
 from lazy_dagster.inbox import lifecycle
 from lazy_dagster.inbox.intake import Intake
@@ -13,7 +13,9 @@ from lazy_dagster.plan import Approval, Route, Step, from_start
 from lazy_dagster.plan.nodes import NodeLike
 from lazy_dagster.plan.policies import Duration
 from lazy_dagster.registry import Registry
+from lazy_dagster.registry.registry import default_registry
 from lazy_dagster.runtime import Context, Plan, Request, Result, Stop, due
+from lazy_dagster.runtime.request import RequestOptions
 
 
 class Inbox(Plan):
@@ -70,14 +72,18 @@ class Inbox(Plan):
             self._intake.collect(request, limit, within)
 
     def drain(
-        self, registry: Registry | None = None, *, limit: int = 100, **options: Any
+        self,
+        registry: Registry | None = None,
+        *,
+        limit: int = 100,
+        **options: Unpack[RequestOptions],
     ) -> list[Result]:
         """Collect new messages, run them, and resume the earlier ones that can go on.
 
         A message's failure is in its result and stops no other. A `MailboxError` is raised once the
         stored messages have run. `options` are those of `Request`, such as `resources`.
         """
-        registry, outage = registry or Registry(), None
+        registry, outage = registry or default_registry(), None
         try:
             self.collect(registry, limit=limit)
         except MailboxError as error:
@@ -95,7 +101,7 @@ class Inbox(Plan):
 
     def statuses(self, registry: Registry | None = None) -> list[Status]:
         """Where every message stands, oldest first."""
-        return lifecycle.statuses(registry or Registry(), self.name)
+        return lifecycle.statuses(registry or default_registry(), self.name)
 
 
 def _message(delivery: Delivery, screening: Screening, ctx: Context) -> Message:

@@ -14,6 +14,7 @@ from lazy_dagster.inbox.headers import Headers, split
 from lazy_dagster.inbox.identity import Identity
 from lazy_dagster.inbox.mailbox import Item, Mailbox
 from lazy_dagster.inbox.message import Delivery
+from lazy_dagster.journal import passes
 from lazy_dagster.registry import Registry
 from lazy_dagster.registry.faults import crash_point
 from lazy_dagster.runtime import Request
@@ -86,12 +87,9 @@ class Intake:
             received_at=datetime.now(UTC),
             repeats=repeated.key if repeated else None,
         )
-        return request.open([identity.key], input=delivery)[0]
+        request.enqueue(*request.open([identity.key], input=delivery))
+        return identity.key
 
     def _namesakes(self, registry: Registry, identity: Identity) -> list[Identity]:
-        rows = registry.catalog.rows(
-            "SELECT key FROM passes WHERE plan = ? AND key > ? AND key < ? AND pass = 1 "
-            "ORDER BY opened_at",
-            (self.plan, identity.name, f"{identity.name}z"),
-        )
-        return [Identity(*parts) for (key,) in rows if len(parts := key.split("-")) == 3]
+        keys = passes.keys_between(registry, self.plan, identity.name, f"{identity.name}z")
+        return [Identity(*parts) for key in keys if len(parts := key.split("-")) == 3]

@@ -1,17 +1,17 @@
-"""Where each message stands. It is read from the runtime's own records."""
+"""Where each message stands. It is the status of its key, in the inbox's words."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, cast
 
+from lazy_dagster.journal import passes
+from lazy_dagster.journal.states import PassState
 from lazy_dagster.registry import Registry
-from lazy_dagster.runtime import pending
+from lazy_dagster.runtime import status
 
 State = Literal["received", "queued", "paused", "failed", "rejected", "done"]
 
 SCREENING, ADMISSION = "screening", "admission"
 MAX_STARTS = 3
-
-_LATEST = "p.plan = ? AND pass = (SELECT max(pass) FROM passes WHERE plan = p.plan AND key = p.key)"
 
 
 @dataclass(frozen=True)
@@ -25,33 +25,24 @@ class Status:
 
 def statuses(registry: Registry, plan: str) -> list[Status]:
     """Every message, oldest first."""
-    rows = registry.catalog.rows(
-        "SELECT key, status, reason, (SELECT state FROM checkpoints WHERE plan = p.plan "
-        "AND key = p.key AND pass = p.pass AND node = ? AND scope = '') "
-        f"FROM passes p WHERE {_LATEST} ORDER BY launched_at, key",
-        (SCREENING, plan),
+    keys = {each.pass_.key: each for each in status.statuses(registry, plan)}
+    starts = _starts(
+        registry, plan, [k for k, each in keys.items() if each.state is PassState.OPEN]
     )
-    queued = {wait.key for wait in pending(registry, plan) if wait.node == ADMISSION}
-    starts = _starts(registry, plan, [key for key, status, *_ in rows if status == "open"])
+    screened = registry.heads(f"{plan}/{SCREENING}", [k for k in keys if keys[k].pass_.ended_early])
     found = []
-    for key, state, sealed, screening in rows:
-        reason = registry.unseal(sealed) if sealed else ""
+    for key, each in keys.items():
+        state, reason = cast(State, each.state.value), each.reason
         if starts.get(key, 0) >= MAX_STARTS:
             state, reason = "failed", f"it was started {MAX_STARTS} times, and no run has ended"
-        elif state == "open":
+        elif each.state is PassState.OPEN:
             state = "received"
-        elif screening == "stopped":
+        elif each.pass_.ended_early and key not in screened:  # The policy stopped it.
             state = "rejected"
-        elif key in queued:
+        elif any(wait.node == ADMISSION for wait in each.pending):
             state, reason = "queued", registry.load(f"{plan}/{SCREENING}", key)["reason"]
         found.append(Status(key, state, reason))
     return found
-
-
-def keys_in(registry: Registry, plan: str, status: str) -> list[str]:
-    """The keys whose pass has this status, oldest first."""
-    query = f"SELECT key FROM passes p WHERE status = ? AND {_LATEST} ORDER BY launched_at, key"
-    return [key for (key,) in registry.catalog.rows(query, (status, plan))]
 
 
 def runnable(registry: Registry, plan: str) -> dict[str, int]:
@@ -59,7 +50,9 @@ def runnable(registry: Registry, plan: str) -> dict[str, int]:
 
     One that may have killed a run comes after the others, and in the end is left out.
     """
-    starts = _starts(registry, plan, keys_in(registry, plan, "open"))
+    starts = _starts(
+        registry, plan, [p.key for p in passes.of_plan(registry, plan, PassState.OPEN)]
+    )
     return {
         key: starts[key]
         for key in sorted(starts, key=starts.__getitem__)

@@ -1,6 +1,5 @@
 """A plan's run config, and what it means for one attempt of one op."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, get_args
 
@@ -9,12 +8,12 @@ from pydantic import TypeAdapter
 from pydantic_core import to_json, to_jsonable_python
 
 from lazy_dagster.codecs import ArtifactRef
+from lazy_dagster.journal import passes
+from lazy_dagster.journal.opening import Mode
 from lazy_dagster.orchestration.assets.specs import PlanSpecs, identifier
 from lazy_dagster.plan import MISSING
 from lazy_dagster.registry import Registry
-from lazy_dagster.registry.catalog import rows_in
-from lazy_dagster.runtime import Plan, passes
-from lazy_dagster.runtime.passes import Mode
+from lazy_dagster.runtime import Plan
 
 _MODE = dg.Enum("PlanMode", [dg.EnumValue(mode) for mode in get_args(Mode)])
 
@@ -79,7 +78,6 @@ class Launch:
 
     @classmethod
     def of(cls, context: dg.OpExecutionContext, plan: Plan, partitioned: bool) -> "Launch":
-        """Only the first op of a launch to get here may open a pass. All after it join."""
         config, registry = getattr(context.resources, config_key(plan)), context.resources.registry
         keys: list[Any] = config.get("keys", [None])
         if partitioned:
@@ -89,11 +87,9 @@ class Launch:
             keys = chosen
         elif "keys" in config:
             _require_launches(registry, plan, keys)
-        id, mode = launch_id(context.run), config["mode"]
+        mode = config["mode"]
         # A resume that names no key means the newest launch, not one of its own.
-        own = None if mode == "resume" and keys == [None] else id
-        if opened_by(registry, plan, [id]):
-            mode = "resume"
+        own = None if mode == "resume" and keys == [None] else launch_id(context.run)
         return cls(own, mode, keys, _input(config, plan, registry), config["concurrency"])
 
 
@@ -101,15 +97,9 @@ def launch_id(run: dg.DagsterRun) -> str:
     return run.root_run_id or run.run_id
 
 
-def opened_by(registry: Registry, plan: Plan, launches: Iterable[str]) -> set[str]:
-    """The keys that any of these launches has started on."""
-    sql = "SELECT key FROM launches WHERE plan = ? AND launch IN ({})"
-    return {key for (key,) in rows_in(registry.catalog, sql, launches, plan.name)}
-
-
 def _require_launches(registry: Registry, plan: Plan, keys: list[str]) -> None:
     """A mistyped key would be a new one, whose effects would all happen anew."""
-    unknown = [key for key in keys if not passes.latest(registry.catalog, plan.name, key)]
+    unknown = [key for key in keys if not (key and passes.latest(registry, plan.name, key))]
     if unknown or not keys:
         raise ValueError(
             f"{plan.name} has no launch {next(iter(unknown), '')!r}. In `keys`, name launches "

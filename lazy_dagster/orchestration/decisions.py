@@ -4,11 +4,12 @@ from typing import Any
 
 import dagster as dg
 
+from lazy_dagster.journal import approvals, effects
+from lazy_dagster.journal.settling import VERDICTS
 from lazy_dagster.orchestration.assets.specs import identifier
 from lazy_dagster.orchestration.resource import REGISTRY_KEY
 from lazy_dagster.orchestration.safety import require_safe
-from lazy_dagster.runtime import DecisionError, Plan, approvals, approve, ledger, reject, settle
-from lazy_dagster.runtime.waiting import VERDICTS
+from lazy_dagster.runtime import DecisionError, Plan, approve, reject, settle
 
 _VERDICTS = dict.fromkeys(["approve", "reject", *(v for some in VERDICTS.values() for v in some)])
 _SCHEMA = {
@@ -78,8 +79,8 @@ def _op_name(plan: Plan) -> str:
 def _decide(context: dg.OpExecutionContext, plan: Plan, require_name: bool) -> str:
     config, registry = context.op_config, context.resources.registry
     id, verdict, answer = config["id"], config["verdict"], config.get("answer")
-    ask = approvals.by_ids(registry.catalog, [id]).get(id)
-    subject = ask or ledger.by_ids(registry.catalog, [id]).get(id)
+    ask = approvals.by_ids(registry, [id]).get(id)
+    subject = ask or effects.by_ids(registry, [id]).get(id)
     if subject and subject.plan != plan.name:  # That plan's own job may require a name.
         raise DecisionError(f"{id} belongs to the plan {subject.plan!r}. Use its decision job.")
     if not (by := config["by"].strip()):

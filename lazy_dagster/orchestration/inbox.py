@@ -7,6 +7,8 @@ from typing import Any, TypedDict, Unpack
 import dagster as dg
 
 from lazy_dagster.inbox import Inbox, MailboxError, lifecycle
+from lazy_dagster.journal import passes
+from lazy_dagster.journal.states import PassState
 from lazy_dagster.orchestration import _dagster
 from lazy_dagster.orchestration.assets.options import AssetOptions
 from lazy_dagster.orchestration.assets.specs import identifier
@@ -71,7 +73,7 @@ def build_inbox_definitions(
         }
         known = partitions.get_partition_keys(dynamic_partitions_store=context.instance)
         # A message that `drain` took outside Dagster needs a partition to be resumed in.
-        wanted = [*starts, *lifecycle.keys_in(registry, inbox.name, "paused")]
+        wanted = [*starts, *(p.key for p in passes.of_plan(registry, inbox.name, PassState.PAUSED))]
         places = {key: place for place, key in enumerate(dict.fromkeys([*known, *wanted]))}
         added = list(places)[len(known) :]
         if outage and not (starts or added):

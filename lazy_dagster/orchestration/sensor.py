@@ -7,14 +7,16 @@ from typing import Any
 
 import dagster as dg
 
+from lazy_dagster.journal import passes, pauses
+from lazy_dagster.journal.states import PauseKind
 from lazy_dagster.orchestration import _dagster
 from lazy_dagster.orchestration.assets.options import AssetOptions
 from lazy_dagster.orchestration.assets.partitions import Partitions, calendar_of
 from lazy_dagster.orchestration.assets.specs import PlanSpecs
-from lazy_dagster.orchestration.config import config_key, launch_id, opened_by, run_config
+from lazy_dagster.orchestration.config import config_key, launch_id, run_config
 from lazy_dagster.orchestration.resource import REGISTRY_KEY
 from lazy_dagster.registry import Registry
-from lazy_dagster.runtime import Plan, Request, Wake, due, mark_woken, pauses, remaining
+from lazy_dagster.runtime import Plan, Request, Wake, due, mark_woken, remaining
 
 RESUME_TAG = "lazy_dagster/resumes"
 MAX_RUNS_PER_TICK = 25
@@ -86,12 +88,12 @@ def _idle(
     configs = (run.run_config.get("resources", {}).get(config_key(plan), {}) for run in resumes)
     resuming = {key for config in configs for key in config.get("config", {}).get("keys", ())}
     # Between two ops of one run, a key looks just like one whose run has left steps undone.
-    under_way = opened_by(registry, plan, map(launch_id, active))
+    under_way = passes.keys_of_launches(registry, plan.name, map(launch_id, active))
     return [
         wake
         for wake in wakes
         if wake.key not in resuming
-        and not (wake.key in under_way and all(p.kind == pauses.RESUME for p in wake.pauses))
+        and not (wake.key in under_way and all(p.kind is PauseKind.RESUME for p in wake.pauses))
     ]
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from lazy_dagster.agents import Agent
 from lazy_dagster.agents.conversation import digest
+from lazy_dagster.journal import costs
 from lazy_dagster.patterns.evidence import InvariantUnmet
 from lazy_dagster.patterns.governed import governed
 from lazy_dagster.patterns.lineage import investigate
@@ -14,8 +15,7 @@ from lazy_dagster.patterns.rules import OneOf
 from lazy_dagster.plan import Step
 from lazy_dagster.recipes.roles import Task
 from lazy_dagster.registry import Registry
-from lazy_dagster.runtime import Context, Plan, PlanPaused, Request, Result
-from lazy_dagster.runtime.cost import COLUMNS, Cost
+from lazy_dagster.runtime import Context, Plan, PlanPaused, Request
 
 
 def confidential(
@@ -59,7 +59,8 @@ class _InVault:
         with Request(plan, self.vault, **options) as request:
             (key,) = request.open([ctx.key], input=task)
             result = request.run(key)
-        self._charge(result, ctx)
+        for paid in costs.payments(self.vault, plan.name, key, result.pass_):
+            ctx.spend(paid.cost, model=paid.model, id=paid.id)
         if result.status == "done":
             return str(result["lineage"].conclusion)
         # The reason may quote the evidence, so it stays in the vault.
@@ -69,8 +70,3 @@ class _InVault:
         if result.status == "paused":
             raise PlanPaused(f"it is paused in the vault. {where}")
         raise InvariantUnmet(f"it came to no conclusion. {where}")
-
-    def _charge(self, result: Result, ctx: Context) -> None:
-        sql = f"SELECT id, model, {COLUMNS} FROM costs WHERE plan = ? AND key = ?"
-        for id, model, *amount in self.vault.catalog.rows(sql, (result.plan, result.key)):
-            ctx.spend(Cost(*amount), model=model, id=id)

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 from lazy_dagster.plan.fingerprint import Memo
 from lazy_dagster.plan.nodes import Step
@@ -129,6 +129,13 @@ class Wiring:
             deps = tuple(dict.fromkeys([*reads, *gates]))
             assets[name] = _asset(node, deps, after.get(name, ()), codes)
         return assets
+
+
+class HasWiring(Protocol):
+    """A plan, for the code that `Plan` itself is built on."""
+
+    @property
+    def wiring(self) -> Wiring: ...
 
 
 def _inside_out(node: Wired) -> Iterator[Wired]:

@@ -6,6 +6,7 @@ from datetime import timedelta
 from types import UnionType
 from typing import Any
 
+MAX_SAMPLE_ROWS = 10
 Duration = float | timedelta
 
 

@@ -17,7 +17,7 @@ from lazy_dagster.plan.wired import Call, Read, WiredStep
 NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,127}")
 
 
-def host_anchor(name: str) -> str:
+def inner_effects_id(name: str) -> str:
     """Stands for the effects that a step runs inside itself through `ctx.run`."""
     return f"{name}()"
 
@@ -35,7 +35,7 @@ def wire_step(step: Step, binder: Binder, **common: Any) -> WiredStep:
         type=result,
         call=call,
         checks=tuple((check, _check_call(check, result, binder)) for check in checks),
-        anchors=(host_anchor(step.name),) if call.contexts else (),
+        effect_ids=(inner_effects_id(step.name),) if call.contexts else (),
     )
     if step.effect is None:
         return wired
@@ -45,7 +45,7 @@ def wire_step(step: Step, binder: Binder, **common: Any) -> WiredStep:
     if step.pure:
         binder.fault("it is declared both pure and an effect. Keep one.")
     wired.effect_id = step.effect.id or step.name
-    wired.anchors += (wired.effect_id,)
+    wired.effect_ids += (wired.effect_id,)
     if isinstance(step.effect, AtMostOnce) and step.effect.reconcile:
         wired.reconcile = _reconcile_call(step.effect.reconcile, call, binder)
     return wired

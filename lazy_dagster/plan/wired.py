@@ -65,7 +65,7 @@ class Wired:
 
     `owner` is the always-run node whose selection runs this one. `gates` are the earlier nodes
     that must stand before it runs although it may not read them. `artifact` is the head that its
-    value is published as, if any. `anchors` names the effects that may run inside it.
+    value is published as, if any. `effect_ids` names the effects that may run inside it.
     """
 
     node: Node
@@ -74,7 +74,7 @@ class Wired:
     gates: tuple[str, ...] = ()
     artifact: str | None = None
     type: Any = Any
-    anchors: tuple[str, ...] = ()
+    effect_ids: tuple[str, ...] = ()
 
     @property
     def children(self) -> tuple["Wired", ...]:

@@ -65,8 +65,8 @@ class _Wirer:
         gates = at.gates + at.since_gate if own else at.gates
         common |= {"gates": gates, "artifact": artifact if at.published else None}
         result = self.by_kind(node, binder, common)
-        self.shapes.update(dict.fromkeys(result.anchors, at.shape))
-        result.anchors += tuple(anchor for child in result.children for anchor in child.anchors)
+        self.shapes.update(dict.fromkeys(result.effect_ids, at.shape))
+        result.effect_ids += tuple(id for child in result.children for id in child.effect_ids)
         at.previous = at.known[node.name] = Known(node.name, result.type)
         if ordered or any(_blocks(inner) for inner in result.walk()):
             at.gates, at.since_gate = (node.name,), () if ordered else at.since_gate
@@ -94,9 +94,9 @@ class _Wirer:
 
     def chain(self, plan: nodes.Chain, binder: Binder, /, **common: Any) -> wired.WiredChain:
         children = tuple(self.wire(node, binder.at) for node in plan.nodes)
-        anchors = tuple(anchor for child in children for anchor in child.anchors)
+        effect_ids = tuple(id for child in children for id in child.effect_ids)
         result = binder.type_of(binder.at.previous)
-        return wired.WiredChain(**common, nodes=children, type=result, anchors=anchors)
+        return wired.WiredChain(**common, nodes=children, type=result, effect_ids=effect_ids)
 
     def nested_chain(self, plan: nodes.Chain, binder: Binder, /, **common: Any) -> Wired:
         at = binder.at

@@ -72,6 +72,9 @@ class Catalog(Reader, Protocol):
     def tables(self) -> list[str]:
         """The names of the tables that exist."""
 
+    def triggers(self, db: Reader) -> dict[str, str]:
+        """The statement that made each of the registry's own triggers, by name."""
+
     def damage(self) -> list[str]:
         """What the database's own integrity check finds, if it has one."""
 

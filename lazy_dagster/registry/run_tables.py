@@ -1,4 +1,4 @@
-"""The catalog's tables for runs. The runtime writes them; retention and SQL read them.
+"""The catalog's tables for runs. The journal writes them; retention and SQL read them.
 
 A node instance is addressed by `(plan, key, node, scope)`. `scope` is empty at the top of a plan
 and names the map items and loop rounds around the node. Times are seconds since the epoch.
@@ -43,7 +43,7 @@ RUN_TABLES = (
         state TEXT NOT NULL, quorum BIGINT NOT NULL, form TEXT, answer TEXT,
         asked_at DOUBLE PRECISION NOT NULL, expires_at DOUBLE PRECISION)""",
     "CREATE INDEX approvals_by_gate ON approvals (plan, key, node, scope)",
-    # One row per attempt, never deleted. See runtime/ledger.py for the states.
+    # One row per attempt, never deleted. See journal/states.py for the states.
     """CREATE TABLE effects (
         id TEXT PRIMARY KEY, plan TEXT NOT NULL, key TEXT NOT NULL,
         effect TEXT NOT NULL, scope TEXT NOT NULL, attempt BIGINT NOT NULL,
@@ -74,10 +74,31 @@ RUN_TABLES = (
     """CREATE TABLE budget_holds (
         id TEXT PRIMARY KEY, plan TEXT NOT NULL, key TEXT NOT NULL, batch TEXT,
         usd DOUBLE PRECISION NOT NULL, queued BIGINT NOT NULL)""",
-    # Model calls on their way through a Message Batch. See agents/batches.py for the states.
+    # Model calls on their way through a Message Batch. See journal/states.py for the states.
     """CREATE TABLE batch_requests (
         id TEXT PRIMARY KEY, custom_id TEXT NOT NULL, queue TEXT NOT NULL, state TEXT NOT NULL,
         body TEXT NOT NULL, size BIGINT NOT NULL, attempts BIGINT NOT NULL,
         claim TEXT, claimed_at DOUBLE PRECISION, remote TEXT, result TEXT)""",
     "CREATE INDEX batch_requests_by_queue ON batch_requests (queue, state)",
+)
+
+_CARRIED = (
+    "plan, key, node, scope, owner, state, value, code, inputs, files, checks, note, token, "
+    "run_id, finished_at, seconds"
+)
+FORMAT_2 = (
+    "ALTER TABLE passes ADD COLUMN code TEXT",
+    "ALTER TABLE checkpoints ADD COLUMN cause TEXT",
+    "ALTER TABLE checkpoints ADD COLUMN redo BIGINT NOT NULL DEFAULT 0",
+    "ALTER TABLE revisions ADD COLUMN outdated TEXT",
+    # In format 1 a new pass began empty, which hid the values of each step that it never reached.
+    f"""INSERT INTO checkpoints ({_CARRIED}, pass, redo)
+        SELECT c.{_CARRIED.replace(", ", ", c.")}, p.pass, 1
+        FROM passes p JOIN checkpoints c ON c.plan = p.plan AND c.key = p.key AND c.pass < p.pass
+        WHERE p.ended_at IS NULL AND c.scope = ''
+        AND NOT EXISTS (SELECT 1 FROM passes later WHERE later.plan = p.plan AND later.key = p.key
+            AND (later.pass > p.pass OR (later.pass > c.pass AND later.ended_at IS NOT NULL)))
+        AND NOT EXISTS (SELECT 1 FROM checkpoints later WHERE later.plan = c.plan
+            AND later.key = c.key AND later.pass > c.pass
+            AND (later.owner = c.owner OR later.node = c.node))""",
 )

@@ -7,7 +7,7 @@ from contextlib import closing
 from lazy_dagster.registry.catalog import Catalog, Reader, Transaction
 from lazy_dagster.registry.errors import FormatError
 from lazy_dagster.registry.faults import crash_point
-from lazy_dagster.registry.run_tables import RUN_TABLES
+from lazy_dagster.registry.run_tables import FORMAT_2, RUN_TABLES
 
 _SETTINGS = "CREATE TABLE IF NOT EXISTS settings (name TEXT PRIMARY KEY, value TEXT NOT NULL)"
 SET = "INSERT INTO settings VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value"
@@ -47,7 +47,7 @@ _VALUE_TABLES = (
 )
 
 # Entry n takes format n to n + 1. A released entry is never edited.
-MIGRATIONS: list[tuple[str, ...]] = [(*_VALUE_TABLES, *RUN_TABLES)]
+MIGRATIONS: list[tuple[str, ...]] = [(*_VALUE_TABLES, *RUN_TABLES), FORMAT_2]
 
 # Every step's commit writes to these, and a separate index would cost each another page.
 _CLUSTERED = tuple(
@@ -66,7 +66,12 @@ def migrate(catalog: Catalog, initial: Mapping[str, str]) -> dict[str, str]:
         if _format(found) == len(MIGRATIONS):
             return found
     with catalog.write() as tx:
+        triggers = catalog.triggers(tx)  # Those of a registry that has moved refuse every change.
+        for name in triggers:
+            tx.execute(f"DROP TRIGGER {name}")
         start = upgrade(tx, catalog.clustered)  # Another process may have got here first.
+        for statement in triggers.values():
+            tx.execute(statement)
         if start == 0:
             tx.executemany(SET, initial.items())
         return settings(tx)

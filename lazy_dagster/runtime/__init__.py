@@ -1,31 +1,32 @@
-"""Settle a plan's nodes for a key: checkpoints, pauses, approvals and effects.
+"""Run a plan for a key: checkpoints, pauses, approvals and effects.
 
-`request` opens a pass, `outcome` walks the plan, `flow`, `steps` and `gates` say what each kind of
-node means, and `task` is the one place where a checkpoint is kept or committed.
+`plan` and `request` start a run, `engine` decides and commits, and `nodes` says what each kind of
+node means. `status`, `pending` and `inspection` only look. See docs/architecture.md.
 """
 
-from lazy_dagster.runtime.approvals import approve, reject, reopen
-from lazy_dagster.runtime.artifacts import ArtifactUnavailable
+from lazy_dagster.journal.approvals import approve, reject, reopen
+from lazy_dagster.journal.checkpoints import CheckReport
+from lazy_dagster.journal.costs import Cost
+from lazy_dagster.journal.decisions import Decision, DecisionError
+from lazy_dagster.journal.settling import settle
 from lazy_dagster.runtime.calendar import Calendar
 from lazy_dagster.runtime.conditions import FileReady, Poll, Published
 from lazy_dagster.runtime.context import Context
-from lazy_dagster.runtime.cost import Cost
-from lazy_dagster.runtime.decisions import Decision, DecisionError
-from lazy_dagster.runtime.inspection import inspect_key, remaining, run_checks
-from lazy_dagster.runtime.plan import Plan
-from lazy_dagster.runtime.request import Request
-from lazy_dagster.runtime.result import CheckReport, NodeReport, Result
-from lazy_dagster.runtime.signals import (
+from lazy_dagster.runtime.errors import (
+    ArtifactUnavailable,
     CheckFailed,
     NotPerformed,
-    PlanFailed,
     PlanPaused,
     StepTimeout,
     Stop,
 )
+from lazy_dagster.runtime.inspection import inspect_key, remaining, run_checks
+from lazy_dagster.runtime.pending import Pending, in_doubt, pending
+from lazy_dagster.runtime.plan import Plan
+from lazy_dagster.runtime.request import Request
+from lazy_dagster.runtime.result import NodeReport, PlanFailed, Result
+from lazy_dagster.runtime.resuming import Wake, due, mark_woken
 from lazy_dagster.runtime.sql import Sql
-from lazy_dagster.runtime.waiting import Pending, in_doubt, pending, settle
-from lazy_dagster.runtime.waking import Wake, due, mark_woken
 
 __all__ = [
     "ArtifactUnavailable",

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, TypeAlias
 
+from lazy_dagster.journal.states import PauseKind
 from lazy_dagster.plan.policies import Duration, seconds
 from lazy_dagster.runtime.files import QUIET_SECONDS, absolute
 
@@ -43,7 +44,7 @@ Until: TypeAlias = (
 )
 
 
-def stored(until: Until, partition: str, polls: int) -> tuple[str, dict[str, Any]]:
+def stored(until: Until, partition: str, polls: int) -> tuple[PauseKind, dict[str, Any]]:
     """The kind of a pause and its condition as JSON. `polls` counts the step's earlier pauses."""
     match until:
         case None:
@@ -54,16 +55,24 @@ def stored(until: Until, partition: str, polls: int) -> tuple[str, dict[str, Any
             return stored(FileReady(until), partition, polls)
         case FileReady(path, quiet, marker):
             marked = marker and absolute(marker)
-            return "file", {"path": absolute(path), "quiet": seconds(quiet), "marker": marked}
+            return PauseKind.FILE, {
+                "path": absolute(path),
+                "quiet": seconds(quiet),
+                "marker": marked,
+            }
         case Published(name, named, after):
-            return "artifact", {"name": name, "partition": named or partition, "after": after}
+            return PauseKind.ARTIFACT, {
+                "name": name,
+                "partition": named or partition,
+                "after": after,
+            }
         case datetime():
-            return "time", {"at": until.timestamp()}
+            return PauseKind.TIME, {"at": until.timestamp()}
         case timedelta():
-            return "time", {"at": time.time() + seconds(until)}
+            return PauseKind.TIME, {"at": time.time() + seconds(until)}
         case Poll(every, backoff, limit):
             wait = min(
                 seconds(every) * backoff ** min(polls, 64), max(map(seconds, (every, limit)))
             )
-            return "poll", {"at": time.time() + wait}
+            return PauseKind.POLL, {"at": time.time() + wait}
     raise TypeError(f"until= takes a path, a time, Published or Poll, not {until!r}")

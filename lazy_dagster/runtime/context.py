@@ -1,33 +1,46 @@
 """What a step may know about its run, and what it may ask of the runtime."""
 
-from __future__ import annotations
-
 import logging
 import os
 import time
 import uuid
 from collections.abc import Callable
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
 from datetime import date, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
-from lazy_dagster.plan import MISSING
+from lazy_dagster.journal import costs
+from lazy_dagster.journal.costs import Cost, Payment
+from lazy_dagster.plan import MISSING, Wiring
+from lazy_dagster.plan.outline import HasWiring
 from lazy_dagster.plan.policies import Duration, seconds
 from lazy_dagster.plan.wired import Injected
 from lazy_dagster.registry import Registry
-from lazy_dagster.runtime import cost, files, tracing
+from lazy_dagster.runtime import files, tracing
 from lazy_dagster.runtime.calendar import Calendar
 from lazy_dagster.runtime.conditions import FileReady
+from lazy_dagster.runtime.errors import PlanPaused
 from lazy_dagster.runtime.files import QUIET_SECONDS
-from lazy_dagster.runtime.signals import PlanPaused
-
-if TYPE_CHECKING:
-    from lazy_dagster.runtime.inner import Inner
-    from lazy_dagster.runtime.plan import Plan
 
 T = TypeVar("T")
 _LONGEST_SETTLING = 5.0
+
+
+class StepServices(Protocol):
+    """What the engine does for a running step. `payer` is the node, and its asset, that pays."""
+
+    @property
+    def payer(self) -> tuple[str, str]: ...
+    @property
+    def salt(self) -> str: ...
+    @property
+    def shared(self) -> dict[str, Any]: ...
+    def checkpoint(self, label: str, fn: Callable[[], Any], returns: Any) -> Any: ...
+    def run(self, wiring: Wiring, input: Any, label: str) -> Any: ...
+    def call(self, fn: Callable[[], Any], timeout: Duration | None) -> Any: ...
+    def check_deadline(self) -> None: ...
+    def forget(self) -> None: ...
 
 
 @dataclass(eq=False, repr=False)
@@ -54,7 +67,7 @@ class Context(Injected):
     files: dict[str, list[str]] = field(default_factory=dict)
     artifact: str | None = None
     _idempotency_key: str | None = None
-    _inner: Inner | None = None
+    _inner: StepServices | None = None
 
     def __repr__(self) -> str:
         return f"Context({self.plan}/{self.step}{self.scope} [{self.key}], pass {self.pass_})"
@@ -107,16 +120,16 @@ class Context(Injected):
 
         It survives crashes, pauses and retries of the step. `returns` is the value's type.
         """
-        value: T = self._runtime.checkpoint(label, fn, returns, self)
+        value: T = self._runtime.checkpoint(label, fn, returns)
         return value
 
-    def run(self, plan: Plan, input: Any = MISSING, *, label: str | None = None) -> Any:
+    def run(self, plan: HasWiring, input: Any = MISSING, *, label: str | None = None) -> Any:
         """Run a plan inside this step, with its checkpoints, approvals and effects; give its value.
 
         A pause in it pauses the step. `label`, by default the plan's name, is part of the identity
         of its effects.
         """
-        return self._runtime.run(plan.wiring, input, label or plan.name, self)
+        return self._runtime.run(plan.wiring, input, label or plan.wiring.name)
 
     def call(self, fn: Callable[[], Any], *, timeout: Duration | None = None) -> Any:
         """The value of `fn()`, awaited if need be, within `timeout` and the step's own."""
@@ -124,7 +137,7 @@ class Context(Injected):
 
     def check_deadline(self) -> None:
         """Raise if the step's timeout has passed. Blocking code runs on after it unless it asks."""
-        self._runtime.frame.check_deadline()
+        self._runtime.check_deadline()
 
     @property
     def epoch(self) -> str:
@@ -134,29 +147,21 @@ class Context(Injected):
     @property
     def shared(self) -> dict[str, Any]:
         """Notes that the steps and keys of this run share in memory. They are not an input."""
-        return self._runtime.frame.walk.request.shared
+        return self._runtime.shared
 
     def forget(self) -> None:
         """Drop this step's inner checkpoints, before a failure that replaying them would repeat."""
         self._runtime.forget()
 
-    def spend(self, amount: cost.Cost, *, model: str | None = None, id: str | None = None) -> None:
+    def spend(self, amount: Cost, *, model: str | None = None, id: str | None = None) -> None:
         """Add to the run's cost. An `id` that was recorded before is not counted again."""
         node, owner = self._inner.payer if self._inner else (self.step, self.step)
         where = (self.plan, self.key, self.pass_, node, self.scope, owner, self.batch, self.run_id)
-        row = (id or uuid.uuid4().hex, *where, model, *astuple(amount), time.time())
-        with self.registry.catalog.write() as tx:
-            counted = tx.execute(
-                "INSERT INTO costs (id, plan, key, pass, node, scope, owner, batch, run_id, model, "
-                f"{cost.COLUMNS}, spent_at) VALUES ({', '.join('?' * len(row))}) "
-                "ON CONFLICT (id) DO NOTHING",
-                row,
-            )
-        if counted:
+        if costs.record(self.registry, Payment(id or uuid.uuid4().hex, *where, model, amount)):
             tracing.spent(amount)
 
     @property
-    def _runtime(self) -> Inner:
+    def _runtime(self) -> StepServices:
         if self._inner is None:
             raise RuntimeError("inner checkpoints are for steps, but not for isolated ones")
         return self._inner

@@ -5,18 +5,15 @@ import os
 import re
 import stat
 import time
-from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
 
 from blake3 import blake3
 
+from lazy_dagster.journal.checkpoints import Files
 from lazy_dagster.registry import Registry
 
 QUIET_SECONDS = 2.0
-
-Files = Mapping[str, list[str]]
-"""Absolute path to the file's content hash and its `stamp` at the time."""
 
 
 def absolute(path: str | os.PathLike[str]) -> str:

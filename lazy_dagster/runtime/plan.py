@@ -3,21 +3,34 @@
 import uuid
 from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypedDict, Unpack
 
+from lazy_dagster.journal.opening import Mode
+from lazy_dagster.journal.passes import Key
 from lazy_dagster.plan import MISSING, PlanError, Retry, Wiring
 from lazy_dagster.plan.errors import is_written_inline
+from lazy_dagster.plan.mermaid import mermaid
 from lazy_dagster.plan.nodes import Chain, NodeLike, as_node
 from lazy_dagster.plan.policies import Duration
 from lazy_dagster.plan.wiring import wire
 from lazy_dagster.registry import Registry
-from lazy_dagster.runtime import display
-from lazy_dagster.runtime.passes import Key, Mode
+from lazy_dagster.registry.registry import default_registry
+from lazy_dagster.runtime.engine.settings import RequestOptions
+from lazy_dagster.runtime.replay.report import Replayed, Replays
+from lazy_dagster.runtime.replay.run import ReplayOptions, replay
 from lazy_dagster.runtime.request import Request
 from lazy_dagster.runtime.result import Result
 
-if TYPE_CHECKING:
-    from lazy_dagster.runtime.replay_report import Replayed, Replays
+
+class RunOptions(TypedDict, total=False):
+    """The keywords of `Plan.run`."""
+
+    registry: Registry | None
+    input: Any
+    mode: Mode
+    select: Collection[str] | None
+    resources: Mapping[str, Any] | None
+    partitions: Any
 
 
 class Plan(Chain):
@@ -58,7 +71,7 @@ class Plan(Chain):
         return f"Plan({self.name!r}, {', '.join(node.name for node in self.nodes)})"
 
     def _repr_markdown_(self) -> str:
-        return display.plan_markdown(self.wiring)
+        return f"```mermaid\n{mermaid(self.wiring)}\n```"
 
     @cached_property
     def wiring(self) -> Wiring:
@@ -82,10 +95,10 @@ class Plan(Chain):
         `select` runs just those steps. `partitions` lists the keys in order, for windows over keys
         that are not days or hours.
         """
-        options = {"select": select, "resources": resources, "partitions": partitions}
-        return self.run_many(
-            [key], registry=registry, input=input, mode=mode, batch=None, **options
-        )[0]
+        given = RequestOptions(
+            select=select, resources=resources, partitions=partitions, batch=None
+        )
+        return self.run_many([key], registry=registry, input=input, mode=mode, **given)[0]
 
     def run_many(
         self,
@@ -96,7 +109,7 @@ class Plan(Chain):
         input: Any = MISSING,
         inputs: Sequence[Any] | None = None,
         mode: Mode = "auto",
-        **options: Any,
+        **options: Unpack[RequestOptions],
     ) -> list[Result]:
         """Run many keys, `concurrency` at a time, and give their results in input order.
 
@@ -107,8 +120,8 @@ class Plan(Chain):
             raise TypeError(f"run_many takes a list of keys; for one, use run({keys!r})")
         if isinstance(inputs, Mapping | Set | str):
             raise TypeError("inputs= is a list in the order of the keys; input= goes to every key")
-        options = {"mode": mode, "batch": uuid.uuid4().hex, **options}
-        with Request(self, registry or Registry(), **options) as request:
+        options.setdefault("batch", uuid.uuid4().hex)
+        with Request(self, registry or default_registry(), mode=mode, **options) as request:
             results = request.run_all(request.open(keys, input=input, inputs=inputs), concurrency)
         if errors := [result.error for result in results if result.error]:
             errors[0].results = tuple(results)
@@ -117,18 +130,21 @@ class Plan(Chain):
             raise errors[0]
         return results
 
-    async def arun(self, key: Key = None, **options: Any) -> Result:
+    async def arun(self, key: Key = None, **options: Unpack[RunOptions]) -> Result:
         """`run`, without blocking the caller's event loop."""
         import asyncio
 
         return await asyncio.to_thread(self.run, key, **options)
 
-    def replay(self, key: Key = None, **options: Any) -> "Replayed":
+    def replay(self, key: Key = None, **options: Unpack[ReplayOptions]) -> Replayed:
         """What a past pass would have come to with `replace={name: other}`. See `replay_many`."""
         return self.replay_many([key], **options)[0]
 
-    def replay_many(self, keys: Iterable[Key], **options: Any) -> "Replays":
-        """Replay past passes. Nothing real changes. The options are those of `replay.replay`."""
-        from lazy_dagster.runtime.replay import replay
+    def replay_many(self, keys: Iterable[Key], **options: Unpack[ReplayOptions]) -> Replays:
+        """Replay each key's pass number `pass_`, by default its latest. See docs/replay.md.
 
+        The nodes in `replace` run, and then each step whose inputs they changed. The registry is
+        only read, and a replay ends where it would perform an effect or ask a person. A step's
+        failure is in the report; `NoSuchPass` is raised before anything runs.
+        """
         return replay(self, keys, **options)

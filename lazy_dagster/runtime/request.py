@@ -1,87 +1,37 @@
 """A request to run some of a plan for some keys. `plan.run`, the CLI and every op make one."""
 
-import logging
-import os
-import threading
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+import uuid
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
 from functools import cached_property
-from typing import Any, Protocol, Self, get_args
+from typing import Any
 
 from lazy_dagster.codecs import ArtifactRef, CodecError
-from lazy_dagster.plan import MISSING, FromArtifact, Wiring
-from lazy_dagster.plan.wired import Call, Wired
-from lazy_dagster.registry import Registry, Staged
-from lazy_dagster.runtime import outcome, tracing
-from lazy_dagster.runtime.calendar import IsoCalendar, as_calendar
-from lazy_dagster.runtime.execution import EventLoop, together
-from lazy_dagster.runtime.passes import Key, Mode, Opening, Pass
-from lazy_dagster.runtime.replay_scratch import refuse_inside_replay
-from lazy_dagster.runtime.result import NodeReport, Result
-from lazy_dagster.runtime.steps import REPEATABLE
-from lazy_dagster.runtime.walk import Walk
+from lazy_dagster.journal import passes
+from lazy_dagster.journal.opening import Opening, Product, RequestedKey, ref_of, respelled
+from lazy_dagster.journal.passes import Key
+from lazy_dagster.journal.record import PassRecord, Superseded
+from lazy_dagster.plan import MISSING
+from lazy_dagster.runtime import nesting
+from lazy_dagster.runtime.calendar import spellings
+from lazy_dagster.runtime.engine.calls import together
+from lazy_dagster.runtime.engine.engine import Engine
+from lazy_dagster.runtime.engine.settings import RequestOptions, Settings
+from lazy_dagster.runtime.engine.task import digest
+from lazy_dagster.runtime.nodes.root import RUNNERS, run_plan
+from lazy_dagster.runtime.result import Result
 
-LoadAsset = Callable[
-    [FromArtifact, Sequence[str | None], Any], dict[str | None, ArtifactRef[Any]] | str | None
-]
-"""Given a `from_asset`, the partitions wanted and the parameter's type: put each value that exists
-in the registry and give its handle. If the asset already lives in the registry, give `None`, or
-the name of its head if that is another."""
+__all__ = ["Request", "RequestOptions", "opening_of"]
 
 
-class HasWiring(Protocol):
-    @property
-    def wiring(self) -> Wiring: ...
-
-
-class Request:
+class Request(Settings):
     """Use it as a context manager: `open` the keys once, then `run` each.
 
     `select` names the always-run nodes that are wanted (by default all), and `only` those of them
     that this process may run; with an empty `only` nothing runs and nothing is written. `on_node`
-    hears of each asset that this request settles, possibly from another thread.
+    hears of each asset that this request comes to, possibly from another thread.
     """
-
-    def __init__(
-        self,
-        plan: HasWiring,
-        registry: Registry,
-        *,
-        mode: Mode = "auto",
-        select: Collection[str] | None = None,
-        only: Collection[str] | None = None,
-        run_id: str | None = None,
-        batch: str | None = None,
-        resources: Mapping[str, Any] | None = None,
-        partitions: Any = None,
-        load_asset: LoadAsset | None = None,
-        log: logging.Logger | None = None,
-        on_node: Callable[[str, NodeReport], object] | None = None,
-    ) -> None:
-        if mode not in get_args(Mode):
-            raise ValueError(f"mode must be one of {get_args(Mode)}, not {mode!r}")
-        if isinstance(registry, str | os.PathLike):
-            raise TypeError("registry= takes Registry(location), not the location itself")
-        if isinstance(select, str):
-            raise TypeError(f"select= takes a list of steps: [{select!r}]")
-        self.wiring, self.registry, self.mode = plan.wiring, registry, mode
-        self.selected = self._owners(self.wiring.selectable if select is None else select)
-        self.only = self.selected if only is None else self._owners(only) & self.selected
-        self.run_id, self.batch, self.resources = run_id, batch, resources or {}
-        self.calendar, self.load_asset = as_calendar(partitions), load_asset
-        self.log, self.on_node = log or logging.getLogger("lazy_dagster"), on_node
-        self.loop, self.interrupted = EventLoop(), threading.Event()
-        self.forecasts = False
-        self.shared: dict[str, Any] = {}
-        self.tracer = tracing.tracer() if self.only else None
-        self._opened: dict[str, Pass] = {}
-        # All at once, before any step runs and can change what another one captures.
-        self._codes = self.wiring.fingerprints()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.loop.close()
 
     def open(
         self,
@@ -91,44 +41,54 @@ class Request:
         inputs: Sequence[Any] | None = None,
         launch: str | None = None,
     ) -> list[str]:
-        """Decide, in one commit, which pass of each key this request works in. Gives the keys.
+        """Check the keys and their inputs, and give the keys' names. No key changes until it runs.
 
-        A key of `None` is a launch of an unpartitioned plan. Opening again with the same `launch`
-        only joins. `input` goes to every key, or `inputs` one to each.
+        A key of `None` is a launch of an unpartitioned plan. One `launch` opens at most one pass
+        of a key, and joins it from then on. `input` goes to every key, or `inputs` one to each.
         """
-        refuse_inside_replay(self.wiring.name)
         keys = list(keys)
-        if (step := REPEATABLE.get()) and None in keys and self.wiring.has_effects:
-            raise RuntimeError(
-                f"{self.wiring.name!r} has effects, which a launch with no key would repeat each "
-                f"time {step!r} runs. Use ctx.run(plan), or pass the agent the step's ctx."
-            )
+        nesting.check_may_start(self.wiring, without_key=None in keys)
         if inputs is not None and len(inputs) != len(keys):
             raise ValueError(f"{len(keys)} keys need {len(keys)} inputs, not {len(inputs)}")
-        given = [input] if inputs is None else inputs
-        staged = [None if value is MISSING else self._stage(value) for value in given]
-        opening = self.opening(launch)
-        names = []
-        # Work in a pass is synced with this commit behind it, so it needs no sync of its own.
-        with self.registry.catalog.write(durable=len(keys) > 1) as tx:
-            for product in staged:
-                if product:
-                    self.registry.commit(tx, product)
-            opened: dict[Key, Pass] = {}
-            for position, key in enumerate(keys):
-                product = staged[0 if inputs is None else position]
-                ref = product.ref if isinstance(product, Staged) else product
-                hash = ref.hash if ref else None
-                if key in opened and hash and opened[key].input != hash:
+        staged = [self._stage(input)] * len(keys) if inputs is None else map(self._stage, inputs)
+        launch_key = self._launch_key(launch) if None in keys else ""
+        names = [launch_key if key is None else passes.key_text(key) for key in keys]
+        current = passes.of_keys(self.registry, self.wiring.name, names)
+        asked: dict[str, RequestedKey] = {}
+        for key, name, given in zip(keys, names, staged, strict=True):
+            if name in asked:
+                if given and ref_of(given) != ref_of(asked[name].input or given):
                     raise ValueError(f"key {key!r} is given twice, with different inputs")
-                opened[key] = opened.get(key) or opening.open(tx, key, hash)
-                names.append(opened[key].key)
-        self._opened.update({pass_.key: pass_ for pass_ in opened.values()})
+                continue
+            # Another spelling of a date would be another key, with effects of its own.
+            others = spellings(name) if self.wiring.root.effect_ids and name not in current else ()
+            for twin in (other for other in others if other in asked):
+                raise respelled(self.wiring.name, name, twin)
+            asked[name] = RequestedKey(name, "" if key is None else name, launch, given, others)
+            self._opening.check(self.registry, asked[name], current.get(name))
+        self._asked.update({name: (each, self._opening) for name, each in asked.items()})
         return names
 
+    def enqueue(self, key: str) -> None:
+        """Store an opened key's pass and input without running it, for a later run to resume."""
+        self._choose_pass(key).open()
+
     def run(self, key: str) -> Result:
-        """Run a key in the pass that `open` chose. A step's failure is in the result."""
-        return tracing.key(self.walk(self._opened[key]), outcome.run)
+        """Run an opened key. A step's failure is in the result.
+
+        If another run of the same code on the same input overtakes this one, this one joins it.
+        """
+        while True:
+            record = self._choose_pass(key)
+            result = run_plan(Engine(self, record, RUNNERS))
+            if record.is_open:
+                self._asked[key] = self._asked[key][0], self._joining
+            if not (result.error and isinstance(result.error.__cause__, Superseded)):
+                return result
+            newer = passes.latest(self.registry, self.wiring.name, key) or record.pass_
+            is_same_work = (newer.code, newer.input) == (self._opening.code, record.pass_.input)
+            if record.is_open and not is_same_work:
+                return result
 
     def run_all(
         self,
@@ -156,71 +116,62 @@ class Request:
         by_key = dict(zip(distinct, results, strict=True))
         return [by_key[key] for key in keys]
 
-    def opening(self, launch: str | None = None) -> Opening:
-        selection = None if len(self.selected) == len(self.wiring.selectable) else self.selected
-        terms = (self.calendar.name, launch, self.batch, self.run_id)
-        return Opening(self.wiring, self.mode, selection, *terms)
+    @cached_property
+    def _asked(self) -> dict[str, tuple[RequestedKey, Opening]]:
+        return {}
 
-    def walk(self, pass_: Pass) -> Walk:
-        return Walk(self, pass_, outcome.MEANINGS)
+    @cached_property
+    def _opening(self) -> Opening:
+        return opening_of(self)
 
-    @property
-    def first_live(self) -> Wired:
-        """The first node that this request may run."""
-        return self.wiring.nodes[next(name for name in self.wiring.selectable if name in self.only)]
+    @cached_property
+    def _joining(self) -> Opening:
+        return replace(self._opening, mode="resume")
 
-    def code(self, call: Call) -> str:
-        return self._codes.get(call) or call.fingerprint()
+    def _choose_pass(self, key: str) -> PassRecord:
+        asked, opening = self._asked[key]
+        return opening.choose(self.registry, asked)
 
-    def preceding(self, key: str, count: int) -> list[str]:
-        """The keys of a window. Without a calendar, days are not assumed of a plan that has one."""
-        if self.calendar.name is None and self._known_calendar not in (
-            None,
-            IsoCalendar.period(key),
-        ):
-            raise ValueError(
-                f"its keys follow a calendar ({self._known_calendar}) that this run was not given. "
-                "Pass partitions=."
-            )
-        return self.calendar.preceding(key, count)
+    def _launch_key(self, launch: str | None) -> str:
+        registry, plan = self.registry, self.wiring.name
+        for opened in passes.keys_of_launches(registry, plan, filter(None, [launch])):
+            return opened
+        # A resume that names no launch, or a selection that leans on steps left out, can only
+        # mean the newest key.
+        continues = (self.mode == "resume" and not launch) or self._leans_on_others()
+        if continues and (newest := passes.latest(registry, plan, None)):
+            return newest.key
+        return f"launch-{launch or f'{datetime.now(UTC):%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:8]}'}"
 
-    def _stage(self, value: Any) -> Staged | ArtifactRef[Any]:
-        declared = self.wiring.input
-        if declared is MISSING:
+    def _leans_on_others(self) -> bool:
+        if not self._opening.unselected:
+            return False
+        assets = self.wiring.assets
+        selected = [asset for asset in assets.values() if asset.owner in self.selected]
+        return any(assets[dep].owner not in self.selected for a in selected for dep in a.deps)
+
+    def _stage(self, value: Any) -> Product | None:
+        if value is MISSING:
+            return None
+        if self.wiring.input is MISSING:
             raise ValueError(f"{self.wiring.name} takes no input. Declare Plan(..., input=T).")
         if isinstance(value, ArtifactRef):
             return value
         try:
-            return self.registry.stage(value, as_=declared)
+            return self.registry.stage(value, as_=self.wiring.input)
         except CodecError as error:
             error.add_note(f"It is the input of the plan {self.wiring.name!r}.")
             raise
 
-    @cached_property
-    def _known_calendar(self) -> str | None:
-        sql = (
-            "SELECT calendar FROM passes WHERE plan = ? AND calendar IS NOT NULL "
-            "ORDER BY opened_at DESC LIMIT 1"
-        )
-        return next(
-            (name for (name,) in self.registry.catalog.rows(sql, (self.wiring.name,))), None
-        )
 
-    def _owners(self, names: Collection[str]) -> frozenset[str]:
-        if names is self.wiring.selectable:
-            return frozenset(names)
-        return frozenset(owner for name in names for owner in self._expand(name))
-
-    def _expand(self, name: str) -> Iterator[str]:
-        """A nested plan stands for its steps, and a step inside a node for that node."""
-        node = self.wiring.nodes.get(name)
-        if node is None:
-            raise ValueError(
-                f"{self.wiring.name} has no step {name!r}: it has {self.wiring.selectable}"
-            )
-        if node.owner in self.wiring.published:
-            yield node.owner
-        else:
-            yield from (
-                inner.owner for inner in node.walk() if inner.owner in self.wiring.published
-            )
+def opening_of(settings: Settings) -> Opening:
+    wiring = settings.wiring
+    return Opening(
+        *(wiring.name, settings.mode, settings.selected),
+        unselected=frozenset(wiring.selectable) - settings.selected,
+        needs_input=wiring.input is not MISSING,
+        code=digest(*settings.codes.values()),
+        calendar=settings.calendar.name,
+        batch=settings.batch,
+        run_id=settings.run_id,
+    )

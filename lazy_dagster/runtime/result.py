@@ -3,35 +3,42 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from html import escape
+from typing import Any, Literal, TypeVar, cast, overload
 
 from lazy_dagster.codecs import ArtifactRef
-from lazy_dagster.plan import Wiring
-from lazy_dagster.registry import Registry
-from lazy_dagster.runtime import display
-from lazy_dagster.runtime.cost import Cost, spent
-from lazy_dagster.runtime.signals import PlanFailed
-from lazy_dagster.runtime.waiting import Pending, pending
+from lazy_dagster.journal.checkpoints import Checkpoint, CheckReport
+from lazy_dagster.journal.costs import Cost, spent
+from lazy_dagster.journal.reasons import Cause
+from lazy_dagster.plan import Node, Step, Wiring
+from lazy_dagster.registry import MissingArtifact, Registry
+from lazy_dagster.runtime.pending import Pending, pending
 
+T = TypeVar("T")
 Status = Literal["done", "paused", "rejected", "failed", "open"]
+NodeState = Literal[
+    "ran", "kept", "paused", "failed", "rejected", "stopped", "blocked", "skipped", "due"
+]
 
 
-@dataclass(frozen=True)
-class CheckReport:
-    """The verdict of one check on one value."""
+class PlanFailed(Exception):
+    """A plan failed. The step's own exception, if there is one, is the `__cause__`.
 
-    name: str
-    blocking: bool
-    passed: bool
-    message: str = ""
-    count: int | None = None
-    sample: Sequence[Mapping[str, Any]] = ()
+    `result` tells how far the key got. After `run_many`, `results` holds every key's result.
+    """
+
+    result: Result | None = None
+    results: tuple[Result, ...] = ()
+
+    def __init__(self, plan: str, step: str, key: str, problem: str) -> None:
+        super().__init__(plan, step, key, problem)
+        self.plan, self.step, self.key, self.problem = plan, step, key, problem
 
     def __str__(self) -> str:
-        verdict = "passed" if self.passed else "failed"
-        return f"check {self.name!r} {verdict}{self.message and ': '}{self.message}"
+        return f"{self.plan}/{self.step} [{self.key}]: {self.problem}"
 
 
 @dataclass(frozen=True)
@@ -44,11 +51,13 @@ class NodeReport:
     | `paused`, `failed`, `rejected`, `stopped` | It, or a node inside it, ended the run so. |
     | `blocked` | A blocking check failed; `ref` is the value that was refused. |
     | `skipped` | A route, a `Stop` or a rejection left it out. |
-    | `due` | It has yet to run; `reason` says why. |
+    | `due` | It has yet to run. |
+
+    `reason` is a sentence for people. Where it says why a node runs, `cause` says so for programs.
     """
 
     name: str
-    state: str
+    state: NodeState
     registry: Registry = field(repr=False, compare=False)
     scope: str = ""
     reason: str = ""
@@ -59,6 +68,7 @@ class NodeReport:
     checks: tuple[CheckReport, ...] = ()
     error: PlanFailed | None = None
     pauses: tuple[tuple[str, str], ...] = ()
+    cause: Cause | None = None
 
     @property
     def has_value(self) -> bool:
@@ -71,7 +81,7 @@ class NodeReport:
 
 @dataclass(frozen=True, repr=False)
 class Result:
-    """The outcome of a run of one key. `result["step"]` loads a node's value.
+    """The outcome of a run of one key. `result["step"]`, or `result[step]`, loads a node's value.
 
     `nodes` reports on every node that has a head, in order, and `steps` on every node that was
     reached, including those inside maps, loops and fallbacks. `reason` says why the pass paused,
@@ -94,17 +104,30 @@ class Result:
         return f"<{self.plan} [{self.key}] pass {self.pass_} {self.status}{because}>"
 
     def _repr_html_(self) -> str:
-        return display.result_html(self)
+        """A table of the nodes, and what the key waits for. It loads no value."""
+        heading = f"{self.plan} [{self.key}], pass {self.pass_}: {self.status}"
+        rows = [_html("th", "step", "state", "time", "value", "reason")]
+        for node in self.nodes.values():
+            took = f"{node.seconds:.2f} s" if node.seconds else ""
+            rows.append(_html("td", node.name, node.state, took, _summary(node), node.reason))
+        waits = [f"{item.node}{item.scope} ({item.kind}): {item.reason}" for item in self.pending]
+        table = f"<table>{_html('caption', heading)}<tr>{'</tr><tr>'.join(rows)}</tr></table>"
+        return table + (f"<p>Waiting:</p><ul>{_html('li', *waits)}</ul>" if waits else "")
 
     def __iter__(self) -> Iterator[str]:
         """The names of the nodes that have a value."""
         return (name for name in self.nodes if name in self)
 
-    def __contains__(self, name: str) -> bool:
-        report = self._report(name)
+    def __contains__(self, node: str | Node) -> bool:
+        report = self._report(node.name if isinstance(node, Node) else node)
         return bool(report and report.has_value and report.hash)
 
-    def __getitem__(self, name: str) -> Any:
+    @overload
+    def __getitem__(self, node: Step[T]) -> T: ...
+    @overload
+    def __getitem__(self, node: str | Node) -> Any: ...
+    def __getitem__(self, node: str | Node) -> Any:
+        name = node.name if isinstance(node, Node) else node
         report = self._report(name)
         if report and name in self:
             return self.registry.get(
@@ -131,12 +154,12 @@ class Result:
     @property
     def cost(self) -> Cost:
         """What this pass has cost, over all its runs."""
-        return spent(self.registry.catalog, self.plan, self.key, self.pass_)
+        return spent(self.registry, self.plan, self.key, self.pass_)
 
     def cost_of(self, name: str) -> Cost:
         """What a node and those inside it have cost in this pass."""
         inside = {node.name for node in self.wiring.nodes[name].walk()}
-        return spent(self.registry.catalog, self.plan, self.key, self.pass_, inside)
+        return spent(self.registry, self.plan, self.key, self.pass_, inside)
 
     def _report(self, name: str) -> NodeReport | None:
         node = self.wiring.nodes.get(name)
@@ -144,3 +167,25 @@ class Result:
             return None
         unpublished = (r for r in self.steps if r.name == node.result and not r.scope)
         return self.nodes.get(node.result) or next(unpublished, None)
+
+
+def report_checkpoint(
+    registry: Registry, row: Checkpoint, state: NodeState | None = None, **details: Any
+) -> NodeReport:
+    """A node as its checkpoint shows it, apart from the `state` and the `details` given."""
+    fields = {"hash": row.value, "finished_at": row.finished_at, "checks": row.checks}
+    fields |= {"reason": row.note, "cause": row.cause, "seconds": row.seconds, **details}
+    state = state or cast(NodeState, "kept" if row.is_done else row.state.value)
+    return NodeReport(row.node, state, registry, row.scope, **cast(Any, fields))
+
+
+def _html(tag: str, *texts: str) -> str:
+    return "".join(f"<{tag}>{escape(text)}</{tag}>" for text in texts)
+
+
+def _summary(node: NodeReport) -> str:
+    if node.hash:
+        with suppress(MissingArtifact):  # A result can outlive the values of its pass.
+            summary = node.registry.summary(node.hash)
+            return summary.type + ("" if summary.rows is None else f", {summary.rows:,} rows")
+    return ""

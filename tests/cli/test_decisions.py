@@ -26,7 +26,7 @@ def test_an_approval_is_shown_recorded_and_resumed(cli, asked, calls):
     made = cli(asked.hint("Approve"), "--by", "treasury", "-m", "agreed", "--json").json
     assert (made["verdict"], made["by"], made["comment"]) == ("approved", "treasury", "agreed")
     assert made["digest"] == waiting["digest"] and calls() == []
-    assert "waiting to be resumed" in cli("status pay A").out
+    assert "answered; it goes on when the key is resumed" in cli("status pay A").out
     assert "already approved" in cli(asked.hint("Reject")).err
 
     assert cli(asked.hint("Then resume")).code == 0

@@ -32,7 +32,7 @@ from lazy_dagster import (
 from lazy_dagster.agents import Budget, Memory, Price
 from lazy_dagster.registry import generate_key
 from lazy_dagster.registry.schema import table_columns
-from lazy_dagster.runtime.replay_past import NoSuchPass
+from lazy_dagster.runtime.replay.past import NoSuchPass
 from lazy_dagster.testing.agents import MockAgent, call
 
 DAY = "2015-01-15"

@@ -23,7 +23,8 @@ from lazy_dagster import (
     Registry,
     Step,
 )
-from lazy_dagster.runtime import DecisionError, due, in_doubt, ledger, pending
+from lazy_dagster.journal import effects
+from lazy_dagster.runtime import DecisionError, due, in_doubt, pending
 from tests.drivers import KEY
 from tests.runtime.processes import exit_code, killed_at, running
 from tests.runtime.world import eventually
@@ -102,9 +103,16 @@ def test_a_suspended_runner_is_passed_over_and_takes_the_winners_value(impatient
     assert (len(impatient.history("p/step", KEY)), world.counts["next"]) == (1, 1)
 
 
-def test_a_commit_from_a_superseded_pass_is_refused(registry, world):
+def test_a_runner_whose_pass_was_superseded_takes_the_values_of_the_new_one(registry, world):
     with suspended(hanging(world), registry, world):
         hanging(world).run(KEY, registry=registry, mode="fresh")
+    assert world.get("outcome") == registry.load("p/step", KEY) == os.getpid()
+    assert world.counts == {"step": 2, "next": 1}
+
+
+def test_a_runner_that_other_code_has_superseded_is_refused(registry, world):
+    with suspended(hanging(world), registry, world):
+        hanging(world, version=2).run(KEY, registry=registry, mode="fresh")
     assert "pass 1 was superseded" in world.get("outcome")
     assert registry.load("p/step", KEY) == os.getpid()
 
@@ -130,7 +138,8 @@ def test_the_effect_of_a_superseded_runner_is_recorded_and_wakes_the_key(impatie
 
     plan = hanging(world, effect=AtMostOnce(reconcile=never_came))
     with suspended(plan, impatient, world) as late:
-        (doubt,) = plan.run(KEY, registry=impatient, mode="fresh").pending
+        deployed = hanging(world, effect=AtMostOnce(reconcile=never_came), version=2)
+        (doubt,) = deployed.run(KEY, registry=impatient, mode="fresh").pending
         with pytest.raises(DecisionError, match="its runner is still alive"):
             doubt.settle("not_happened", by="ops")
     assert ([wake.key for wake in due(impatient, "p")], pending(impatient)) == ([KEY], [])
@@ -152,11 +161,11 @@ def test_a_runner_that_was_passed_over_does_not_resend_what_its_rival_is_sending
 
     def sleeper():
         def hang_once(*args):
-            ledger.attempts = attempts
+            effects.last_attempt = attempts
             os.kill(os.getpid(), signal.SIGSTOP)
             return attempts(*args)
 
-        attempts, ledger.attempts = ledger.attempts, hang_once
+        attempts, effects.last_attempt = effects.last_attempt, hang_once
         world.set("status", plan.run(KEY, registry=impatient).status)
 
     with running(sleeper) as child:

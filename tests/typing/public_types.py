@@ -28,6 +28,7 @@ from lazy_dagster.orchestration import (
     build_inbox_definitions,
     decision_config,
 )
+from lazy_dagster.runtime import inspect_key
 from lazy_dagster.testing import MockAgent
 
 
@@ -94,6 +95,21 @@ def values(registry: Registry, number: ArtifactRef[int], quote: ArtifactRef[Quot
     assert_type(registry.load_many("fx/quote", as_=dict[str, Quote]), dict[str, Quote])
     assert_type(registry.load_many("fx/rates", as_=pd.DataFrame), pd.DataFrame)
     assert_type(registry.gather({"a": quote}, list[Quote]), list[Quote])
+
+
+def results(plan: Plan) -> None:
+    step = Step(count)
+    assert_type(plan.run("2015-01-15")[step], int)
+    assert_type(plan.run("2015-01-15")["count"], Any)
+    assert_type(plan.replay("2015-01-15", replace={})[step], int)
+
+
+async def misspelt_run_options(registry: Registry, plan: Plan, inbox: Inbox) -> None:
+    await plan.arun(mod="fresh")  # type: ignore[call-arg]
+    plan.run_many([], resource={})  # type: ignore[call-arg]
+    plan.replay(replace={}, pas=1)  # type: ignore[call-arg]
+    inspect_key(plan, registry, partition=[])  # type: ignore[call-arg]
+    inbox.drain(resource={})  # type: ignore[call-arg]
 
 
 def misspelt_keywords(registry: Registry, plan: Plan, inbox: Inbox) -> None:

@@ -132,6 +132,10 @@ def test_finished_dates_of_a_killed_backfill_repeat_no_effect(world, registry, r
         assert set(world.news()) <= {f"rates {key}", f"invoice {key}"}
 
 
+def test_a_date_that_a_killed_backfill_never_reached_is_readable_again(world, registry):
+    assert plans.report(world).run(UNREACHED, registry=registry).value == f"20 on {UNREACHED}"
+
+
 def test_every_kind_of_node_keeps_its_checkpoints(world, registry):
     plan = plans.shapes(world)
     result = plan.run(DAYS[0], registry=registry)

@@ -15,8 +15,8 @@ from lazy_dagster.cli.errors import CliError
 from lazy_dagster.cli.options import Home, Json, PlanName, existing_registry
 from lazy_dagster.cli.output import err, hint, print_json, say, text
 from lazy_dagster.cli.targets import locate, runnable
+from lazy_dagster.journal import approvals, decisions, settling
 from lazy_dagster.registry import Registry
-from lazy_dagster.runtime import approvals, decisions, waiting
 
 Request = Annotated[
     str, Argument(metavar="ID|PLAN", help="An id that `pending` lists, or a plan and then a key.")
@@ -54,8 +54,8 @@ def approve(
     filled = _parsed("--answer", answer)
     registry, id = _find_request("Approve", request, key, yes, home)
     met = runtime.approve(registry, id, by=_who(by), comment=comment, answer=filled)
-    ask = approvals.by_ids(registry.catalog, [id])[id]
-    lacking = 0 if met else ask.quorum - len(decisions.about(registry.catalog, registry, [id]))
+    ask = approvals.by_ids(registry, [id])[id]
+    lacking = 0 if met else ask.quorum - len(decisions.about(registry, [id]))
     _confirm(registry, id, json, approvals_needed=lacking)
 
 
@@ -111,7 +111,7 @@ def settle(
     if value is not None and verdict is not Verdict.happened:
         raise CliError(f"--value goes with `happened`, not with `{verdict}`.")
     registry, result = existing_registry(home), _parsed("--value", value)
-    decided = cast(waiting.Verdict, verdict.name)
+    decided = cast(settling.Verdict, verdict.name)
     runtime.settle(registry, id, decided, by=_who(by), comment=comment, value=result)
     _confirm(registry, id, json)
 
@@ -149,7 +149,7 @@ def _find_request(
 
 
 def _confirm(registry: Registry, id: str, json: bool, approvals_needed: int = 0) -> None:
-    made = decisions.about(registry.catalog, registry, [id])[-1]
+    made = decisions.about(registry, [id])[-1]
     if json:
         print_json({**vars(made), "approvals_needed": approvals_needed})
         return

@@ -12,11 +12,10 @@ from lazy_dagster.cli import spelling
 from lazy_dagster.cli.options import Home, Json, existing_registry
 from lazy_dagster.cli.output import draw, err, facts, hint, lines, print_json, say, table, text
 from lazy_dagster.cli.previews import print_preview
-from lazy_dagster.cli.steps import checks_of
 from lazy_dagster.cli.targets import locate
-from lazy_dagster.runtime import Pending, checkpoints, passes
-from lazy_dagster.runtime.decisions import moment
-from lazy_dagster.runtime.waiting import VERDICTS
+from lazy_dagster.journal.settling import VERDICTS
+from lazy_dagster.runtime import Pending
+from lazy_dagster.runtime.status import status_of
 
 _MOST_SHOWN = 10
 
@@ -66,7 +65,7 @@ def describe(item: Pending) -> dict[str, Any]:
     """A pause as JSON."""
     about = {f.name: getattr(item, f.name) for f in fields(item) if f.name != "registry"}
     if item.kind == "approval" and (ask := item.request):
-        about |= {"digest": ask.digest, "quorum": ask.quorum, "covers": jsonlib.loads(ask.covers)}
+        about |= {"digest": ask.digest, "quorum": ask.quorum, "covers": ask.covers}
         about["form"] = ask.form and jsonlib.loads(ask.form)
     decisions = item.decisions if needs_a_person(item) else []
     return about | {"decisions": [asdict(decision) for decision in decisions]}
@@ -75,14 +74,13 @@ def describe(item: Pending) -> dict[str, Any]:
 def print_details(item: Pending) -> None:
     """All that a person needs to decide, with a preview of each value that a yes covers."""
     about = describe(item)
-    due = item.condition.get("at")
     form = about.get("form") or {}
     say(text(where(item), "bold"), text(item.kind, "yellow"))
     details = [
         ("reason", lines(item.reason)),
         ("id", item.id * needs_a_person(item)),
         ("since", spelling.when(item.since)),
-        ("next try", due and spelling.when(moment(due))),
+        ("next try", spelling.when(item.condition.get("at"))),
         ("deadline", spelling.when(item.deadline)),
         ("needs", about.get("quorum", 1) > 1 and f"{about['quorum']} approvers"),
         ("form", ", ".join(form.get("properties", ()))),
@@ -102,12 +100,8 @@ def print_details(item: Pending) -> None:
 
 def _warnings(item: Pending) -> list[str]:
     """The checks that failed in this pass without blocking it."""
-    registry = item.registry
-    current = passes.latest(registry.catalog, item.plan, item.key)
-    rows = checkpoints.of_pass(registry.catalog, *current.id).values() if current else ()
-    failed = [
-        f"{r.node}{r.scope}: {c}" for r in rows for c in checks_of(registry, r) if not c.passed
-    ]
+    rows = status_of(item.registry, item.plan, item.key).checkpoints.values()
+    failed = [f"{r.node}{r.scope}: {c}" for r in rows for c in r.checks if not c.passed]
     return failed[:_MOST_SHOWN]
 
 

@@ -15,11 +15,12 @@ from lazy_dagster.cli.options import First, Home, Json, Keys, Last, PlanName, su
 from lazy_dagster.cli.output import draw, err, print_json, say, table, text
 from lazy_dagster.cli.targets import find
 from lazy_dagster.cli.values import parse_input
+from lazy_dagster.journal import passes
 from lazy_dagster.plan import Node, Step
 from lazy_dagster.plan.replace import changed
 from lazy_dagster.registry import Registry
-from lazy_dagster.runtime import Plan, passes
-from lazy_dagster.runtime.replay_report import Change, Replayed
+from lazy_dagster.runtime import Plan
+from lazy_dagster.runtime.replay.report import Change, Replayed
 
 _COLOURS = {"status": "red", "route": "magenta", "check": "red", "held": "yellow"}
 
@@ -57,10 +58,8 @@ def replay(
     registry = target.registry(home)
     keys = key_options.chosen(key, first, last, target.partitions)
     if first:
-        asked, keys = (
-            keys,
-            [k for k in keys if passes.latest(registry.catalog, target.plan.name, k)],
-        )
+        asked, ran = keys, passes.of_keys(registry, target.plan.name, keys)
+        keys = [each for each in asked if each in ran]
         if not keys:
             raise CliError(f"{target.plan.name} has run no key from {first} to {last}.")
         if missing := len(asked) - len(keys):

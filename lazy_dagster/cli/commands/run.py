@@ -22,10 +22,11 @@ from lazy_dagster.cli.output import draw, err, hint, lines, print_json, say, sta
 from lazy_dagster.cli.progress import progress, step_logs
 from lazy_dagster.cli.targets import find
 from lazy_dagster.cli.values import parse_input
+from lazy_dagster.journal import passes
+from lazy_dagster.journal.opening import Mode
 from lazy_dagster.plan import MISSING
 from lazy_dagster.registry import Registry
-from lazy_dagster.runtime import Cost, Request, Result, passes
-from lazy_dagster.runtime.passes import Mode
+from lazy_dagster.runtime import Cost, Request, Result
 
 # The gravest outcome of any key decides. 75 and 77 are EX_TEMPFAIL and EX_NOPERM.
 EXIT_CODES = {"failed": 1, "paused": 75, "rejected": 77, "done": 0}
@@ -76,7 +77,7 @@ def run(
     given = MISSING if input is None else parse_input(input, wanted, registry)
     if given is MISSING and wanted is not MISSING:
         _require_stored_input(registry, target.plan.name, keys, mode)
-    again = _Resume(plan, first, last, select or [])
+    again = _Resume(plan, first is not None, select or [])
     many, started = len(keys) > 1, time.perf_counter()
     with (
         step_logs(logging.WARNING if many else logging.INFO),
@@ -90,11 +91,19 @@ def run(
         progress(target.plan.name, len(keys) or 1) as advance,
     ):
         opened = request.open(keys or [None], input=given)
+        left = dict.fromkeys(opened)
+
+        def on_result(result: Result) -> None:
+            del left[result.key]
+            advance(result)
+
         try:
-            results = request.run_all(opened, concurrency, advance)
+            results = request.run_all(opened, concurrency, on_result)
         except KeyboardInterrupt:
             say("Interrupted. What had finished is kept.", to=err)
-            again.hint("Carry on", opened, registry)
+            # The keys that it never reached are as they were, so a resume would not run them.
+            same = ["--mode", mode, *(() if input is None else ("--input", input))]
+            again.hint("Carry on", list(left), registry, same if many else None)
             raise
     if json:
         print_json([_as_data(result) for result in results])
@@ -107,7 +116,7 @@ def run(
 
 def _require_stored_input(registry: Registry, plan: str, keys: list[str], mode: Mode) -> None:
     """A key that has run has its input on record, and so has the launch that a resume joins."""
-    new = [f" [{key}]" for key in keys if not passes.latest(registry.catalog, plan, key)]
+    new = [f" [{key}]" for key in keys if not passes.latest(registry, plan, key)]
     if new or not (keys or mode == "resume"):
         raise CliError(f"{plan}{''.join(new[:1])} needs an input. Give it with --input.")
 
@@ -155,16 +164,18 @@ class _Resume:
     """The command that carries on with some keys of this one."""
 
     plan: str
-    first: str | None
-    last: str | None
+    is_range: bool
     select: list[str]
 
-    def hint(self, purpose: str, keys: list[str], registry: Registry) -> None:
+    def hint(
+        self, purpose: str, keys: list[str], registry: Registry, how: list[str] | None = None
+    ) -> None:
         options = [("--key", key) for key in keys]
-        if self.first and self.last and len(keys) > _KEYS_IN_A_HINT:
-            options = [("--from", self.first), ("--to", self.last)]
-        options += [*(("--select", name) for name in self.select), ("--mode", "resume")]
-        hint(purpose, "run", self.plan, *chain(*options), registry=registry)
+        if self.is_range and len(keys) > _KEYS_IN_A_HINT:
+            options = [("--from", keys[0]), ("--to", keys[-1])]
+        options += [("--select", name) for name in self.select]
+        words = [*chain(*options), *(how or ("--mode", "resume"))]
+        hint(purpose, "run", self.plan, *words, registry=registry)
 
 
 def _print_next(results: Sequence[Result], again: _Resume) -> None:

@@ -1,5 +1,7 @@
 """`status`: how a key stands."""
 
+from collections.abc import Sequence
+from datetime import UTC, datetime
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -10,15 +12,10 @@ from lazy_dagster.cli.errors import CliError
 from lazy_dagster.cli.options import Home, Json, existing_registry
 from lazy_dagster.cli.output import draw, hint, lines, print_json, say, state, table, text
 from lazy_dagster.cli.targets import find, is_import_path, require_runs, runnable
+from lazy_dagster.journal.reasons import Cause
 from lazy_dagster.registry import Registry
-from lazy_dagster.runtime import Cost, Pending, inspect_key, passes, pending
-from lazy_dagster.runtime.cost import spent
-from lazy_dagster.runtime.decisions import moment
-
-_LATEST = """
-    SELECT key, pass, status, reason, opened_at FROM passes p WHERE plan = ?
-    AND pass = (SELECT max(pass) FROM passes WHERE plan = p.plan AND key = p.key)
-    ORDER BY key DESC LIMIT ?"""
+from lazy_dagster.runtime import Cost, Pending, inspect_key
+from lazy_dagster.runtime.status import status_of, statuses
 
 
 def status(
@@ -40,44 +37,29 @@ def status(
     target = find(plan) if is_import_path(plan) else None
     name = target.plan.name if target else plan
     registry = target.registry(home) if target else existing_registry(home)
-    catalog = registry.catalog
-    current = passes.latest_of(catalog, name, key)
-    if current is None:
+    found = status_of(registry, name, key)
+    current, verdict, reason = found.pass_, found.state.value, found.reason
+    if not current.number:
         _list_keys(registry, name, key, limit, json)
         return
-    waiting = pending(registry, name, current.key)
-    verdict = current.status
-    reason = registry.unseal(current.reason) if current.reason else ""
     if target:
         with target.options(registry, resources=()) as options:
             result = inspect_key(target.plan, registry, current.key, **options)
         tree, verdict = steps.of_result(result), result.status
     else:
-        tree = steps.of_catalog(registry, current, waiting)
-    if waiting and verdict == "open":
-        verdict = "paused"
-    answered = _restate(tree, waiting)
-    cost = spent(catalog, *current.id)
+        tree = steps.of_status(found)
+    for line in steps.walk(tree):
+        line.state = "done" if line.state == "kept" else line.state
     if json:
-        print_json(as_data(name, current.key, current.number, verdict, reason, cost, tree, waiting))
+        print_json(as_data(*current.id, verdict, reason, found.cost, tree, found.pending))
         return
-    started = f"started {spelling.when(moment(current.opened_at))}"
-    print_heading(
-        name, current.key, verdict, f"pass {current.number}", started, spelling.price(cost)
-    )
+    details = (f"pass {current.number}", f"started {spelling.when(current.opened_at)}")
+    print_heading(name, current.key, verdict, *details, spelling.price(found.cost))
     draw(steps.tree(tree))
-    print_answers(waiting)
-    if answered or verdict == "failed":
-        hint(
-            "Resume",
-            "run",
-            runnable(plan),
-            "--key",
-            current.key,
-            "--mode",
-            "resume",
-            registry=registry,
-        )
+    print_answers(found.pending)
+    if verdict == "failed" or any(line.cause is Cause.ANSWERED for line in steps.walk(tree)):
+        resume = ("run", runnable(plan), "--key", current.key, "--mode", "resume")
+        hint("Resume", *resume, registry=registry)
     elif verdict == "open":
         hint("What is left", "why", runnable(plan), current.key, registry=registry)
 
@@ -95,36 +77,27 @@ def as_data(
     reason: str,
     cost: Cost,
     tree: list[steps.Line],
-    waiting: list[Pending],
+    waiting: Sequence[Pending],
 ) -> dict[str, Any]:
     """A key as the JSON of `status` and `run`."""
     about = {"plan": plan, "key": key, "pass": number, "status": verdict, "reason": reason}
     return {**about, "cost": cost, "steps": tree, "pending": [describe(item) for item in waiting]}
 
 
-def _restate(tree: list[steps.Line], waiting: list[Pending]) -> bool:
-    """Say what each step waits for now. True if one has had its answer and only needs a resume."""
-    reasons = {(item.node, item.scope): item.reason for item in waiting}
-    answered = False
-    for line in steps.walk(tree):
-        if line.state in ("ran", "kept"):
-            line.state = "done"
-        if (line.name, line.scope) in reasons:
-            line.state, line.reason = "paused", reasons[line.name, line.scope]
-        elif line.state == "paused" and not line.steps:
-            line.reason, answered = "answered; waiting to be resumed", True
-    return answered
-
-
 def _list_keys(registry: Registry, plan: str, missing: str | None, limit: int, json: bool) -> None:
     require_runs(registry, plan)
-    rows = registry.catalog.rows(_LATEST, (plan, limit))
-    if missing:
-        raise CliError(f"{plan} has not run the key {missing!r}. Its last is {rows[0][0]!r}.")
     keys = [
-        (key, number, verdict, registry.unseal(reason) if reason else "", moment(opened_at))
-        for key, number, verdict, reason, opened_at in reversed(rows)
+        (
+            *each.pass_.id[1:],
+            each.state,
+            each.reason,
+            datetime.fromtimestamp(each.pass_.opened_at, UTC),
+        )
+        for each in statuses(registry, plan, last=limit)
     ]
+    if missing:
+        last = keys[-1][0] if keys else status_of(registry, plan, None).pass_.key
+        raise CliError(f"{plan} has not run the key {missing!r}. Its last is {last!r}.")
     if json:
         fields = ("key", "pass", "status", "reason", "opened_at")
         print_json([dict(zip(fields, row, strict=True)) for row in keys])

@@ -8,8 +8,10 @@ from lazy_dagster.cli import steps
 from lazy_dagster.cli.options import Home, Json, Key, PlanName
 from lazy_dagster.cli.output import draw, print_json, say, text
 from lazy_dagster.cli.targets import find
-from lazy_dagster.runtime import inspect_key, ledger, passes
-from lazy_dagster.runtime.passes import Mode
+from lazy_dagster.journal import effects, passes
+from lazy_dagster.journal.opening import Mode
+from lazy_dagster.journal.states import EffectState
+from lazy_dagster.runtime import inspect_key
 
 _UNFINISHED = {"failed": "it failed", "blocked": "it was blocked", "paused": "it paused"}
 
@@ -27,11 +29,11 @@ def why(
     target.check_keys(registry, [key] if key else [])
     with target.options(registry, resources=()) as options:
         result = inspect_key(target.plan, registry, key, mode=mode, **options)
-    current = passes.latest(registry.catalog, name, result.key)
+    current = passes.latest(registry, name, result.key)
     joins = current is not None and current.number == result.pass_
     tree = steps.of_result(result)
-    effects = ledger.of_key(registry.catalog, name, result.key)
-    happened = {record.node for record in effects if record.state == "done" and not record.scope}
+    sent = effects.of_key(registry, name, result.key)
+    happened = {each.node for each in sent if each.state is EffectState.DONE and not each.scope}
     for line in steps.walk(tree):
         if line.state in _UNFINISHED:
             line.reason = line.reason and f"{_UNFINISHED[line.state]}: {line.reason}"

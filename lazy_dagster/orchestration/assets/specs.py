@@ -6,17 +6,20 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
+from types import FunctionType
 from typing import Any
 
 import dagster as dg
 
 from lazy_dagster.orchestration.assets.options import AssetOptions
 from lazy_dagster.orchestration.assets.partitions import Partitions, has_time, mapping_of
-from lazy_dagster.orchestration.assets.pausing import can_wait
-from lazy_dagster.plan import FromArtifact, FromAsset, Wiring
+from lazy_dagster.plan import Approval, FromArtifact, FromAsset, Step, Wiring
 from lazy_dagster.plan.compat import type_name
+from lazy_dagster.plan.fingerprint.definitions import reading
+from lazy_dagster.plan.fingerprint.walk import reached
 from lazy_dagster.plan.outline import Asset
-from lazy_dagster.runtime import Plan
+from lazy_dagster.runtime import Plan, PlanPaused
 
 HEAD_METADATA = "lazy_dagster/head"
 """In an asset's definition metadata: the name of its head, which a key prefix does not change."""
@@ -77,7 +80,7 @@ class PlanSpecs:
         for check in asset.checks:
             about = inspect.getdoc(getattr(check.fn, "func", check.fn))
             yield (asset.name, check.name), spec(check.name, about, check.blocking)
-        if asset.always and can_wait(self.wiring, asset):
+        if asset.always and _can_wait(self.wiring, asset):
             about = "Warns while this step waits, and says for what."
             yield (asset.name, None), spec(WAITING_CHECK, about, blocking=False)
 
@@ -155,3 +158,21 @@ class PlanSpecs:
     @cached_property
     def _positions(self) -> dict[dg.AssetKey, int]:
         return {key: position for position, key in enumerate(self.keys.values())}
+
+
+def _can_wait(wiring: Wiring, asset: Asset) -> bool:
+    """Only such an asset gets the waiting check, since a check costs an event for every key."""
+    inside = [node for node in wiring.nodes[asset.name].walk() if node.owner == asset.name]
+    # A callable's class is named too, in case the callable hides it from its fingerprint.
+    code = (reached((call.fn, type(call.fn))) for node in inside for call in node.calls)
+    return any(_waits(node.node) for node in inside) or any(map(_waits, chain.from_iterable(code)))
+
+
+def _waits(thing: Any) -> bool:
+    """Whether it is an approval, an effect, an agent or a way to pause."""
+    kind = type(thing)  # Unlike `isinstance`, this wakes no lazy proxy.
+    if kind is FunctionType:
+        return not {"PlanPaused", "wait_for_file"}.isdisjoint(reading(thing.__code__).attributes)
+    if issubclass(kind, type):
+        return PlanPaused in thing.__mro__
+    return kind is Approval or hasattr(kind, "gates") or (kind is Step and thing.has_effect)

@@ -13,16 +13,15 @@ import duckdb
 from filelock import FileLock
 
 from lazy_dagster.codecs import CodecError
+from lazy_dagster.journal import freshness
 from lazy_dagster.orchestration.dbt.graph import Graph, asset_name, source_artifact
 from lazy_dagster.orchestration.dbt.manifest import load_manifest
-from lazy_dagster.orchestration.dbt.outdated import mark_outdated
 from lazy_dagster.orchestration.dbt.project import DbtError, Folder, Project, run_results
 from lazy_dagster.orchestration.dbt.results import DbtResult, results_of
 from lazy_dagster.orchestration.io_manager.errors import listed
 from lazy_dagster.registry import Head, Provenance, Registry, Staged
 from lazy_dagster.registry.query.snapshot import Frozen
 from lazy_dagster.registry.query.text import identifier
-from lazy_dagster.runtime import artifacts
 
 
 def run_dbt(
@@ -90,7 +89,8 @@ class Build:
                 outputs = [id for id in outputs if id not in staged]
             finally:
                 for id in outputs:
-                    mark_outdated(self.registry, asset_name(graph.nodes[id]), pinned_at)
+                    name, why = asset_name(graph.nodes[id]), "dbt's last build or test of it failed"
+                    freshness.mark_outdated(self.registry, name, why, pinned_at)
         return results
 
     def _build(
@@ -110,7 +110,7 @@ class Build:
         """Why a source cannot be read: a head that a step would refuse is no good to dbt either."""
         if not heads:
             return f"Nothing is published as {name}"
-        _, stale = artifacts.current(self.registry, name, [key or None for key in heads])
+        _, stale = freshness.current(self.registry, name, [key or None for key in heads])
         if not stale:
             return None
         where = "" if None in stale else f" for {listed(list(stale))}"

@@ -8,12 +8,12 @@ from typing import Any, Union, get_args, get_origin
 import dagster as dg
 
 from lazy_dagster.codecs import ArtifactRef, Undeclared, is_table_type
+from lazy_dagster.journal import freshness
 from lazy_dagster.orchestration._dagster import running_step
 from lazy_dagster.orchestration.io_manager.errors import PartitionError, listed
 from lazy_dagster.orchestration.io_manager.shapes import reads_one
 from lazy_dagster.orchestration.io_manager.step import input_type, own_keys
 from lazy_dagster.registry import MissingHead, Registry
-from lazy_dagster.runtime import artifacts
 
 Refs = dict[str | None, ArtifactRef[Any]]
 _COLLECTIONS = frozenset({"dict", "OrderedDict", "defaultdict", "Counter", "list", "tuple", "None"})
@@ -69,12 +69,14 @@ class Input:
         return self.registry.gather(refs, wanted, **self._narrowing())
 
     def _find(self, keys: Sequence[str | None], one: bool) -> None:
-        self.refs, stale = artifacts.current(self.registry, self.name, keys)
+        self.refs, stale = freshness.current(self.registry, self.name, keys)
         missing = [key for key in keys if key not in self.refs]
         if self._options().get("allow_missing_partitions") and keys != [None]:
             # A gap in history may be allowed; neither today's failure nor a rerun passes for one.
             today = set(own_keys(running_step(self.context)))
-            missing = [k for k in missing if k in stale and (one or k in today or stale[k].redone)]
+            missing = [
+                k for k in missing if k in stale and (one or k in today or stale[k].being_redone)
+            ]
         if missing:
             why = next((f" ({stale[key]})" for key in missing if key in stale), "")
             raise MissingHead(

@@ -23,10 +23,9 @@ from lazy_dagster.runtime import (
     PlanFailed,
     Request,
     Result,
-    passes,
-    pending,
     run_checks,
 )
+from lazy_dagster.runtime.status import status_of
 
 NEXT = "next_step"
 """The output that puts a plan's ops in order. It is no asset, so it is not in the lineage."""
@@ -134,16 +133,15 @@ def _check(
     """Run checks that were selected without their asset, and give the blocking failures."""
     registry, wiring = request.registry, request.wiring
     for node, name in checks:
+        status = status_of(registry, wiring.name, key)
         if name is None:
-            waits = reporter.waits_of(node, pending(registry, wiring.name, key))
-            reporter.waiting_check(key or "", node, waits)
+            reporter.waiting_check(key or "", node, reporter.waits_of(node, status.pending))
             continue
         try:
             reports = run_checks(request, key, node, [name])
         except MissingHead as missing:
-            current = passes.latest_of(registry.catalog, wiring.name, key)
-            if not wiring.assets[node].always or (current and current.ended_early):
-                continue  # The pass went another way, so no value is owed.
+            if (lack := status.why_no_value(wiring.assets[node])) and lack.owes == "never":
+                continue
             blocking = any(c.blocking for c in wiring.assets[node].checks if c.name == name)
             reports = (CheckReport(name, blocking, False, str(missing)),)
         reporter.checks(key or "", node, reports)

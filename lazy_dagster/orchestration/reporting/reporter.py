@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from lazy_dagster.journal import passes
+from lazy_dagster.journal.costs import spent
 from lazy_dagster.orchestration.assets.share import Share
 from lazy_dagster.orchestration.assets.specs import PlanSpecs
 from lazy_dagster.orchestration.reporting.events import EventWriter
@@ -16,8 +18,7 @@ from lazy_dagster.orchestration.reporting.metadata import (
 )
 from lazy_dagster.orchestration.reporting.waits import wait_description, wait_metadata
 from lazy_dagster.registry import Registry
-from lazy_dagster.runtime import CheckReport, NodeReport, Pending, Result, passes
-from lazy_dagster.runtime.cost import spent
+from lazy_dagster.runtime import CheckReport, NodeReport, Pending, Result
 
 
 class Reporter:
@@ -28,14 +29,14 @@ class Reporter:
     ) -> None:
         self._specs, self._wiring, self._registry = specs, specs.wiring, registry
         self._writer, self._share, self._only = writer, share, set(share.only)
-        self._valued: set[tuple[str, str]] = set()
+        self._valued: set[tuple[str, str, str | None]] = set()
         self._passes: dict[str, int] = {}
 
     def on_node(self, key: str, report: NodeReport) -> None:
         """A value is reported at once. Anything else waits for the result: a retry may follow."""
-        if not report.has_value or (key, report.name) in self._valued:
+        if not report.has_value or (key, report.name, report.hash) in self._valued:
             return
-        self._valued.add((key, report.name))
+        self._valued.add((key, report.name, report.hash))
         metadata = ref_metadata(self._registry, report.ref) if report.ref else {}
         metadata |= {"outcome": report.state, "seconds": round(report.seconds, 4)}
         if report.reason:
@@ -109,10 +110,10 @@ class Reporter:
         """What a node has cost in this pass, and if it is an agent, what it said."""
         registry, plan = self._registry, self._wiring.name
         if key not in self._passes:
-            current = passes.latest(registry.catalog, plan, key)
+            current = passes.latest(registry, plan, key)
             self._passes[key] = current.number if current else 0
         inside = {inner.name for inner in self._wiring.nodes[node].walk()}
-        metadata = cost_metadata(spent(registry.catalog, plan, key, self._passes[key], inside))
+        metadata = cost_metadata(spent(registry, plan, key, self._passes[key], inside))
         partition = key if self._specs.partitions else None
         head = registry.head(f"{plan}/{node}/transcript", partition)
         if head and head.provenance.key in (key, None):

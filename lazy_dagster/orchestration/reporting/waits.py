@@ -8,11 +8,11 @@ from urllib.parse import quote
 import dagster as dg
 import yaml
 
+from lazy_dagster.journal.settling import VERDICTS
 from lazy_dagster.orchestration.assets.specs import PlanSpecs
 from lazy_dagster.orchestration.decisions import decision_config, decision_job_name
 from lazy_dagster.orchestration.reporting.metadata import Metadata, escaped, preview, shown
 from lazy_dagster.runtime import Pending
-from lazy_dagster.runtime.waiting import VERDICTS
 
 MAX_WAITS = 10
 MAX_PREVIEWS = 5

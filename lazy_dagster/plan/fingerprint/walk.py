@@ -59,6 +59,13 @@ def fingerprint(target: Any, version: object = None, memo: Memo | None = None) -
             return digest.hex()
 
 
+def reached(target: Any) -> list[Any]:
+    """Every object that the fingerprint of `target` covers, apart from numbers and text."""
+    memo = Memo()
+    fingerprint(target, memo=memo)
+    return [value for _, value in memo.nodes.values()]
+
+
 class _Walk:
     """Numbers objects as it meets them, so that neither cycles nor depth need recursion."""
 

@@ -16,6 +16,7 @@ class Provenance:
     """Where a value came from. `inputs` maps a label to a hash.
 
     `order` ranks the keys that write one head: a lower one never replaces a higher one's value.
+    `outdated` says why steps must refuse the value, if its producer has since failed to renew it.
     """
 
     plan: str | None = None
@@ -26,6 +27,7 @@ class Provenance:
     code: str | None = None
     inputs: Mapping[str, str] = field(default_factory=dict, hash=False)
     order: float | None = None
+    outdated: str | None = None
 
 
 @dataclass(frozen=True)

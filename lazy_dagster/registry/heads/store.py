@@ -12,7 +12,7 @@ from lazy_dagster.registry.errors import HeadConflict, MissingHead, address
 from lazy_dagster.registry.heads.revisions import Head, Provenance, Revision, check_address
 from lazy_dagster.registry.values.artifacts import REF_COLUMNS, Artifacts, missing
 
-_PROVENANCE = "plan, step, key, pass, run_id, code, inputs, key_order"
+_PROVENANCE = "plan, step, key, pass, run_id, code, inputs, key_order, outdated"
 _SELECT = (
     f"SELECT r.name, r.partition, r.revision, r.hash, r.created_at, {_PROVENANCE}, {REF_COLUMNS} "
     "FROM {} LEFT JOIN artifacts a ON a.hash = r.hash WHERE "
@@ -141,7 +141,7 @@ class Heads:
         if latest.hash == ref.hash:
             revision, created_at = latest.revision, latest.created_at
             tx.execute(
-                f"UPDATE revisions SET ({_PROVENANCE}) = (?, ?, ?, ?, ?, ?, ?, ?) "
+                f"UPDATE revisions SET ({_PROVENANCE}) = (?, ?, ?, ?, ?, ?, ?, ?, ?) "
                 "WHERE name = ? AND partition = ? AND revision = ?",
                 (*_columns(made), *at, revision),
             )
@@ -198,13 +198,13 @@ class Heads:
 
     def _revision(self, row: Row) -> Revision:
         name, partition, revision, digest, created_at = row[:5]
-        plan, step, key, pass_, run_id, code, inputs, order = row[5:13]
+        plan, step, key, pass_, run_id, code, inputs, order, outdated = row[5:14]
         inputs = json.loads(inputs) if inputs else {}
-        made = Provenance(plan, step, key, pass_, run_id, code, inputs, order)
+        made = Provenance(plan, step, key, pass_, run_id, code, inputs, order, outdated)
         at, when = (name, partition or None, revision), moment(created_at)
-        if row[13] is None:
+        if row[14] is None:
             return Revision(*at, None, made, when, digest)
-        return Head(*at, self._artifacts.ref_from(digest, row[13:]), made, when, digest)
+        return Head(*at, self._artifacts.ref_from(digest, row[14:]), made, when, digest)
 
 
 def current(as_of: AsOf) -> str:
@@ -267,7 +267,7 @@ def _append(
     # Whole microseconds survive a datetime, and history stays in order if the clock steps back.
     created_at = max(time.time_ns() // 1000, round(latest.created_at * 1e6) + 1) / 1e6
     tx.execute(
-        "INSERT INTO revisions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        "INSERT INTO revisions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         (*at, latest.revision + 1, digest, created_at, token, *_columns(made)),
     )
     return latest.revision + 1, created_at
@@ -275,7 +275,8 @@ def _append(
 
 def _columns(made: Provenance) -> Row:
     inputs = json.dumps(dict(made.inputs)) if made.inputs else None
-    return made.plan, made.step, made.key, made.pass_, made.run_id, made.code, inputs, made.order
+    where = (made.plan, made.step, made.key, made.pass_, made.run_id)
+    return *where, made.code, inputs, made.order, made.outdated
 
 
 def _stored(found: Revision) -> Head:

@@ -83,7 +83,7 @@ def _revive(source: SqliteCatalog) -> None:
 
 
 def _is_retired(source: SqliteCatalog) -> bool:
-    return bool(source.rows("SELECT 1 FROM sqlite_master WHERE name = 'moved_effects_insert'"))
+    return bool(source.triggers(source))
 
 
 def _has_registry(target: Backend) -> bool:

@@ -77,4 +77,4 @@ def _shown(column: str) -> str:
         return f"to_timestamp({name}) AS {name}"
     if column == "partition":
         return f"nullif({name}, '') AS {name}"
-    return f"{name}::BOOLEAN AS {name}" if column == "is_table" else name
+    return f"{name}::BOOLEAN AS {name}" if column in ("is_table", "redo") else name

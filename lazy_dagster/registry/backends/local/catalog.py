@@ -17,7 +17,7 @@ from typing import Any
 
 from lazy_dagster.registry.backends.local import locks
 from lazy_dagster.registry.backends.local.write_lock import Suspended, WriteLock
-from lazy_dagster.registry.catalog import Row, Transaction, View
+from lazy_dagster.registry.catalog import Reader, Row, Transaction, View
 from lazy_dagster.registry.errors import NESTED_WRITE, RegistryError
 from lazy_dagster.registry.faults import crash_point
 
@@ -148,6 +148,9 @@ class SqliteCatalog:
 
     def tables(self) -> list[str]:
         return [name for (name,) in self.rows("SELECT name FROM sqlite_schema WHERE type='table'")]
+
+    def triggers(self, db: Reader) -> dict[str, str]:
+        return dict(db.rows("SELECT name, sql FROM sqlite_schema WHERE name GLOB 'moved_*'"))
 
     def damage(self) -> list[str]:
         with self.read() as view:

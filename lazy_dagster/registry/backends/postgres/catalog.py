@@ -12,7 +12,7 @@ from lazy_dagster.registry.backends.postgres.dialect import parameters, statemen
 from lazy_dagster.registry.backends.postgres.session import Server, Session
 from lazy_dagster.registry.backends.postgres.transaction import Statements
 from lazy_dagster.registry.backends.postgres.url import SharedUrl
-from lazy_dagster.registry.catalog import Row, Transaction, View
+from lazy_dagster.registry.catalog import Reader, Row, Transaction, View
 from lazy_dagster.registry.errors import NESTED_WRITE, RegistryError
 from lazy_dagster.registry.faults import crash_point
 
@@ -122,6 +122,9 @@ class PostgresCatalog:
 
     def tables(self) -> list[str]:
         return [name for (name,) in self.rows(_TABLES, (self._schema,))]
+
+    def triggers(self, db: Reader) -> dict[str, str]:
+        return {}
 
     def damage(self) -> list[str]:
         return []

@@ -1,0 +1,187 @@
+"""Requests for approval, and the answers that people give to them."""
+
+import json
+import time
+import uuid
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from lazy_dagster.journal import decisions, passes
+from lazy_dagster.journal.checkpoints import CHECKPOINTS, Address, Checkpoint
+from lazy_dagster.journal.decisions import DecisionError, Subject
+from lazy_dagster.journal.passes import OF_PASS
+from lazy_dagster.journal.record import PassRecord
+from lazy_dagster.journal.states import (
+    APPROVAL_TRANSITIONS,
+    ApprovalState,
+    CheckpointState,
+    require_transition,
+)
+from lazy_dagster.journal.tables import JSON, SEALED, Source, Table, Writer, stored_as, writing
+from lazy_dagster.registry import Registry
+
+
+class ApprovalRequest(NamedTuple):
+    """One request for a yes to the values in `covers`. `form` and `answer` are JSON text."""
+
+    id: str
+    plan: str
+    key: str
+    node: str
+    scope: str
+    digest: str
+    covers: Mapping[str, str]
+    quorum: int
+    form: str | None
+    asked_at: float
+    expires_at: float | None
+    state: ApprovalState = ApprovalState.PENDING
+    answer: str | None = None
+
+    @property
+    def subject(self) -> Subject:
+        return Subject(self.id, self.plan, self.key, self.node, self.covers)
+
+    @property
+    def overdue(self) -> bool:
+        is_late = self.expires_at is not None and time.time() >= self.expires_at
+        return is_late and self.state is ApprovalState.PENDING
+
+    def __str__(self) -> str:
+        return f"{self.plan}/{self.node}{self.scope} [{self.key}]"
+
+
+_REQUESTS = Table(
+    "approvals", ApprovalRequest, covers=JSON, state=stored_as(ApprovalState), answer=SEALED
+)
+_CLOSED = {
+    ApprovalState.APPROVED: "is already approved",
+    ApprovalState.REJECTED: "was rejected",
+    ApprovalState.EXPIRED: "has expired",
+    ApprovalState.VOID: "is void, because what it covered has changed",
+}
+
+
+def by_ids(db: Source, ids: Iterable[str]) -> dict[str, ApprovalRequest]:
+    return {request.id: request for request in _REQUESTS.select_in(db, "id IN ({})", ids)}
+
+
+def ask(
+    record: PassRecord,
+    basis: Iterable[Checkpoint],
+    address: Address,
+    covers: Mapping[str, str],
+    *,
+    quorum: int,
+    form: str | None,
+    expires: float | None,
+    unusable: str | None = None,
+) -> ApprovalRequest:
+    """The request for exactly these values. Any other that is open or approved becomes void.
+
+    So does the one with the id `unusable`. A rejection of these values stands, whatever the terms.
+    """
+    gate = (record.pass_.plan, record.pass_.key, *address)
+    with record.writing() as tx:
+        record.fence(tx, basis)
+        where = "plan = ? AND key = ? AND node = ? AND scope = ? ORDER BY asked_at"
+        earlier = _REQUESTS.select(tx, where, *gate)
+        rejected = (request for request in earlier if request.state is ApprovalState.REJECTED)
+        current = next((request for request in rejected if request.covers == covers), None)
+        for request in earlier:
+            if request.state in (ApprovalState.PENDING, ApprovalState.APPROVED):
+                same = (request.covers, request.quorum, request.form) == (covers, quorum, form)
+                if same and not current and request.id != unusable:
+                    current = request
+                else:
+                    _move(tx, request, ApprovalState.VOID)
+        if current is None:
+            now, digest = time.time(), decisions.digest_of(covers)
+            times = (now, None if expires is None else now + expires)
+            terms = (digest, covers, quorum, form)
+            current = ApprovalRequest(uuid.uuid4().hex[:16], *gate, *terms, *times)
+            _REQUESTS.insert(tx, current)
+    return current
+
+
+def expire(tx: Writer, id: str) -> None:
+    if (request := by_ids(tx, [id])[id]).state is ApprovalState.PENDING:
+        _move(tx, request, ApprovalState.EXPIRED)
+
+
+def approve(registry: Registry, id: str, *, by: str, comment: str = "", answer: Any = None) -> bool:
+    """Say yes to a request. True once its quorum is met. `answer` fills in its form."""
+    with writing(registry) as tx:
+        request = _still_open(tx, id)
+        approvers = {_person(decision.by) for decision in decisions.about(tx, [id])}
+        decisions.record(tx, request.subject, "approved", by, comment)
+        if _person(by) in approvers:
+            raise DecisionError(
+                f"{request}: {by!r} has approved already; it needs {request.quorum} people."
+            )
+        if filled := _filled_form(request, answer):
+            _REQUESTS.update(tx, "id = ?", id, answer=filled)
+        if met := len(approvers) + 1 >= request.quorum:
+            _move(tx, request, ApprovalState.APPROVED)
+    return met
+
+
+def reject(registry: Registry, id: str, *, by: str, comment: str = "") -> None:
+    """Say no to a request. One no is enough, and it stands for these values until reopened."""
+    with writing(registry) as tx:
+        request = _still_open(tx, id)
+        decisions.record(tx, request.subject, "rejected", by, comment)
+        _move(tx, request, ApprovalState.REJECTED)
+
+
+def reopen(registry: Registry, plan: str, key: str, *, by: str, comment: str = "") -> int:
+    """Lift a key's rejections, so that its next run asks again. Gives their number."""
+    with writing(registry) as tx:
+        where = "plan = ? AND key = ? AND state = ?"
+        if not (rejected := _REQUESTS.select(tx, where, plan, key, ApprovalState.REJECTED)):
+            raise DecisionError(f"{plan} [{key}] has no rejection to reopen.")
+        for request in rejected:
+            decisions.record(tx, request.subject, "reopened", by, comment)
+            _move(tx, request, ApprovalState.VOID)
+        # While another part of the key is unfinished, the next run joins this pass.
+        if (pass_ := passes.latest(tx, plan, key)) and not pass_.status.has_ended:
+            CHECKPOINTS.delete(tx, f"{OF_PASS} AND state = ?", *pass_.id, CheckpointState.REJECTED)
+    return len(rejected)
+
+
+def _move(tx: Writer, request: ApprovalRequest, state: ApprovalState) -> None:
+    require_transition(APPROVAL_TRANSITIONS, request.state, state)
+    _REQUESTS.update(tx, "id = ?", request.id, state=state)
+
+
+def _still_open(tx: Writer, id: str) -> ApprovalRequest:
+    if not (request := by_ids(tx, [id]).get(id)):
+        raise DecisionError(f"no request for approval has the id {id!r}. List the pending ones.")
+    if closed := _CLOSED.get(ApprovalState.EXPIRED if request.overdue else request.state):
+        raise DecisionError(f"{request}: this request {closed}.")
+    return request
+
+
+def _person(name: str) -> str:
+    return " ".join(name.casefold().split())
+
+
+def _filled_form(request: ApprovalRequest, answer: Any) -> str | None:
+    """The answer as JSON, checked against the form. Later approvers agree to the first answer."""
+    if request.form is None or (answer is None and request.answer):
+        if answer is not None:
+            raise DecisionError(f"{request}: this request has no form, so it takes no answer.")
+        return None
+    import jsonschema
+    from pydantic_core import to_jsonable_python
+
+    plain = to_jsonable_python({} if answer is None else answer, by_alias=True)
+    try:
+        jsonschema.validate(plain, json.loads(request.form))
+    except jsonschema.ValidationError as error:
+        raise DecisionError(f"{request}: the form, at {error.json_path}: {error.message}") from None
+    if request.answer and plain != json.loads(request.answer):
+        raise DecisionError(
+            f"{request}: an earlier approver gave another answer. Agree, or reject."
+        )
+    return json.dumps(plain)

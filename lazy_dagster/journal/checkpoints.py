@@ -1,0 +1,118 @@
+"""The last outcome of each node in a pass, with what it was made from."""
+
+import json
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple
+
+from lazy_dagster.journal.passes import OF_PASS, Pass
+from lazy_dagster.journal.reasons import Cause
+from lazy_dagster.journal.states import CheckpointState
+from lazy_dagster.journal.tables import JSON, NOTE, Codec, Source, Table, Writer, marks, stored_as
+
+Address = tuple[str, str]
+"""A node's name and its scope."""
+Files = Mapping[str, list[str]]
+"""For the absolute path of each file that was read: the hash of its content, and its stamp."""
+UNAVAILABLE = "unavailable"
+"""Recorded in place of the hash of an artifact that could not be read."""
+
+
+@dataclass(frozen=True)
+class CheckReport:
+    """The verdict of one check on one value."""
+
+    name: str
+    blocking: bool
+    passed: bool
+    message: str = ""
+    count: int | None = None
+    sample: Sequence[Mapping[str, Any]] = ()
+
+    def __str__(self) -> str:
+        verdict = "passed" if self.passed else "failed"
+        return f"check {self.name!r} {verdict}{self.message and ': '}{self.message}"
+
+
+class Checkpoint(NamedTuple):
+    """`inputs` maps a label to a hash, and `token` tells one commit from another.
+
+    `memo` finds the value of a pure step under any key. One marked `redo` comes from the pass
+    before: it is still the node's last outcome, but this pass has to run the node again.
+    """
+
+    node: str
+    scope: str
+    owner: str
+    state: CheckpointState
+    value: str | None
+    code: str
+    inputs: Mapping[str, str]
+    files: Files
+    checks: tuple[CheckReport, ...]
+    note: str
+    cause: Cause | None
+    token: str
+    run_id: str | None
+    finished_at: float
+    seconds: float
+    memo: str | None = None
+    redo: bool = False
+
+    @property
+    def address(self) -> Address:
+        return self.node, self.scope
+
+    @property
+    def is_done(self) -> bool:
+        return self.state is CheckpointState.DONE
+
+
+Checkpoints = dict[Address, Checkpoint]
+FILES = JSON._replace(null={})
+CHECKPOINTS = Table(
+    "checkpoints",
+    Checkpoint,
+    state=stored_as(CheckpointState),
+    inputs=JSON,
+    files=FILES,
+    checks=Codec(
+        lambda db, reports: db.seal(json.dumps([asdict(report) for report in reports])),
+        lambda db, text: tuple(CheckReport(**fields) for fields in json.loads(db.unseal(text))),
+        null=(),
+    ),
+    note=NOTE._replace(null=""),
+    cause=stored_as(Cause),
+    redo=stored_as(bool, int),
+)
+AT = f"{OF_PASS} AND node = ? AND scope = ?"
+
+
+def of_pass(db: Source, pass_: Pass, *, top_level: bool = False) -> Checkpoints:
+    """Every checkpoint of a pass, or only those outside any item, round or step."""
+    where = f"{OF_PASS} AND scope = ''" if top_level else OF_PASS
+    return {row.address: row for row in CHECKPOINTS.select(db, where, *pass_.id)}
+
+
+def remembered(db: Source, memo: str) -> Checkpoint | None:
+    """A run of a pure step on the same inputs and code, under any key or pass."""
+    return CHECKPOINTS.first(db, "memo = ?", memo)
+
+
+def carry_over(tx: Writer, old: Pass, unselected: Collection[str]) -> None:
+    """Copy a pass's checkpoints into the next, marking all but those of `unselected` as `redo`."""
+    copied = ", ".join(["plan", "key", *Checkpoint._fields[:-2]])
+    names = list(unselected) or [""]
+    tx.catalog.execute(
+        f"INSERT INTO checkpoints ({copied}, pass, redo) SELECT {copied}, pass + 1, "
+        f"CASE WHEN owner IN ({marks(names)}) THEN redo ELSE 1 END "
+        f"FROM checkpoints WHERE {OF_PASS}",
+        (*names, *old.id),
+    )
+    if not old.status.has_ended:
+        drop_leftovers(tx, old)
+
+
+def drop_leftovers(tx: Writer, pass_: Pass) -> None:
+    """Delete what a pass took over to run again, and never came to."""
+    CHECKPOINTS.delete(tx, f"{OF_PASS} AND redo = 1", *pass_.id)

@@ -1,0 +1,145 @@
+"""The numbered passes of each key, and the launches that have worked in them."""
+
+import math
+import re
+from collections.abc import Iterable
+from datetime import date, datetime
+from typing import NamedTuple
+
+from lazy_dagster.journal.states import PassState
+from lazy_dagster.journal.tables import JSON, NOTE, Source, Table, stored_as, writing
+from lazy_dagster.registry import Registry
+from lazy_dagster.registry.catalog import rows_in
+
+Key = str | date | None
+MAX_KEY_LENGTH = 1000
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+
+
+class Pass(NamedTuple):
+    """One pass of a key. `partition` is the key again, or empty for an unpartitioned launch.
+
+    `wanted` lists the nodes that its runs selected, or is `None` for all of them. `code` is a hash
+    of the plan of the last run that worked in it.
+    """
+
+    plan: str
+    key: str
+    number: int
+    partition: str
+    status: PassState = PassState.OPEN
+    reason: str | None = None
+    input: str | None = None
+    wanted: list[str] | None = None
+    calendar: str | None = None
+    batch: str | None = None
+    run_id: str | None = None
+    launched_at: float = 0.0
+    opened_at: float = 0.0
+    ended_at: float | None = None
+    code: str | None = None
+
+    @property
+    def id(self) -> tuple[str, str, int]:
+        return self.plan, self.key, self.number
+
+    @property
+    def ended_early(self) -> bool:
+        """Whether it was stopped or rejected."""
+        return self.status.has_ended and self.reason is not None
+
+
+PASSES = Table(
+    "passes", Pass, {"number": "pass"}, status=stored_as(PassState), reason=NOTE, wanted=JSON
+)
+OF_PASS = "plan = ? AND key = ? AND pass = ?"
+IS_LATEST = (
+    "pass = (SELECT max(pass) FROM passes later "
+    "WHERE later.plan = passes.plan AND later.key = passes.key AND later.opened_at <= ?)"
+)
+
+
+def key_text(key: str | date) -> str:
+    """A key as it is stored."""
+    if isinstance(key, datetime):
+        # Its text would be a second key for the day, with effects of its own.
+        raise ValueError(
+            f"a key is a date or text: not {key!r}. Pass its .date(), or text for an hour."
+        )
+    text = key.isoformat() if type(key) is date else key
+    if not isinstance(text, str) or not 0 < len(text) <= MAX_KEY_LENGTH or _UNSTORABLE.search(text):
+        raise ValueError(
+            f"a key is a date, or text of 1 to {MAX_KEY_LENGTH} characters: not {key!r:.80}"
+        )
+    if text != text.strip():
+        raise ValueError(f"the key {text!r} would not be the key {text.strip()!r}. Strip it.")
+    return str.__str__(text)
+
+
+def latest(db: Source, plan: str, key: Key, as_of: float = math.inf) -> Pass | None:
+    """The current pass of a key, or without one that of the newest unpartitioned launch."""
+    if key is None or key == "":
+        where = (
+            "plan = ? AND partition = '' AND opened_at <= ? ORDER BY launched_at DESC, pass DESC"
+        )
+        return PASSES.first(db, where, plan, as_of)
+    where = "plan = ? AND key = ? AND opened_at <= ? ORDER BY pass DESC"
+    return PASSES.first(db, where, plan, key_text(key), as_of)
+
+
+def numbered(db: Source, plan: str, key: str, number: int) -> Pass | None:
+    return PASSES.first(db, OF_PASS, plan, key, number)
+
+
+def of_keys(db: Source, plan: str, keys: Iterable[str]) -> dict[str, Pass]:
+    """The current pass of each of these keys that has one."""
+    found = PASSES.select_in(
+        db, f"plan = ? AND {IS_LATEST} AND key IN ({{}})", keys, plan, math.inf
+    )
+    return {pass_.key: pass_ for pass_ in found}
+
+
+def of_plan(db: Source, plan: str, status: PassState | None = None) -> list[Pass]:
+    """The current pass of each key, or of those with this status. The oldest key is first."""
+    where = f"plan = ? AND status = coalesce(?, status) AND {IS_LATEST} ORDER BY launched_at, key"
+    return PASSES.select(db, where, plan, status, math.inf)
+
+
+def of_last_partitions(db: Source, plan: str, count: int) -> list[Pass]:
+    """The current passes of the greatest partition keys, in key order."""
+    where = f"plan = ? AND partition <> '' AND {IS_LATEST} ORDER BY key DESC LIMIT ?"
+    return PASSES.select(db, where, plan, math.inf, count)[::-1]
+
+
+def keys_between(db: Source, plan: str, low: str, high: str) -> list[str]:
+    """The keys that sort strictly between two texts, oldest first."""
+    where = "plan = ? AND key > ? AND key < ? AND pass = 1 ORDER BY opened_at"
+    return [pass_.key for pass_ in PASSES.select(db, where, plan, low, high)]
+
+
+def has_run(db: Source, plan: str) -> bool:
+    return PASSES.first(db, "plan = ?", plan) is not None
+
+
+def plans(db: Source) -> list[str]:
+    return [name for (name,) in db.catalog.rows("SELECT DISTINCT plan FROM passes")]
+
+
+def last_calendar(db: Source, plan: str) -> str | None:
+    """The name of the calendar that the plan was last run with, if it was ever given one."""
+    found = PASSES.first(db, "plan = ? AND calendar IS NOT NULL ORDER BY opened_at DESC", plan)
+    return found and found.calendar
+
+
+def keys_of_launches(db: Source, plan: str, launches: Iterable[str]) -> set[str]:
+    """The keys that any of these launches has started on."""
+    sql = "SELECT key FROM launches WHERE plan = ? AND launch IN ({})"
+    return {key for (key,) in rows_in(db.catalog, sql, launches, plan)}
+
+
+def copy_into(registry: Registry, pass_: Pass) -> Pass:
+    """Give a replay's scratch registry an open copy of a pass, without its checkpoints."""
+    copy = pass_._replace(status=PassState.OPEN, reason=None, ended_at=None)
+    with writing(registry, durable=False) as tx:
+        PASSES.insert(tx, copy)
+    return copy

@@ -1,0 +1,132 @@
+"""Rows of the catalog as decoded records, and back."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+
+from lazy_dagster.registry import Registry
+from lazy_dagster.registry.catalog import Reader, Row, Transaction, rows_in
+
+Record = TypeVar("Record", bound=tuple[Any, ...])
+MAX_NOTE = 4000
+
+
+class Source(Protocol):
+    """What the journal is read from: a registry, or a `Writer` with its open transaction."""
+
+    @property
+    def catalog(self) -> Reader: ...
+    def seal(self, text: str, /) -> str: ...
+    def unseal(self, text: str, /) -> str: ...
+
+
+class Writer:
+    """An open write transaction."""
+
+    def __init__(self, registry: Registry, catalog: Transaction) -> None:
+        self.registry, self.catalog = registry, catalog
+        self.seal, self.unseal = registry.seal, registry.unseal
+
+
+@contextmanager
+def writing(registry: Registry, durable: bool = True) -> Iterator[Writer]:
+    with registry.catalog.write(durable) as transaction:
+        yield Writer(registry, transaction)
+
+
+class Codec(NamedTuple):
+    """How a field is stored. A field that equals `null` is stored as NULL."""
+
+    encode: Callable[[Source, Any], Any]
+    decode: Callable[[Source, Any], Any]
+    null: Any = None
+
+
+def _seal_note(db: Source, text: str) -> str:
+    valid = text[:MAX_NOTE].encode(errors="backslashreplace").decode().replace("\0", "\\0")
+    return db.seal(valid)
+
+
+to_json = json.JSONEncoder(sort_keys=True).encode
+JSON = Codec(lambda _, value: to_json(value), lambda _, text: json.loads(text))
+SEALED = Codec(lambda db, text: db.seal(text), lambda db, text: text and db.unseal(text))
+NOTE = SEALED._replace(encode=_seal_note)
+"""Free text, such as an exception's message. It is cut, made valid in any database, and sealed."""
+
+
+def stored_as(kind: Callable[[Any], Any], column: Callable[[Any], Any] = str) -> Codec:
+    """For an enum, which is stored as text, or a flag, whose `column` is `int`."""
+    return Codec(lambda _, value: column(value), lambda _, cell: kind(cell))
+
+
+class Table(Generic[Record]):
+    """A table whose rows are named tuples.
+
+    `columns` names those that differ from their field. A last field that has none is not stored.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        record: type[Record],
+        columns: Mapping[str, str | None] = {},
+        **codecs: Codec,
+    ) -> None:
+        fields: Sequence[str] = record._fields  # type: ignore[attr-defined]
+        self.name, self._record, self._codecs = name, record, codecs
+        self._columns = {field: column for field in fields if (column := columns.get(field, field))}
+        self._coded = [(fields.index(field), codec) for field, codec in codecs.items()]
+        self.columns = ", ".join(self._columns.values())
+        self._select = f"SELECT {self.columns} FROM {name} WHERE "
+
+    def select(self, db: Source, where: str, *params: Any) -> list[Record]:
+        return [self.decode(db, row) for row in db.catalog.rows(self._select + where, params)]
+
+    def first(self, db: Source, where: str, *params: Any) -> Record | None:
+        rows = db.catalog.rows(f"{self._select}{where} LIMIT 1", params)
+        return self.decode(db, rows[0]) if rows else None
+
+    def select_in(
+        self, db: Source, where: str, values: Iterable[Any], *params: Any
+    ) -> list[Record]:
+        """`where` ends with an `IN ({})`, which takes any number of `values`."""
+        rows = rows_in(db.catalog, self._select + where, values, *params)
+        return [self.decode(db, row) for row in rows]
+
+    def insert(self, tx: Writer, record: Record) -> None:
+        cells = self.encode(tx, record)[: len(self._columns)]
+        tx.catalog.execute(
+            f"INSERT INTO {self.name} ({self.columns}) VALUES ({marks(cells)})", cells
+        )
+
+    def update(self, tx: Writer, where: str, /, *params: Any, **fields: Any) -> None:
+        changes = ", ".join(f"{self._columns[field]} = ?" for field in fields)
+        cells = [_encode(tx, self._codecs.get(field), value) for field, value in fields.items()]
+        tx.catalog.execute(f"UPDATE {self.name} SET {changes} WHERE {where}", (*cells, *params))
+
+    def delete(self, tx: Writer, where: str, *params: Any) -> None:
+        tx.catalog.execute(f"DELETE FROM {self.name} WHERE {where}", params)
+
+    def encode(self, db: Source, record: Record) -> list[Any]:
+        cells = list(record)
+        for position, codec in self._coded:
+            cells[position] = _encode(db, codec, cells[position])
+        return cells
+
+    def decode(self, db: Source, row: Row) -> Record:
+        fields = list(row)
+        for position, (_, decode, null) in self._coded:
+            fields[position] = null if row[position] is None else decode(db, row[position])
+        return self._record(*fields)
+
+
+def marks(values: Sequence[Any]) -> str:
+    """A placeholder for each value."""
+    return ", ".join("?" * len(values))
+
+
+def _encode(db: Source, codec: Codec | None, value: Any) -> Any:
+    if codec is None:
+        return value
+    return None if value == codec.null else codec.encode(db, value)

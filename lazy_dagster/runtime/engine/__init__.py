@@ -1,0 +1,1 @@
+"""What every kind of node shares: decide whether to run, take the lock, call, and commit."""

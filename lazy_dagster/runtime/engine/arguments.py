@@ -1,0 +1,65 @@
+"""Find a call's inputs by hash, and load them only when it has to run."""
+
+from collections.abc import Callable, Iterable
+from copy import deepcopy
+from functools import partial
+from typing import Any
+
+from lazy_dagster.journal.checkpoints import UNAVAILABLE
+from lazy_dagster.plan import FromArtifact
+from lazy_dagster.plan.wired import Call, Read, Wired
+from lazy_dagster.runtime.engine import artifacts
+from lazy_dagster.runtime.engine.engine import Engine
+from lazy_dagster.runtime.engine.frame import Frame, Value
+from lazy_dagster.runtime.engine.settings import Settings
+
+
+class Arguments:
+    """The `values` of some reads, by label. If an artifact is unavailable, `load` raises why."""
+
+    def __init__(self, engine: Engine, frame: Frame, node: Wired, reads: Iterable[Read]) -> None:
+        self._engine = engine
+        self.values: dict[str, Value] = {}
+        self.problem: Exception | None = None
+        self._loaders: dict[str, Callable[[], Any]] = {}
+        for read in reads:
+            if isinstance(read.source, FromArtifact):
+                self._add_heads(node, frame.scope, read, read.source)
+            elif read.recalled and read.source not in frame.values:
+                self._loaders[read.param] = partial(deepcopy, read.default)
+            else:
+                value = self.values[read.source] = frame.need(node, read.source)
+                self._loaders[read.param] = partial(value.load, engine.registry, read.type)
+
+    def load(self, call: Call, context: object) -> dict[str, Any]:
+        """A private copy of each value, with the context and the resources."""
+        if self.problem:
+            raise self.problem
+        arguments = {read.param: self._loaders[read.param]() for read in call.reads}
+        return arguments | injected(self._engine.settings, call, context)
+
+    def _add_heads(self, node: Wired, scope: str, read: Read, source: FromArtifact) -> None:
+        engine, registry = self._engine, self._engine.registry
+        try:
+            found = engine.find_artifact(node, scope, source, read.type)
+        except Exception as problem:
+            self.problem = self.problem or problem
+            self.values[f"<{source.name}>"] = Value(UNAVAILABLE, is_head=True)
+            return
+        self._loaders[read.param] = type(None)
+        for partition, ref in found.items():
+            value = Value(ref.hash, ref=ref, is_head=True)
+            self.values[artifacts.label(engine.record.pass_, source, partition)] = value
+            self._loaders[read.param] = partial(value.load, registry, read.type)
+        if source.window is not None:
+            window = {partition or "": ref for partition, ref in found.items()}
+            self._loaders[read.param] = partial(registry.gather, window, read.type)
+
+
+def injected(settings: Settings, call: Call, context: object) -> dict[str, Any]:
+    """The arguments of a call that are not data."""
+    given = settings.resources
+    if missing := [name for name in call.resources.values() if name not in given]:
+        raise LookupError(f"it needs the resource {missing[0]!r}. Pass it in resources=.")
+    resources = {param: given[name] for param, name in call.resources.items()}
+    return resources | dict.fromkeys(call.contexts, context)

@@ -1,0 +1,153 @@
+"""Run a task's work and its checks, and commit what comes of it."""
+
+import os
+import time
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+from lazy_dagster.journal import commits, pauses
+from lazy_dagster.journal.checkpoints import Address, Checkpoint, CheckReport
+from lazy_dagster.journal.commits import Commit
+from lazy_dagster.journal.opening import ref_of
+from lazy_dagster.journal.pauses import Pause
+from lazy_dagster.journal.reasons import Cause, Reason
+from lazy_dagster.journal.record import PassRecord, Superseded
+from lazy_dagster.journal.states import CheckpointState, PauseKind
+from lazy_dagster.journal.tables import to_json
+from lazy_dagster.plan.policies import seconds
+from lazy_dagster.registry import MissingArtifact, Provenance
+from lazy_dagster.runtime import conditions
+from lazy_dagster.runtime.engine.frame import Value
+from lazy_dagster.runtime.engine.halts import Halt, Paused, Stopped
+from lazy_dagster.runtime.engine.task import Outcome, Start, Task, Work
+from lazy_dagster.runtime.errors import CheckFailed, PlanPaused, StepTimeout, Stop
+
+
+def run_and_commit(
+    record: PassRecord, task: Task, work: Work, start: Start, seen: Checkpoint | None
+) -> Value:
+    """Give the task's value, or raise its halt. Either is committed in place of `seen`."""
+    began = time.perf_counter()
+    checks: tuple[CheckReport, ...] = ()
+
+    def commit(state: CheckpointState, outcome: Outcome) -> Value:
+        took = time.perf_counter() - began
+        return _commit(record, task, seen, state, outcome, start, checks, took)
+
+    try:
+        outcome = work(start)
+        if task.check and outcome.value is not None:
+            checks = task.check(outcome.value)
+    except Superseded:
+        raise
+    except (Halt, PlanPaused, Stop, Exception, SystemExit) as signal:
+        halt = _as_halt(record, task, seen, signal)
+    else:
+        if blocking := [report for report in checks if report.blocking and not report.passed]:
+            halt = task.frame.failed(task.name, CheckFailed("; ".join(map(str, blocking))))
+            commit(CheckpointState.BLOCKED, Outcome(outcome.value, halt.reason))
+            raise halt
+        try:
+            return commit(CheckpointState.DONE, outcome)
+        except MissingArtifact as error:  # The value is, or holds, a handle on nothing.
+            halt = task.frame.failed(task.name, error)
+    commit(CheckpointState(halt.state), Outcome(None, halt.reason, changes=halt.changes))
+    raise halt
+
+
+def hold(
+    record: PassRecord,
+    owner: str,
+    address: Address,
+    kind: PauseKind,
+    reason: str,
+    condition: Mapping[str, Any],
+    **fields: Any,
+) -> Paused:
+    """Record a pause of this pass, and give the halt that carries it. `fields` are a `Pause`'s."""
+    pass_ = record.pass_
+    id = pauses.identity(pass_.id, address, to_json(condition))
+    pause = Pause(pass_.plan, pass_.key, *address, id, owner, kind, reason, condition, time.time())
+    pauses.hold(record, pause._replace(**fields))
+    return Paused(reason, [address])
+
+
+def _as_halt(
+    record: PassRecord, task: Task, seen: Checkpoint | None, signal: BaseException
+) -> Halt:
+    match signal:
+        case Halt():
+            return signal
+        case Stop():
+            return Stopped(signal.reason)
+        case PlanPaused():
+            return _wait(record, task, signal, in_this_pass=bool(seen and not seen.redo))
+    return task.frame.failed(task.name, signal)
+
+
+def _wait(record: PassRecord, task: Task, signal: PlanPaused, in_this_pass: bool) -> Halt:
+    """Turn a step's `PlanPaused` into a pause, or into a failure once its deadline has passed."""
+    frame, pass_, limit = task.frame, record.pass_, signal.deadline
+    earlier = in_this_pass and pauses.find(record.registry, pass_.plan, pass_.key, task.address)
+    since, polls = (earlier.since, earlier.polls + 1) if earlier else (time.time(), 0)
+    deadline = None
+    if limit is not None:
+        deadline = limit.timestamp() if isinstance(limit, datetime) else since + seconds(limit)
+        if time.time() >= deadline:
+            late = StepTimeout(f"its deadline passed while {signal.reason}")
+            return frame.failed(task.name, late)
+    try:
+        kind, condition = conditions.stored(signal.until, pass_.partition, polls)
+    except TypeError as error:
+        return frame.failed(task.name, error)
+    about = (frame.owner(task.node), task.address, kind, str(signal.reason), condition)
+    return hold(record, *about, since=since, deadline=deadline, polls=polls)
+
+
+def _commit(
+    record: PassRecord,
+    task: Task,
+    seen: Checkpoint | None,
+    state: CheckpointState,
+    outcome: Outcome,
+    start: Start,
+    checks: tuple[CheckReport, ...],
+    took: float,
+) -> Value:
+    frame, pass_, host = task.frame, record.pass_, task.frame.host
+    ref = None if outcome.value is None else ref_of(outcome.value)
+    is_done, run_id = state is CheckpointState.DONE, frame.settings.run_id
+    note = outcome.note
+    if note is None:
+        note = "" if start.reason.cause is Cause.NOT_RUN else start.reason
+    row = Checkpoint(
+        *task.address,
+        owner=frame.owner(task.node),
+        state=state,
+        value=ref.hash if ref else None,
+        code=task.full_code,
+        inputs=task.inputs,
+        # Inner work may have been handed any file that its step has waited for.
+        files=host.files | start.files if host else start.files,
+        checks=checks,
+        note=str(note),
+        cause=note.cause if isinstance(note, Reason) else None,
+        token=os.urandom(8).hex(),
+        run_id=run_id,
+        finished_at=time.time(),
+        seconds=took,
+        memo=task.memo if is_done and not outcome.recalled else None,
+    )
+    head = task.node.artifact if is_done and task.name == task.node.name and not host else None
+    origin = None
+    if head:
+        order = None if pass_.partition else pass_.launched_at
+        where = (pass_.plan, task.name, pass_.key, pass_.number, run_id)
+        origin = Provenance(*where, code=task.code, inputs=task.inputs, order=order)
+    # Losing the record of a recalled value to a power cut loses no work, so it needs no sync.
+    written = (outcome.value, head, origin, outcome.changes, not outcome.recalled)
+    commits.commit(record, Commit(row, seen, task.basis, *written))
+    if host:
+        host.files.update(start.files)
+    return Value(row.value or "", task.type, row, not outcome.recalled, ref)

@@ -1,0 +1,81 @@
+"""The one decision: keep a task's checkpoint, reuse an earlier value, or run the task.
+
+A run, `why` and a replay all ask it. It writes nothing, and reads nothing but its arguments.
+"""
+
+import os
+from collections.abc import Collection
+from enum import Enum, auto
+from typing import NamedTuple, Protocol
+
+from lazy_dagster.journal.checkpoints import Checkpoint
+from lazy_dagster.journal.reasons import Cause, Reason, changed_inputs
+from lazy_dagster.journal.states import CheckpointState
+from lazy_dagster.runtime.engine.task import Task
+
+_UNFINISHED = {
+    CheckpointState.FAILED: Cause.FAILED,
+    CheckpointState.PAUSED: Cause.PAUSED,
+    CheckpointState.BLOCKED: Cause.BLOCKED,
+}
+
+
+class Action(Enum):
+    KEEP = auto()
+    REUSE = auto()
+    RUN = auto()
+
+
+class Decision(NamedTuple):
+    """`source` is the checkpoint to keep or to reuse. `reason` says why there is none to keep."""
+
+    action: Action
+    reason: Reason
+    source: Checkpoint | None = None
+
+
+class Facts(Protocol):
+    """What is costly to find out, and so is asked only when the decision hangs on it."""
+
+    def changed_files(self, checkpoint: Checkpoint) -> Collection[str]: ...
+    def remembered(self, memo: str) -> Checkpoint | None: ...
+    def is_stored(self, hash: str) -> bool: ...
+
+
+def decide(task: Task, seen: Checkpoint | None, facts: Facts) -> Decision:
+    """`seen` is the task's checkpoint in this pass, if it has one."""
+    reason = _why_not_kept(task, seen, facts) if seen else Reason(Cause.NOT_RUN)
+    if reason is None:
+        return Decision(Action.KEEP, Reason(Cause.UNCHANGED), seen)
+    if reason.cause is Cause.CHECKS_CHANGED and seen and seen.is_done and not seen.redo:
+        source: Checkpoint | None = seen
+    else:
+        source = facts.remembered(task.memo) if task.memo else None
+        if source and what_changed(task, source, facts):
+            source = None
+    if source and source.value and facts.is_stored(source.value):
+        return Decision(Action.REUSE, reason, source)
+    return Decision(Action.RUN, reason)
+
+
+def what_changed(task: Task, checkpoint: Checkpoint, facts: Facts) -> Reason | None:
+    """How what the task would be made from differs from what the checkpoint was made from."""
+    if checkpoint.inputs != task.inputs:
+        return Reason(Cause.INPUT_CHANGED, changed_inputs(checkpoint.inputs, task.inputs))
+    if checkpoint.code.partition("+")[0] != task.code:
+        return Reason(Cause.CODE_CHANGED)
+    if checkpoint.files and (paths := facts.changed_files(checkpoint)):
+        return Reason(Cause.FILE_CHANGED, tuple(map(os.path.basename, paths)))
+    return None
+
+
+def _why_not_kept(task: Task, seen: Checkpoint, facts: Facts) -> Reason | None:
+    if unfinished := _UNFINISHED.get(seen.state):
+        return Reason(unfinished)
+    if seen.is_done and not seen.value and task.needs_value:
+        return Reason(Cause.VALUE_NEEDED)
+    if change := what_changed(task, seen, facts):
+        return change
+    if seen.code != task.full_code:
+        return Reason(Cause.CHECKS_CHANGED)
+    return Reason(Cause.NEW_PASS) if seen.redo else None

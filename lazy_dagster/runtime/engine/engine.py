@@ -1,0 +1,244 @@
+"""One run of one key: give each node its value, from a checkpoint or by running it."""
+
+import time
+from collections import ChainMap
+from collections.abc import Callable, Collection, Mapping
+from contextlib import AbstractContextManager, suppress
+from functools import partial
+from typing import Any, TypeVar
+
+from lazy_dagster.journal import checkpoints, freshness
+from lazy_dagster.journal.checkpoints import Checkpoint
+from lazy_dagster.journal.freshness import Refs
+from lazy_dagster.journal.reasons import Cause, Reason
+from lazy_dagster.journal.record import PassRecord, Superseded, lock_name
+from lazy_dagster.journal.states import CheckpointState
+from lazy_dagster.plan import MISSING, FromArtifact
+from lazy_dagster.plan.wired import INPUT, Wired, WiredApproval, WiredChain
+from lazy_dagster.registry import MissingArtifact
+from lazy_dagster.runtime import files, tracing
+from lazy_dagster.runtime.context import Context
+from lazy_dagster.runtime.engine import artifacts
+from lazy_dagster.runtime.engine.commit import run_and_commit
+from lazy_dagster.runtime.engine.decide import Action, Decision, decide
+from lazy_dagster.runtime.engine.frame import Frame, Value
+from lazy_dagster.runtime.engine.halts import (
+    Due,
+    Failed,
+    Halt,
+    Overtaken,
+    Refused,
+    Rejected,
+    Stopped,
+)
+from lazy_dagster.runtime.engine.reports import Reports
+from lazy_dagster.runtime.engine.settings import Settings
+from lazy_dagster.runtime.engine.task import Outcome, Start, Task, Work
+
+T = TypeVar("T")
+Runners = Mapping[type[Wired], Callable[["Engine", Any, Frame], Value]]
+"""For each kind of node, the function that runs it."""
+
+
+class Engine:
+    """`reached` collects the effects that this run came to, whether or not it ran them.
+
+    `owed` holds the assets that still have to run, although their values were known.
+    """
+
+    def __init__(self, settings: Settings, record: PassRecord, runners: Runners) -> None:
+        self.settings, self.record, self._runners = settings, record, runners
+        self.registry, self.wiring = settings.registry, settings.wiring
+        self.partition = record.pass_.partition or None
+        self.reports = Reports(settings)
+        self.reached: set[tuple[str, str]] = set()
+        self.owed: dict[str, Due] = {}
+        self._approved_artifacts: dict[FromArtifact, Refs | Exception] = {}
+
+    def first_frame(self) -> Frame:
+        pass_, declared = self.record.pass_, self.wiring.input
+        given = (
+            {INPUT: Value(pass_.input, declared)} if pass_.input and declared is not MISSING else {}
+        )
+        return Frame(self.settings, pass_.key, self.settings.only, ChainMap(given), ChainMap())
+
+    def run_node(self, node: Wired, frame: Frame) -> Value:
+        """Give a node its value in the frame, or raise the `Halt` that keeps it from having one."""
+        if isinstance(node, WiredChain):
+            return self._runners[WiredChain](self, node, frame)
+        began = time.perf_counter()
+        try:
+            value = self.traced(node.name, frame, partial(self._run_own, node, frame))
+        except Halt as halt:
+            frame.values.maps[0].pop(node.name, None)
+            if isinstance(halt, Due):
+                frame.absent[node.name] = halt.reason
+            row = self.record.rows.get((node.name, frame.scope))
+            self.reports.halted(node, frame, halt, row, time.perf_counter() - began)
+            raise
+        frame.values[node.name] = value
+        self.reports.valued(node, frame, value, time.perf_counter() - began)
+        return value
+
+    def resolve(self, task: Task, work: Work) -> Value:
+        """Reuse a valid checkpoint, or run the work and commit its result. Raises a `Halt`."""
+        record, seen = self.record, self.record.rows.get(task.address)
+        decision = decide(task, seen, self)
+        if decision.action is Action.KEEP or not task.frame.may_run(task.node):
+            return self._look(task, seen, decision)
+        record.open()
+        with self.lock(task.frame, task.name, across_passes=task.is_effect):
+            if (stored := record.refresh(task.address)) != seen:
+                seen, decision = stored, decide(task, stored, self)
+            if decision.action is Action.KEEP:
+                return self._look(task, seen, decision)
+            if decision.source:
+                work = partial(self._reuse, decision.source)
+            try:
+                return run_and_commit(record, task, work, Start(decision.reason, {}), seen)
+            except Superseded:
+                # A runner that passed this one over may have committed the very same task.
+                winner = record.refresh(task.address)
+                if (
+                    winner == seen
+                    or (decision := decide(task, winner, self)).action is not Action.KEEP
+                ):
+                    raise
+                return self._look(task, winner, decision)
+
+    def has_outcome(self, task: Task) -> bool:
+        """Whether `resolve` would give a value without running anything."""
+        seen = self.record.refresh(task.address)
+        decision = decide(task, seen, self)
+        is_known = not task.frame.may_run(task.node) and self.known_value(task, seen, decision)
+        return decision.action is Action.KEEP or bool(is_known)
+
+    def known_value(
+        self, task: Task, seen: Checkpoint | None, decision: Decision
+    ) -> Checkpoint | None:
+        """What later nodes may read of a task that is due but may not run: its current value."""
+        is_current = seen and seen.is_done and decision.reason.cause is Cause.NEW_PASS
+        is_others = task.frame.owner(task.node) not in self.settings.only
+        return seen if is_current and is_others else None
+
+    def find_artifact(self, node: Wired, scope: str, source: FromArtifact, wanted: Any) -> Refs:
+        """The heads that a node reads. Once an approval has seen them, later nodes get the same."""
+        found = self._approved_artifacts.get(source)
+        if found is None:
+            current = partial(freshness.current, self.registry)
+            try:
+                found = artifacts.find(self.settings, self.record.pass_, source, wanted, current)
+            except Exception as problem:
+                found = problem
+        if isinstance(node, WiredApproval):
+            found = self._approved_artifacts.setdefault(source, found)
+        if isinstance(found, Exception):
+            raise found
+        return found
+
+    def lock(self, frame: Frame, name: str, across_passes: bool) -> AbstractContextManager[Any]:
+        plan, key, number = self.record.pass_.id
+        held = lock_name(plan, key, (name, frame.scope), None if across_passes else number)
+        return self.registry.catalog.lock(
+            held, lambda: frame.logger(name).info("waiting for another runner")
+        )
+
+    def context(self, frame: Frame, step: str) -> Context:
+        pass_ = self.record.pass_
+        node = None if frame.scope else self.wiring.published.get(step)
+        return Context(
+            plan=pass_.plan,
+            step=step,
+            key=pass_.key,
+            partition=self.partition,
+            order=None if self.partition else pass_.launched_at,
+            pass_=pass_.number,
+            scope=frame.scope,
+            run_id=self.settings.run_id,
+            batch=pass_.batch,
+            registry=self.registry,
+            calendar=self.settings.calendar,
+            log=frame.logger(step),
+            artifact=node.artifact if node else None,
+        )
+
+    def traced(self, name: str, frame: Frame, run: Callable[[], Value]) -> Value:
+        """Call `run` in a span of its own, if the application traces."""
+        if not (tracer := self.settings.tracer):
+            return unless_overtaken(name, frame, run)
+        about = {**self.span_attributes, "scope": frame.scope}
+        with tracing.span(tracer, f"{self.wiring.name}/{name}", about) as span:
+            try:
+                value = unless_overtaken(name, frame, run)
+            except Halt as halt:
+                error = halt.error if isinstance(halt, Failed) else None
+                tracing.conclude(span, halt.state, error, self.registry.encrypted)
+                raise
+            tracing.conclude(span, "ran" if value.ran else "kept", None, self.registry.encrypted)
+            return value
+
+    @property
+    def span_attributes(self) -> dict[str, Any]:
+        plan, key, number = self.record.pass_.id
+        return {"plan": plan, "key": key, "pass": number, "run_id": self.settings.run_id}
+
+    def changed_files(self, checkpoint: Checkpoint) -> Collection[str]:
+        return files.changed(checkpoint.files, self.registry)
+
+    def remembered(self, memo: str) -> Checkpoint | None:
+        return checkpoints.remembered(self.registry, memo)
+
+    def is_stored(self, hash: str) -> bool:
+        with suppress(MissingArtifact):
+            return bool(self.registry.ref(hash))
+        return False
+
+    def _run_own(self, node: Wired, frame: Frame) -> Value:
+        try:
+            return self._runners[type(node)](self, node, frame)
+        except (Due, Refused, Overtaken):
+            raise
+        except Halt:
+            row = self.record.rows.get((node.name, frame.scope))
+            if row and row.is_done and node.children and frame.may_run(node):
+                self.record.discard(row)  # Its last result rested on what has just halted.
+            raise
+
+    def _reuse(self, source: Checkpoint, start: Start) -> Outcome:
+        start.files.update(source.files)
+        value = self.registry.ref(source.value or "")
+        return Outcome(value, Reason(Cause.UNCHANGED), recalled=True)
+
+    def _look(self, task: Task, seen: Checkpoint | None, decision: Decision) -> Value:
+        """The outcome of a task that does not run here."""
+        frame, row = task.frame, decision.source
+        if decision.action is not Action.KEEP or row is None:
+            due = _due(task, seen, decision.reason)
+            if (row := self.known_value(task, seen, decision)) is None:
+                raise due
+            self.owed.setdefault(frame.owner(task.node), due)
+        if frame.host:
+            frame.host.files.update(row.files)
+        if not row.is_done:
+            raise Stopped(row.note) if row.state is CheckpointState.STOPPED else Rejected(row.note)
+        return Value(row.value or "", task.type, row)
+
+
+def unless_overtaken(name: str, frame: Frame, run: Callable[[], T]) -> T:
+    """Turn the journal's refusal into a halt, which no step's own `except` can swallow."""
+    try:
+        return run()
+    except Superseded as refusal:
+        error = frame.failed(name, str(refusal)).error
+        error.__cause__ = refusal
+        raise Overtaken(error, final=True) from None
+
+
+def _due(task: Task, seen: Checkpoint | None, why: Reason) -> Due:
+    due = partial(task.frame.due, task.node, why)
+    if seen is None:
+        return due(f"{task.name!r} has not run")
+    if seen.redo or why.cause not in (Cause.PAUSED, Cause.FAILED, Cause.BLOCKED):
+        return due(f"{task.name!r} is out of date ({why})")
+    unfinished = f"{task.name!r} is not finished ({why})"
+    return due(unfinished, "paused" if why.cause is Cause.PAUSED else "failed")

@@ -1,0 +1,120 @@
+"""What all the keys of one request share."""
+
+import logging
+import os
+import threading
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, Self, TypedDict, get_args
+
+from lazy_dagster.journal import passes
+from lazy_dagster.journal.freshness import Refs
+from lazy_dagster.journal.opening import Mode
+from lazy_dagster.plan import FromArtifact
+from lazy_dagster.plan.outline import HasWiring
+from lazy_dagster.plan.wired import Call, Wired
+from lazy_dagster.registry import Registry
+from lazy_dagster.runtime import tracing
+from lazy_dagster.runtime.calendar import IsoCalendar, as_calendar
+from lazy_dagster.runtime.engine.event_loop import EventLoop
+from lazy_dagster.runtime.result import NodeReport
+
+LoadAsset = Callable[[FromArtifact, Sequence[str | None], Any], Refs | str | None]
+"""Given a `from_asset`, the partitions wanted and the parameter's type: put each value that exists
+in the registry and give its handle. If the asset already lives in the registry, give `None`, or
+the name of its head if that is another."""
+
+
+class Surroundings(TypedDict, total=False):
+    """The options of `Request` that a replay takes too."""
+
+    resources: Mapping[str, Any] | None
+    partitions: Any
+    log: logging.Logger | None
+
+
+class RequestOptions(Surroundings, total=False):
+    """The options of `Request` that other functions pass on to it."""
+
+    select: Collection[str] | None
+    run_id: str | None
+    batch: str | None
+    load_asset: LoadAsset | None
+    on_node: Callable[[str, NodeReport], object] | None
+
+
+class Settings:
+    """The plan, the registry and the options of a request. `Request` adds running to it."""
+
+    def __init__(
+        self,
+        plan: HasWiring,
+        registry: Registry,
+        *,
+        mode: Mode = "auto",
+        select: Collection[str] | None = None,
+        only: Collection[str] | None = None,
+        run_id: str | None = None,
+        batch: str | None = None,
+        resources: Mapping[str, Any] | None = None,
+        partitions: Any = None,
+        load_asset: LoadAsset | None = None,
+        log: logging.Logger | None = None,
+        on_node: Callable[[str, NodeReport], object] | None = None,
+    ) -> None:
+        if mode not in get_args(Mode):
+            raise ValueError(f"mode must be one of {get_args(Mode)}, not {mode!r}")
+        if isinstance(registry, str | os.PathLike):
+            raise TypeError("registry= takes Registry(location), not the location itself")
+        if isinstance(select, str):
+            raise TypeError(f"select= takes a list of steps: [{select!r}]")
+        self.wiring, self.registry, self.mode = plan.wiring, registry, mode
+        self.selected = frozenset(
+            self.wiring.selectable if select is None else self._owners(select)
+        )
+        self.only = self.selected if only is None else self.selected & set(self._owners(only))
+        self.run_id, self.batch, self.resources = run_id, batch, resources or {}
+        self.calendar, self.load_asset = as_calendar(partitions), load_asset
+        self.log, self.on_node = log or logging.getLogger("lazy_dagster"), on_node
+        self.loop, self.interrupted = EventLoop(), threading.Event()
+        self.shared: dict[str, Any] = {}
+        self.tracer = tracing.tracer() if self.only else None
+        # All at once, before any step runs and can change what another one captures.
+        self.codes = self.wiring.fingerprints()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.loop.close()
+
+    @property
+    def first_live(self) -> Wired:
+        """The first node that this request may run."""
+        return self.wiring.nodes[next(name for name in self.wiring.selectable if name in self.only)]
+
+    def code(self, call: Call) -> str:
+        return self.codes.get(call) or call.fingerprint()
+
+    def preceding(self, key: str, count: int) -> list[str]:
+        """The keys of a window. Without a calendar, days are not assumed of a plan that has one."""
+        known = None if self.calendar.name else self._known_calendar
+        if known not in (None, IsoCalendar.period(key)):
+            raise ValueError(
+                f"its keys follow a calendar ({known}) that this run was not given. "
+                "Pass partitions=."
+            )
+        return self.calendar.preceding(key, count)
+
+    @cached_property
+    def _known_calendar(self) -> str | None:
+        return passes.last_calendar(self.registry, self.wiring.name)
+
+    def _owners(self, names: Collection[str]) -> Iterator[str]:
+        """A nested plan stands for its steps, and a step inside a node for that node."""
+        wiring = self.wiring
+        for name in names:
+            if (node := wiring.nodes.get(name)) is None:
+                raise ValueError(f"{wiring.name} has no step {name!r}: it has {wiring.selectable}")
+            inside = [node] if node.owner in wiring.published else node.walk()
+            yield from (inner.owner for inner in inside if inner.owner in wiring.published)

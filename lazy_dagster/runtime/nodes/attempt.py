@@ -1,0 +1,85 @@
+"""One call of a user's function: its arguments loaded, its deadline kept, its value stored."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from lazy_dagster.codecs import ArtifactRef
+from lazy_dagster.journal.opening import Product
+from lazy_dagster.plan.annotations import referent
+from lazy_dagster.plan.wired import Call
+from lazy_dagster.runtime.context import Context
+from lazy_dagster.runtime.engine.arguments import Arguments
+from lazy_dagster.runtime.engine.calls import by_deadline
+from lazy_dagster.runtime.engine.engine import Engine
+from lazy_dagster.runtime.engine.frame import Frame
+from lazy_dagster.runtime.engine.task import Start, Task
+from lazy_dagster.runtime.nesting import INSIDE_STEP
+from lazy_dagster.runtime.nodes.inner import InnerWork
+
+
+class Attempt(NamedTuple):
+    """A call that is ready to be made: everything that can fail before it has been done."""
+
+    task: Task
+    start: Start
+    frame: Frame
+    call: Call
+    arguments: dict[str, Any]
+    ctx: Context | None
+    isolate: bool
+
+    @classmethod
+    def prepare(
+        cls,
+        engine: Engine,
+        task: Task,
+        start: Start,
+        frame: Frame,
+        arguments: Arguments,
+        call: Call,
+        isolate: bool = False,
+    ) -> "Attempt":
+        """`frame` carries this attempt's deadline."""
+        ctx = None
+        if call.contexts or isolate:
+            ctx = engine.context(frame, task.name)
+            ctx._inner = InnerWork(engine, task, frame, ctx.files)
+        loaded = arguments.load(call, ctx)
+        frame.check_deadline()
+        return cls(task, start, frame, call, loaded, ctx, isolate)
+
+    def result(self) -> Any:
+        return self._noting_files(lambda: by_deadline(self.frame, self._call))
+
+    def produce(self) -> Product:
+        """Call and store. Both count towards the timeout: a lazy value computes when stored."""
+        product: Product = self._noting_files(self._produce)
+        return product
+
+    def store(self, value: Any) -> Product:
+        """A step that returns a handle has that artifact as its value."""
+        if isinstance(value, ArtifactRef):
+            return value
+        return self.frame.settings.registry.stage(value, as_=self.task.type)
+
+    def _produce(self) -> Product:
+        if not (self.isolate and self.ctx):
+            return by_deadline(self.frame, lambda: self.store(self._call()))
+        from lazy_dagster.runtime.engine.isolation import call_isolated
+
+        returns = referent(self.call.returns)
+        return call_isolated(self.call.fn, self.arguments, returns, self.ctx, self.frame.deadline)
+
+    def _call(self) -> Any:
+        token = INSIDE_STEP.set(None if self.task.is_effect else self.task.name)
+        try:
+            return self.frame.settings.loop.call(self.call.fn, self.arguments, self.frame.deadline)
+        finally:
+            INSIDE_STEP.reset(token)
+
+    def _noting_files(self, work: Callable[[], Any]) -> Any:
+        try:
+            return work()
+        finally:
+            if self.ctx:
+                self.start.files.update(self.ctx.files.copy())

@@ -1,0 +1,67 @@
+"""`Fallback`: the value of the first alternative that succeeds."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+from lazy_dagster.plan.wired import Wired, WiredFallback
+from lazy_dagster.runtime.engine.engine import Engine
+from lazy_dagster.runtime.engine.frame import Frame, Value
+from lazy_dagster.runtime.engine.halts import Failed
+from lazy_dagster.runtime.engine.task import Outcome, Task, digest
+from lazy_dagster.runtime.errors import StepTimeout
+from lazy_dagster.runtime.nodes import left_behind
+from lazy_dagster.runtime.nodes.groups import pass_on
+
+
+def run_fallback(engine: Engine, group: WiredFallback, frame: Frame) -> Value:
+    with ExitStack() as stack:
+        if group.effect_ids and frame.may_run(group):
+            # Two runners that tried different alternatives at once could each perform an effect.
+            stack.enter_context(engine.lock(frame, f"{group.name}.turn", across_passes=True))
+        value = _first_success(engine, group, frame)
+        return pass_on(engine, frame, group, value, {"<result>": value})
+
+
+def _first_success(engine: Engine, group: WiredFallback, frame: Frame) -> Value:
+    nodes = group.nodes
+    marks = [_failure_mark(frame, group, node) for node in nodes]
+    # An alternative that has performed an effect is not undercut by an earlier one that recovered.
+    acted = [n for n, node in enumerate(nodes) if left_behind.among(engine, frame, group, node)]
+    for position, (node, mark) in enumerate(zip(nodes, marks, strict=True)):
+        last = node is nodes[-1]
+        if not last and position not in acted and engine.has_outcome(mark):
+            continue
+        try:
+            if position >= max(acted, default=0):
+                return engine.run_node(node, frame.enter(frame.scope, {}))
+        except Failed as failure:
+            if failure.final or _may_act_twice(engine, frame, failure, node, nodes[position + 1 :]):
+                raise
+            if last:  # Nothing succeeded, so the next run tries them all again.
+                engine.record.forget(mark.address for mark in marks)
+                raise
+            left = left_behind.among(engine, frame, group, node)
+            because = f"{node.name!r} then failed ({failure.reason})"
+            left_behind.pause_for(engine, frame, group, left, because)
+            frame.warn(group.name, f"falling back from {node.name!r}", failure.error)
+        engine.resolve(mark, lambda _: Outcome(engine.registry.stage(True)))
+    raise AssertionError("the last alternative returns or raises")
+
+
+def _may_act_twice(
+    engine: Engine, frame: Frame, failure: Failed, node: Wired, others: Sequence[Wired]
+) -> bool:
+    """An at-least-once effect that timed out runs on, and no other receiver knows its key."""
+    cause: BaseException | None = failure.error
+    while cause and not isinstance(cause, StepTimeout):
+        cause = cause.__cause__
+    others_act = any(other.effect_ids for other in others)
+    return bool(cause) and others_act and left_behind.has_unfinished_send(engine, frame, node)
+
+
+def _failure_mark(frame: Frame, group: WiredFallback, node: Wired) -> Task:
+    """The checkpoint that says an alternative failed. It is valid while its inputs and code are."""
+    calls = (call for inner in node.walk() for call in inner.calls)
+    code = digest(*map(frame.settings.code, calls))
+    task = Task.of(frame, group, frame.in_reach(node.outer_reads), code=code)
+    return task._replace(name=f"{node.name}.failed")

@@ -1,0 +1,110 @@
+"""Work that a step does inside itself, on the same checkpoints as the plan around it."""
+
+from collections import ChainMap
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from lazy_dagster.codecs import ArtifactRef
+from lazy_dagster.journal import scopes
+from lazy_dagster.plan import MISSING, Wiring
+from lazy_dagster.plan.policies import Duration
+from lazy_dagster.plan.wired import INPUT
+from lazy_dagster.runtime.engine.calls import by_deadline
+from lazy_dagster.runtime.engine.engine import Engine
+from lazy_dagster.runtime.engine.frame import Frame, Host, Value
+from lazy_dagster.runtime.engine.halts import Failed
+from lazy_dagster.runtime.engine.task import Outcome, Start, Task
+from lazy_dagster.runtime.nodes import left_behind
+
+
+@dataclass(eq=False)
+class InnerWork:
+    """Serves the context of one attempt at `task`. `frame` carries that attempt's deadline."""
+
+    engine: Engine
+    task: Task
+    frame: Frame
+    files: dict[str, list[str]]
+    _entered: set[str] = field(default_factory=set)
+    _caught_up: bool = False
+
+    @property
+    def salt(self) -> str:
+        return self.task.salt
+
+    @property
+    def shared(self) -> dict[str, Any]:
+        return self.frame.settings.shared
+
+    @property
+    def payer(self) -> tuple[str, str]:
+        host, node = self.frame.host, self.task.node
+        return (host.name, host.owner) if host else (node.name, node.owner)
+
+    def checkpoint(self, label: str, fn: Callable[[], Any], returns: Any) -> Any:
+        engine, frame = self.engine, self._enter(label, {})
+        task = Task.of(
+            frame, replace(self.task.node, gates=()), {}, part="checkpoint", type=returns
+        )
+
+        def work(_: Start) -> Outcome:
+            value = frame.settings.loop.call(fn, {}, frame.deadline)
+            return Outcome(engine.registry.stage(value, as_=returns))
+
+        try:
+            value = engine.traced(task.name, frame, partial(engine.resolve, task, work))
+        except Failed as failure:
+            raise failure if failure.final else failure.error.__cause__ or failure.error from None
+        return value.load(engine.registry, returns)
+
+    def run(self, wiring: Wiring, input: Any, label: str) -> Any:
+        engine, values = self.engine, {}
+        if wiring.input is not MISSING:
+            if input is MISSING:
+                raise ValueError(f"plan {wiring.name!r} needs an input")
+            is_ref = isinstance(input, ArtifactRef)
+            ref = input if is_ref else engine.registry.put(input, as_=wiring.input)
+            values[INPUT] = Value(ref.hash, wiring.input, ref=ref)
+        frame = self._enter(label, values)
+        left_behind.check_removed_inside(engine, self.task, frame, wiring)
+        try:
+            engine.run_node(wiring.root, frame)
+        except Failed as failure:
+            # An effect in doubt passes through the step, which must not catch it and try again.
+            if failure.final:
+                raise
+            raise failure.error from failure.error.__cause__
+        return frame.values[wiring.root.result].load(engine.registry)
+
+    def call(self, fn: Callable[[], Any], timeout: Duration | None) -> Any:
+        frame = self.frame.within(timeout)
+        frame.check_deadline()
+        return by_deadline(frame, lambda: frame.settings.loop.call(fn, {}, frame.deadline))
+
+    def check_deadline(self) -> None:
+        self.frame.check_deadline()
+
+    def forget(self) -> None:
+        self.check_deadline()  # An attempt that was given up on must not undo the next one.
+        self.engine.record.forget_under(scopes.inside(self.frame.scope, self.task.name))
+
+    def _enter(self, label: str, values: dict[str, Value]) -> Frame:
+        self.check_deadline()
+        scope = scopes.inside(self.frame.scope, self.task.name, label)
+        self._entered.add(scope)
+        return self.frame._replace(
+            values=ChainMap(values),
+            absent=ChainMap(),
+            scope=scope,
+            guards=tuple(self.task.basis),
+            host=Host(*self.payer, self.salt, self.files, partial(self._before_effect, scope)),
+        )
+
+    def _before_effect(self, scope: str) -> None:
+        if self.frame.host:
+            self.frame.host.before_effect()
+        if not self._caught_up:
+            check = left_behind.check_relabelled
+            self._caught_up = check(self.engine, self.task, scope, self._entered)

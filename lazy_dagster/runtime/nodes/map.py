@@ -1,0 +1,50 @@
+"""`Map`: run a node once for each item."""
+
+from typing import Any
+
+from lazy_dagster.codecs import ArtifactRef
+from lazy_dagster.journal import scopes
+from lazy_dagster.journal.opening import ref_of
+from lazy_dagster.plan.wired import ITEM, WiredMap
+from lazy_dagster.runtime.engine.engine import Engine
+from lazy_dagster.runtime.engine.frame import Frame, Value
+from lazy_dagster.runtime.engine.task import Outcome, Start, Task, digest
+from lazy_dagster.runtime.nodes import left_behind
+from lazy_dagster.runtime.nodes.groups import run_all
+from lazy_dagster.runtime.nodes.step import run_part
+
+Items = list[tuple[str, ArtifactRef[Any]]]
+
+
+def run_map(engine: Engine, each: WiredMap, frame: Frame) -> Value:
+    registry = engine.registry
+
+    def store(items: dict[str, Any]) -> Outcome:
+        staged = {
+            key: item if isinstance(item, ArtifactRef) else registry.stage(item, as_=each.item_type)
+            for key, item in items.items()
+        }
+        with registry.catalog.write(durable=False) as tx:
+            for product in staged.values():
+                registry.commit(tx, product)
+        return Outcome(registry.stage([(k, ref_of(item)) for k, item in staged.items()], as_=Items))
+
+    items = run_part(engine, frame, each, "items", each.call, store)
+    by_scope = {scopes.item(frame.scope, key): ref for key, ref in items.load(registry, Items)}
+    left_behind.check_scopes(engine, frame, each, by_scope, "no longer has that item")
+    inside = (frame._replace(unkeyed=each.name) if each.node.key is None else frame).guarded_by(
+        items
+    )
+
+    def run_item(scope: str) -> Value:
+        item = {ITEM.format(each.name): Value(by_scope[scope].hash, each.item_type)}
+        return engine.run_node(each.body, inside.enter(scope, item))
+
+    values = run_all(frame, each, list(by_scope), run_item, each.node.concurrency)
+
+    def gather(_: Start) -> Outcome:
+        return Outcome(registry.stage([value.load(registry) for value in values], as_=each.type))
+
+    results = Value(digest(*(value.hash for value in values)))
+    inputs = frame.in_reach(each.outer_reads) | {"<results>": results}
+    return engine.resolve(Task.of(frame, each, inputs, type=each.type), gather)

@@ -1,0 +1,63 @@
+"""Run a plan for one key, from its start."""
+
+from functools import partial
+
+from lazy_dagster.plan import wired
+from lazy_dagster.runtime import tracing
+from lazy_dagster.runtime.engine.ending import conclude
+from lazy_dagster.runtime.engine.engine import Engine, Runners, unless_overtaken
+from lazy_dagster.runtime.engine.frame import Frame
+from lazy_dagster.runtime.engine.halts import Halt, Stopped
+from lazy_dagster.runtime.nodes import left_behind
+from lazy_dagster.runtime.nodes.approval import run_approval
+from lazy_dagster.runtime.nodes.fallback import run_fallback
+from lazy_dagster.runtime.nodes.loop import run_loop
+from lazy_dagster.runtime.nodes.map import run_map
+from lazy_dagster.runtime.nodes.parallel import run_parallel
+from lazy_dagster.runtime.nodes.route import run_route
+from lazy_dagster.runtime.nodes.sequence import run_sequence
+from lazy_dagster.runtime.nodes.step import run_step
+from lazy_dagster.runtime.result import Result
+
+RUNNERS: Runners = {
+    wired.WiredStep: run_step,
+    wired.WiredChain: run_sequence,
+    wired.WiredRoute: run_route,
+    wired.WiredParallel: run_parallel,
+    wired.WiredMap: run_map,
+    wired.WiredLoop: run_loop,
+    wired.WiredFallback: run_fallback,
+    wired.WiredApproval: run_approval,
+}
+
+
+def run_plan(engine: Engine) -> Result:
+    """Run every node that the request may run, in a span that holds those of the nodes."""
+    if not (tracer := engine.settings.tracer):
+        return _run(engine)
+    with tracing.span(tracer, engine.wiring.name, engine.span_attributes) as span:
+        result = _run(engine)
+        tracing.conclude(span, result.status, result.error, engine.registry.encrypted)
+        return result
+
+
+def _run(engine: Engine) -> Result:
+    frame, halt = engine.first_frame(), None
+    guarded = partial(unless_overtaken, engine.wiring.name, frame)
+    try:
+        guarded(lambda: _run_nodes(engine, frame))
+    except Halt as raised:
+        halt = raised
+    try:
+        return guarded(lambda: conclude(engine, frame, halt))
+    except Halt as overtaken:
+        return conclude(engine, frame, overtaken)
+
+
+def _run_nodes(engine: Engine, frame: Frame) -> None:
+    left_behind.check_removed(engine, frame)
+    try:
+        engine.run_node(engine.wiring.root, frame)
+    except Stopped:
+        left_behind.check_unreached(engine, frame)
+        raise

@@ -1,0 +1,87 @@
+"""`Step`: load its inputs, call it within its limits, and check its value."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from lazy_dagster.journal.reasons import Cause
+from lazy_dagster.journal.tables import to_json
+from lazy_dagster.plan.wired import Call, Wired, WiredStep
+from lazy_dagster.runtime import files
+from lazy_dagster.runtime.conditions import FileReady
+from lazy_dagster.runtime.engine.arguments import Arguments
+from lazy_dagster.runtime.engine.calls import with_retries
+from lazy_dagster.runtime.engine.engine import Engine
+from lazy_dagster.runtime.engine.frame import Frame, Value
+from lazy_dagster.runtime.engine.task import Outcome, Start, Task, digest
+from lazy_dagster.runtime.errors import PlanPaused
+from lazy_dagster.runtime.nodes import checks, left_behind
+from lazy_dagster.runtime.nodes.attempt import Attempt
+from lazy_dagster.runtime.nodes.effect import EffectRun
+
+
+def run_step(engine: Engine, step: WiredStep, frame: Frame) -> Value:
+    declared = step.node
+    engine.reached.update((id, frame.scope) for id in step.effect_ids)
+    arguments = Arguments(engine, frame, step, step.call.reads)
+    task = _task(engine, step, frame, arguments)
+
+    def attempt(start: Start) -> Outcome:
+        about = (engine, task, start, frame.within(declared.timeout), arguments)
+        prepare = partial(Attempt.prepare, *about, isolate=declared.isolate)
+        if declared.effect:
+            if arguments.problem:  # An input that is unavailable has not changed; it is an error.
+                raise arguments.problem
+            return EffectRun(engine, task, step, start, prepare).perform()
+        call = prepare(step.call)
+        product = call.produce()
+        for path in files.changed(call.ctx.files, engine.registry) if call.ctx else ():
+            raise PlanPaused(f"{path} changed while it was being read", FileReady(path))
+        return Outcome(product)
+
+    def work(start: Start) -> Outcome:
+        if start.reason.cause is not Cause.NOT_RUN:
+            frame.logger(step.name).info(f"runs again, because {start.reason}")
+        outcome = with_retries(declared.retry, frame, step.name, partial(attempt, start))
+        if step.call.contexts and not outcome.recalled:
+            left_behind.check_inner(engine, task)
+        return outcome
+
+    return engine.resolve(task, work)
+
+
+def run_part(
+    engine: Engine,
+    frame: Frame,
+    node: Wired,
+    part: str,
+    call: Call,
+    store: Callable[[Any], Outcome],
+    more_inputs: Mapping[str, Value] = {},
+) -> Value:
+    """Run a hidden step of a node, such as a route's choice. `store` stages its result."""
+    arguments = Arguments(engine, frame, node, call.reads)
+    values = {**arguments.values, **more_inputs}
+    task = Task.of(frame, node, values, part=part, code=frame.settings.code(call))
+
+    def work(start: Start) -> Outcome:
+        return store(Attempt.prepare(engine, task, start, frame, arguments, call).result())
+
+    return engine.resolve(task, work)
+
+
+def _task(engine: Engine, step: WiredStep, frame: Frame, arguments: Arguments) -> Task:
+    code = frame.settings.code
+    task = Task.of(frame, step, arguments.values, code=code(step.call), type=step.type)
+    if step.checks:
+        checks_code = digest(*(code(call) for _, call in step.checks))
+        check = partial(checks.check_product, engine, frame, step)
+        task = task._replace(checks_code=checks_code, check=check)
+    if step.node.pure:
+        place = frame.key + frame.scope if step.call.contexts else ""
+        memo = digest(engine.wiring.name, step.name, task.code, to_json(task.inputs), place)
+        task = task._replace(memo=memo)
+    if step.node.effect:  # One that a person settled may have no value.
+        is_read = bool(frame.host or step.checks) or step.name in engine.wiring.read
+        task = task._replace(is_effect=True, needs_value=is_read)
+    return task

@@ -1,0 +1,105 @@
+"""What keys wait for, and the answers that a person can give."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from lazy_dagster.codecs import ArtifactRef
+from lazy_dagster.journal import approvals, decisions, effects, pauses, settling
+from lazy_dagster.journal.approvals import ApprovalRequest
+from lazy_dagster.journal.checkpoints import UNAVAILABLE
+from lazy_dagster.journal.decisions import Decision, DecisionError
+from lazy_dagster.journal.settling import VERDICTS, Verdict
+from lazy_dagster.journal.states import PauseKind
+from lazy_dagster.registry import Registry
+
+
+@dataclass(frozen=True)
+class Pending:
+    """One thing that a key waits for.
+
+    `kind` is `file`, `artifact`, `time` or `poll`, which end by themselves; `approval`; or, for an
+    effect, `doubt`, `changed` or `abandoned`. `owner` is the asset that shows it.
+    """
+
+    id: str
+    plan: str
+    key: str
+    node: str
+    scope: str
+    owner: str
+    kind: str
+    reason: str
+    since: datetime
+    deadline: datetime | None
+    condition: Mapping[str, Any]
+    registry: Registry = field(repr=False, compare=False)
+
+    def approve(self, *, by: str, comment: str = "", answer: Any = None) -> bool:
+        """Say yes, with the form's `answer` if it has one. True once enough people have."""
+        self._require_approval()
+        return approvals.approve(self.registry, self.id, by=by, comment=comment, answer=answer)
+
+    def reject(self, *, by: str, comment: str = "") -> None:
+        """Say no. The pass ends when the key resumes."""
+        self._require_approval()
+        approvals.reject(self.registry, self.id, by=by, comment=comment)
+
+    def settle(self, verdict: Verdict, *, by: str, comment: str = "", value: Any = None) -> None:
+        """Decide about an effect. See `settle`."""
+        settling.settle(self.registry, self.id, verdict, by=by, comment=comment, value=value)
+
+    @property
+    def request(self) -> ApprovalRequest | None:
+        """For an approval: its digest, quorum and form (a JSON schema)."""
+        return approvals.by_ids(self.registry, [self.id]).get(self.id)
+
+    @property
+    def covers(self) -> dict[str, ArtifactRef[Any]]:
+        """For an approval: the values that a yes covers, the one that it passes on first."""
+        hashes = request.covers if (request := self.request) else {}
+        labels = sorted(hashes, key=lambda label: label != self.condition.get("passes_on"))
+        stored = [label for label in labels if hashes[label] not in ("", UNAVAILABLE)]
+        return {label: self.registry.ref(hashes[label]) for label in stored}
+
+    @property
+    def decisions(self) -> list[Decision]:
+        return decisions.about(self.registry, [self.id])
+
+    def _require_approval(self) -> None:
+        if self.kind != PauseKind.APPROVAL:
+            fix = "Use settle()." if self.kind in VERDICTS else "Run the key again when it is due."
+            where = f"{self.plan}/{self.node}{self.scope} [{self.key}]"
+            raise DecisionError(f"{where}: its wait is of kind {self.kind!r}, no approval. {fix}")
+
+
+def pending(registry: Registry, plan: str | None = None, key: str | None = None) -> list[Pending]:
+    """Everything that is waited for, including effects left in doubt by a crash."""
+    stored = pauses.listed(registry, plan, key)
+    over = settling.answered(registry, stored)
+    for_sensor = (PauseKind.WATCH, PauseKind.RESUME)
+    waits = [pause for pause in stored if pause.kind not in for_sensor and pause.id not in over]
+    shown = {pause.id for pause in waits}
+    waits += [
+        settling.pause_for_doubt(effect)
+        for effect in effects.unresolved(registry, plan, key)
+        if effect.id not in shown and not effects.is_under_way(registry, effect)
+    ]
+    return [
+        Pending(
+            *(wait.id, wait.plan, wait.key, wait.node, wait.scope, wait.owner),
+            kind=wait.kind.value,
+            reason=wait.reason,
+            since=datetime.fromtimestamp(wait.since, UTC),
+            deadline=datetime.fromtimestamp(wait.deadline, UTC) if wait.deadline else None,
+            condition=wait.condition,
+            registry=registry,
+        )
+        for wait in waits
+    ]
+
+
+def in_doubt(registry: Registry, plan: str | None = None) -> list[Pending]:
+    """The effects of which nobody knows whether they happened."""
+    return [item for item in pending(registry, plan) if item.kind == PauseKind.DOUBT]

@@ -1,0 +1,1 @@
+"""Past passes again, with some nodes replaced and nothing real touched. `run` is the way in."""

@@ -5,7 +5,7 @@ Names load on first use, so importing the package imports no Dagster, pandas, Du
 
 from typing import TYPE_CHECKING
 
-from lazy_dagster._lazy import exports
+from lazy_dagster._exports import exports
 
 if TYPE_CHECKING:
     from lazy_dagster.agents import Agent as Agent, Tool as Tool

@@ -52,8 +52,8 @@ def public(package, path):
     """What a module exports or, with no `__all__`, what it defines and documents."""
     module = package.modules_collection[path]
     own = (n for n, m in module.members.items() if not m.is_alias and n[0] != "_" and m.docstring)
-    lazy = sorted(n for n, m in module.members.items() if not m.runtime)
-    names = module.exports or (lazy if "exports" in module.members else own)
+    listed = re.findall(r"\b(\w+) as \1\b", module.source)
+    names = sorted(listed, key=lambda name: (not name.isupper(), name)) or module.exports or own
     return {str(name): _target(module, str(name)) for name in names}
 
 

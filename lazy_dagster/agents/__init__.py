@@ -3,63 +3,38 @@
 The Anthropic SDK, from the `agents` extra, is imported when the first request is sent.
 """
 
-from lazy_dagster.agents.agent import Agent
-from lazy_dagster.agents.budget import Budget
-from lazy_dagster.agents.conversation import Conversation
+from lazy_dagster._exports import public_names
+from lazy_dagster.agents.agent import Agent as Agent
+from lazy_dagster.agents.budget import Budget as Budget
+from lazy_dagster.agents.conversation import Conversation as Conversation
 from lazy_dagster.agents.errors import (
-    AgentError,
-    AgentTimeout,
-    DeadEnd,
-    Guarded,
-    InvalidOutput,
-    ModelUnavailable,
-    Refused,
-    RequestForbidden,
-    RequestRejected,
-    Stopped,
-    ToolError,
-    Truncated,
-    TurnLimit,
+    AgentError as AgentError,
+    AgentTimeout as AgentTimeout,
+    DeadEnd as DeadEnd,
+    Guarded as Guarded,
+    InvalidOutput as InvalidOutput,
+    ModelUnavailable as ModelUnavailable,
+    Refused as Refused,
+    RequestForbidden as RequestForbidden,
+    RequestRejected as RequestRejected,
+    Stopped as Stopped,
+    ToolError as ToolError,
+    Truncated as Truncated,
+    TurnLimit as TurnLimit,
 )
-from lazy_dagster.agents.mcp import mcp_tools
-from lazy_dagster.agents.memory import Memory
-from lazy_dagster.agents.model import Model
-from lazy_dagster.agents.policy import Policy, Progress, Withhold
-from lazy_dagster.agents.pricing import Price
-from lazy_dagster.agents.review import Verdict
-from lazy_dagster.agents.sandbox import SqlLimits
-from lazy_dagster.agents.tools import Tool
-from lazy_dagster.agents.transcript import Outcome, ToolCall, Transcript, transcripts
+from lazy_dagster.agents.mcp import mcp_tools as mcp_tools
+from lazy_dagster.agents.memory import Memory as Memory
+from lazy_dagster.agents.model import Model as Model
+from lazy_dagster.agents.policy import Policy as Policy, Progress as Progress, Withhold as Withhold
+from lazy_dagster.agents.pricing import Price as Price
+from lazy_dagster.agents.review import Verdict as Verdict
+from lazy_dagster.agents.sandbox import SqlLimits as SqlLimits
+from lazy_dagster.agents.tools import Tool as Tool
+from lazy_dagster.agents.transcript import (
+    Outcome as Outcome,
+    ToolCall as ToolCall,
+    Transcript as Transcript,
+    transcripts as transcripts,
+)
 
-__all__ = [
-    "Agent",
-    "AgentError",
-    "AgentTimeout",
-    "Budget",
-    "Conversation",
-    "DeadEnd",
-    "Guarded",
-    "InvalidOutput",
-    "Memory",
-    "Model",
-    "ModelUnavailable",
-    "Outcome",
-    "Policy",
-    "Price",
-    "Progress",
-    "Refused",
-    "RequestForbidden",
-    "RequestRejected",
-    "SqlLimits",
-    "Stopped",
-    "Tool",
-    "ToolCall",
-    "ToolError",
-    "Transcript",
-    "Truncated",
-    "TurnLimit",
-    "Verdict",
-    "Withhold",
-    "mcp_tools",
-    "transcripts",
-]
+__all__ = public_names(globals())

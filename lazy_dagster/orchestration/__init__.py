@@ -6,7 +6,7 @@ turns results into events. Names load on first use.
 
 from typing import TYPE_CHECKING
 
-from lazy_dagster._lazy import exports
+from lazy_dagster._exports import exports
 
 if TYPE_CHECKING:
     from lazy_dagster.orchestration.assets.options import AssetOptions as AssetOptions

@@ -3,6 +3,7 @@
 tests/orchestration/test_private_names.py pins each, so an upgrade that moves one fails there.
 """
 
+# ruff: noqa: F401
 from typing import Any
 
 from dagster import DagsterType, GraphDefinition, InputContext, OutputContext
@@ -36,36 +37,6 @@ from dagster._core.storage.tags import (
     BACKFILL_ID_TAG,
 )
 from dagster.components.resolved import core_models
-
-__all__ = [
-    "ASSET_CHECK_EVENTS",
-    "ASSET_EVENTS",
-    "ASSET_PARTITION_RANGE_END_TAG",
-    "ASSET_PARTITION_RANGE_START_TAG",
-    "BACKFILL_ID_TAG",
-    "CODE_VERSION_TAG",
-    "DATA_VERSION_IS_USER_PROVIDED_TAG",
-    "DATA_VERSION_TAG",
-    "DEFAULT_DATA_VERSION",
-    "EVENT_TYPE_TO_PIPELINE_RUN_STATUS",
-    "NULL_EVENT_POINTER",
-    "SQLITE_BUSY_TIMEOUT_SECONDS",
-    "SYSTEM_METADATA_KEY_SOURCE_ASSET_OBSERVATION",
-    "AssetKeyTable",
-    "CheckTarget",
-    "DagsterEventBatchMetadata",
-    "SqlEventLogStorageTable",
-    "SqliteEventLogStorage",
-    "StepExecutionContext",
-    "core_models",
-    "declared_type",
-    "get_input_data_version_tag",
-    "get_input_event_pointer_tag",
-    "get_tags_from_multi_partition_key",
-    "rename",
-    "running_step",
-    "withhold_materialization",
-]
 
 
 def rename(graph: GraphDefinition, name: str) -> None:

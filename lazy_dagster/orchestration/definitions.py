@@ -40,8 +40,8 @@ def build_definitions(
     run unless `backfill_policy` says otherwise. `resources` are those that steps ask for; they may
     also come from the definitions that these are merged with.
     """
-    if strays := [plan for plan in plans if not isinstance(plan, Plan)]:
-        raise TypeError(f"build_definitions takes plans, one to an argument, not {strays[0]!r}")
+    if others := [plan for plan in plans if not isinstance(plan, Plan)]:
+        raise TypeError(f"build_definitions takes plans, one to an argument, not {others[0]!r}")
     for name, count in Counter(identifier(plan.name) for plan in plans).items():
         if count > 1:
             raise ValueError(f"{count} plans are named {name!r} in Dagster. Rename one.")

@@ -17,9 +17,9 @@ _FIX = (
 
 def require_safe(context: dg.OpExecutionContext, registry: Registry) -> None:
     """Fail the op unless every op of its run, and of its retries, has this very registry."""
-    if not registry.shared and (spreader := _spreader(context)):
+    if not registry.shared and (component := _multi_host_component(context)):
         raise dg.Failure(
-            f"The registry at {registry.location} is a folder on one host, but {spreader} runs "
+            f"The registry at {registry.location} is a folder on one host, but {component} runs "
             f"steps on others, which could each repeat an effect. {_FIX}",
             allow_retries=False,
         )
@@ -39,7 +39,7 @@ def require_safe(context: dg.OpExecutionContext, registry: Registry) -> None:
             )
 
 
-def _spreader(context: dg.OpExecutionContext) -> str | None:
+def _multi_host_component(context: dg.OpExecutionContext) -> str | None:
     """The executor or the run launcher that leaves this host, if one does."""
     if os.environ.get("DAGSTER_CLOUD_DEPLOYMENT_NAME"):
         return "Dagster+"

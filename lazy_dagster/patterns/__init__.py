@@ -3,41 +3,24 @@
 `evidence`, `governed` and `lineage` are the shared pieces; every other file composes them.
 """
 
-from lazy_dagster.patterns.applicability import InForce
-from lazy_dagster.patterns.burden import BurdenOfProof, Tier
-from lazy_dagster.patterns.confidential import confidential
-from lazy_dagster.patterns.continuation import VerifiedContinuation
-from lazy_dagster.patterns.contradictions import ResolveContradictions
-from lazy_dagster.patterns.evidence import Evidence, Finding, InvariantUnmet, weight
-from lazy_dagster.patterns.governed import Case, Rule, governed
-from lazy_dagster.patterns.lineage import Lineage, investigate
-from lazy_dagster.patterns.materiality import AskWhatMatters
-from lazy_dagster.patterns.minority import PreserveMinority
-from lazy_dagster.patterns.phases import Phases
-from lazy_dagster.patterns.rules import OneOf, Patience, Portfolio
-from lazy_dagster.patterns.transfer import TransferConstraints
+from lazy_dagster._exports import public_names
+from lazy_dagster.patterns.applicability import InForce as InForce
+from lazy_dagster.patterns.burden import BurdenOfProof as BurdenOfProof, Tier as Tier
+from lazy_dagster.patterns.confidential import confidential as confidential
+from lazy_dagster.patterns.continuation import VerifiedContinuation as VerifiedContinuation
+from lazy_dagster.patterns.contradictions import ResolveContradictions as ResolveContradictions
+from lazy_dagster.patterns.evidence import (
+    Evidence as Evidence,
+    Finding as Finding,
+    InvariantUnmet as InvariantUnmet,
+    weight as weight,
+)
+from lazy_dagster.patterns.governed import Case as Case, Rule as Rule, governed as governed
+from lazy_dagster.patterns.lineage import Lineage as Lineage, investigate as investigate
+from lazy_dagster.patterns.materiality import AskWhatMatters as AskWhatMatters
+from lazy_dagster.patterns.minority import PreserveMinority as PreserveMinority
+from lazy_dagster.patterns.phases import Phases as Phases
+from lazy_dagster.patterns.rules import OneOf as OneOf, Patience as Patience, Portfolio as Portfolio
+from lazy_dagster.patterns.transfer import TransferConstraints as TransferConstraints
 
-__all__ = [
-    "AskWhatMatters",
-    "BurdenOfProof",
-    "Case",
-    "Evidence",
-    "Finding",
-    "InForce",
-    "InvariantUnmet",
-    "Lineage",
-    "OneOf",
-    "Patience",
-    "Phases",
-    "Portfolio",
-    "PreserveMinority",
-    "ResolveContradictions",
-    "Rule",
-    "Tier",
-    "TransferConstraints",
-    "VerifiedContinuation",
-    "confidential",
-    "governed",
-    "investigate",
-    "weight",
-]
+__all__ = public_names(globals())

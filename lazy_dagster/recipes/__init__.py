@@ -3,33 +3,22 @@
 A recipe's task is its input, and its nodes are named `<recipe>_<role>`, so one plan can hold many.
 """
 
+from lazy_dagster._exports import public_names
 from lazy_dagster.recipes.assessment import (
-    Assessment,
-    Evaluation,
-    Execution,
-    Outline,
-    PlannedStep,
-    StepVerdict,
+    Assessment as Assessment,
+    Evaluation as Evaluation,
+    Execution as Execution,
+    Outline as Outline,
+    PlannedStep as PlannedStep,
+    StepVerdict as StepVerdict,
 )
-from lazy_dagster.recipes.critique import CritiqueAndRewrite
-from lazy_dagster.recipes.orchestrator import Orchestrator, Subtask
-from lazy_dagster.recipes.plan_execute import PlanExecuteEvaluate, PlanThenLoop
-from lazy_dagster.recipes.router import Router
-from lazy_dagster.recipes.supervisor import Delegation, Supervisor
+from lazy_dagster.recipes.critique import CritiqueAndRewrite as CritiqueAndRewrite
+from lazy_dagster.recipes.orchestrator import Orchestrator as Orchestrator, Subtask as Subtask
+from lazy_dagster.recipes.plan_execute import (
+    PlanExecuteEvaluate as PlanExecuteEvaluate,
+    PlanThenLoop as PlanThenLoop,
+)
+from lazy_dagster.recipes.router import Router as Router
+from lazy_dagster.recipes.supervisor import Delegation as Delegation, Supervisor as Supervisor
 
-__all__ = [
-    "Assessment",
-    "CritiqueAndRewrite",
-    "Delegation",
-    "Evaluation",
-    "Execution",
-    "Orchestrator",
-    "Outline",
-    "PlanExecuteEvaluate",
-    "PlanThenLoop",
-    "PlannedStep",
-    "Router",
-    "StepVerdict",
-    "Subtask",
-    "Supervisor",
-]
+__all__ = public_names(globals())

@@ -1,6 +1,6 @@
-"""The seam between the registry's logic and the database that holds its catalog.
+"""The interface to the database that holds a registry's catalog.
 
-All SQL above this seam is in the subset that SQLite 3.40 and PostgreSQL share, with `?`
+All SQL that uses it is in the subset that SQLite 3.40 and PostgreSQL share, with `?`
 placeholders. Text must compare by code point (`COLLATE "C"` in PostgreSQL).
 """
 

@@ -25,7 +25,7 @@ Columns = Sequence[Any] | None
 
 
 class Core:
-    """Values and heads. `Registry` adds SQL and upkeep, and is the class to use."""
+    """Values and heads. `Registry` adds SQL and maintenance, and is the class to use."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""The registry as its users see it: the core, with SQL and upkeep."""
+"""The registry as its users see it: the core, with SQL and maintenance."""
 
 from __future__ import annotations
 

@@ -5,7 +5,7 @@ The `registry` fixture needs no import: see `plugin`. Eval suites are in `evals`
 
 from typing import TYPE_CHECKING
 
-from lazy_dagster._lazy import exports
+from lazy_dagster._exports import exports
 
 if TYPE_CHECKING:
     from lazy_dagster.testing.agents import (

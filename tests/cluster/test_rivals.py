@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import pytest
 
 from lazy_dagster import AtMostOnce, NotPerformed, Plan, Registry, Step
-from lazy_dagster.registry.backends.postgres import neighbours
+from lazy_dagster.registry.backends.postgres import liveness
 from lazy_dagster.runtime import DecisionError, in_doubt
 from tests.runtime.processes import exit_code, running
 from tests.runtime.world import eventually
@@ -21,7 +21,7 @@ cluster = pytest.mark.cluster
 @pytest.fixture
 def far_apart(monkeypatch):
     """As on different hosts, no process can see whether another lives."""
-    monkeypatch.setattr(neighbours, "is_alive", lambda process: None)
+    monkeypatch.setattr(liveness, "is_alive", lambda process: None)
 
 
 def slow_payment(world):

@@ -76,7 +76,10 @@ PINS = {
 }
 
 
-@pytest.mark.parametrize("name", _dagster.__all__)
+PRIVATE = {n for n in vars(_dagster) if n[0].isalpha() and not hasattr(dg, n)} - {"Any"}
+
+
+@pytest.mark.parametrize("name", sorted(PRIVATE | PINS.keys()))
 def test_each_private_name_is_what_we_take_it_for(name):
     assert PINS[name](getattr(_dagster, name))
 

@@ -38,10 +38,10 @@ def divide(context: dg.OutputContext, value: Any, declared: Any) -> Iterator[Pie
 
 def _by_key(values: Mapping[Any, Any], keys: Sequence[str]) -> Iterator[tuple[str, Any]]:
     wanted = set(keys)
-    if strays := [repr(key) for key in values if key not in wanted]:
+    if unknown := [repr(key) for key in values if key not in wanted]:
         raise PartitionError(
             f"an asset that runs over ranges returns its dict by partition key, and this run has "
-            f"no partition {listed(strays)}. Its keys are {listed(keys)}."
+            f"no partition {listed(unknown)}. Its keys are {listed(keys)}."
         )
     if absent := [key for key in keys if key not in values]:
         raise PartitionError(f"the dict has no value for {listed(absent)}. Give one for every key.")

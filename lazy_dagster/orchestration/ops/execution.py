@@ -8,7 +8,7 @@ import dagster as dg
 
 from lazy_dagster.orchestration import _dagster
 from lazy_dagster.orchestration.assets.partitions import calendar_of
-from lazy_dagster.orchestration.assets.share import Share, share_of
+from lazy_dagster.orchestration.assets.selection import Share, share_of
 from lazy_dagster.orchestration.assets.specs import PlanSpecs, identifier
 from lazy_dagster.orchestration.config import Launch, launch_id
 from lazy_dagster.orchestration.ops.loading import AssetLoader

@@ -1,4 +1,4 @@
-"""Write a plan's events to the run's log, one for each key, so that each key is told truthfully."""
+"""Write a plan's events to the run's log, one for each key, so that each key has its own status."""
 
 import threading
 import time

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from lazy_dagster.journal import passes
 from lazy_dagster.journal.costs import spent
-from lazy_dagster.orchestration.assets.share import Share
+from lazy_dagster.orchestration.assets.selection import Share
 from lazy_dagster.orchestration.assets.specs import PlanSpecs
 from lazy_dagster.orchestration.reporting.events import EventWriter
 from lazy_dagster.orchestration.reporting.metadata import (

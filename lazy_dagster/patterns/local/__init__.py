@@ -1,29 +1,24 @@
 """Token-level control of a local model. Needs the `local` extra, which loads on first use."""
 
-from lazy_dagster.patterns.local.branch import Branch, Proposal, SavedBranch, advance, generate
-from lazy_dagster.patterns.local.errors import NoAnswer, WrongModel
-from lazy_dagster.patterns.local.grammar import Grammar
-from lazy_dagster.patterns.local.model import LocalModel
-from lazy_dagster.patterns.local.steps import Panel, Synthesis, TreeSearch, Verified
-from lazy_dagster.patterns.local.synthesis import synthesise
-from lazy_dagster.patterns.local.tree_search import search
-from lazy_dagster.patterns.local.verifier import verify
+from lazy_dagster._exports import public_names
+from lazy_dagster.patterns.local.branch import (
+    Branch as Branch,
+    Proposal as Proposal,
+    SavedBranch as SavedBranch,
+    advance as advance,
+    generate as generate,
+)
+from lazy_dagster.patterns.local.errors import NoAnswer as NoAnswer, WrongModel as WrongModel
+from lazy_dagster.patterns.local.grammar import Grammar as Grammar
+from lazy_dagster.patterns.local.model import LocalModel as LocalModel
+from lazy_dagster.patterns.local.steps import (
+    Panel as Panel,
+    Synthesis as Synthesis,
+    TreeSearch as TreeSearch,
+    Verified as Verified,
+)
+from lazy_dagster.patterns.local.synthesis import synthesise as synthesise
+from lazy_dagster.patterns.local.tree_search import search as search
+from lazy_dagster.patterns.local.verifier import verify as verify
 
-__all__ = [
-    "Branch",
-    "Grammar",
-    "LocalModel",
-    "NoAnswer",
-    "Panel",
-    "Proposal",
-    "SavedBranch",
-    "Synthesis",
-    "TreeSearch",
-    "Verified",
-    "WrongModel",
-    "advance",
-    "generate",
-    "search",
-    "synthesise",
-    "verify",
-]
+__all__ = public_names(globals())

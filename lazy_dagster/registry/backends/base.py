@@ -1,4 +1,4 @@
-"""The seam between the registry's logic and wherever its files are kept."""
+"""The interface to the storage that holds a registry's files, and an opened back end."""
 
 from collections.abc import Callable, Iterator
 from typing import IO, NamedTuple, Protocol

@@ -60,7 +60,7 @@ def _pairing(catalog: Catalog) -> dict[str, str]:
 
 
 def _record(catalog: Catalog, name: str, value: str) -> dict[str, str]:
-    """Set a value unless another process has, and return what stands."""
+    """Set a value unless another process has, and return the stored values."""
     with catalog.write() as tx:
         tx.execute(_RECORD, (name, value))
     return _pairing(catalog)

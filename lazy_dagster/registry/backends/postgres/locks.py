@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from blake3 import blake3
 from psycopg import ClientCursor
 
-from lazy_dagster.registry.backends.postgres import neighbours
+from lazy_dagster.registry.backends.postgres import liveness
 from lazy_dagster.registry.backends.postgres.session import Connection, Server, Session
 from lazy_dagster.registry.errors import RegistryError
 
@@ -71,7 +71,7 @@ class RunnerLocks:
         self._schema, self._lease, self._pid = server.url.schema, lease, os.getpid()
         holder = _random()
         self._session = Session(server, f"SELECT pg_advisory_lock_shared({holder})")
-        self._me = {"holder": holder, "process": neighbours.this_process(), "lease": lease}
+        self._me = {"holder": holder, "process": liveness.this_process(), "lease": lease}
         self._held: set[int] = set()
         self._is_beating = False
 
@@ -126,7 +126,7 @@ class RunnerLocks:
         for pause in _PAUSES_FOR_A_HANG_UP:
             time.sleep(pause)
             rows = self._run(_CLAIMS, name=key).fetchall()
-            claims = [_Claim(id, neighbours.is_alive(who), *signs) for id, who, *signs in rows]
+            claims = [_Claim(id, liveness.is_alive(who), *signs) for id, who, *signs in rows]
             # The server is about to notice, unless the holder is on a clone of this machine.
             if not any(claim.alive is False and claim.connected for claim in claims):
                 break

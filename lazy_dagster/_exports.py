@@ -1,16 +1,26 @@
-"""Let a package offer names without importing their modules until they are used."""
+"""A package lists each public name once, as `from module import name as name`."""
 
 import ast
 import pkgutil
 from collections.abc import Callable
 from functools import cache
 from importlib import import_module
+from types import ModuleType
+
+
+def public_names(namespace: dict[str, object]) -> list[str]:
+    """The `__all__` of a package that has imported its names."""
+    return sorted(
+        name
+        for name, value in namespace.items()
+        if not (name[0] == "_" or isinstance(value, ModuleType) or value is public_names)
+    )
 
 
 def exports(package: str) -> tuple[Callable[[str], object], Callable[[], list[str]]]:
-    """The `__getattr__` and `__dir__` of a package that lists its names for type checkers alone.
+    """The `__getattr__` and `__dir__` of a package that imports each name on first use.
 
-    The names are those of each `from module import name as name` in the package's source.
+    Its imports stand under `TYPE_CHECKING`, and are read from its source.
     """
 
     @cache

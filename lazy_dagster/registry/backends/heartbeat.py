@@ -4,7 +4,6 @@ import os
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 
 INTERVAL = 0.5
 SHORTEST_PATIENCE = 4 * INTERVAL
@@ -23,8 +22,10 @@ class Heartbeat:
         if self._pid != os.getpid():  # A forked child has none of its parent's threads.
             self._pid, self._running = os.getpid(), threading.Lock()
         if self._running.acquire(blocking=False):
-            with suppress(RuntimeError):  # Python starts no thread while it exits.
+            try:
                 threading.Thread(target=self._run, name="lazy-dagster-writer", daemon=True).start()
+            except RuntimeError:  # Python starts no thread while it exits.
+                self._running.release()
 
     def stop(self) -> None:
         self._beat = None

@@ -15,6 +15,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from pathlib import Path
 from typing import Any
 
+from lazy_dagster.registry.backends.heartbeat import INTERVAL
 from lazy_dagster.registry.backends.local import locks
 from lazy_dagster.registry.backends.local.write_lock import Suspended, WriteLock
 from lazy_dagster.registry.catalog import Reader, Row, Transaction, View
@@ -164,13 +165,10 @@ class SqliteCatalog:
 
     def _connect(self, session: _Session) -> sqlite3.Connection:
         connection = sqlite3.connect(
-            self._path, timeout=0.05, isolation_level=None, check_same_thread=False
+            self._path, timeout=INTERVAL, isolation_level=None, check_same_thread=False
         )
         try:
-            mode = None
-            # The file is busy while the last connection closes, which is under the write lock.
-            with suppress(sqlite3.OperationalError):
-                (mode,) = connection.execute("PRAGMA journal_mode").fetchone()
+            mode = self._journal_mode(connection)
             connection.execute(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000}")
             if mode != "wal":
                 with self._write_lock.held():
@@ -182,6 +180,16 @@ class SqliteCatalog:
             raise RegistryError(f"Could not open the catalog {self._path}: {problem}.") from error
         session.connection = connection
         return connection
+
+    def _journal_mode(self, connection: sqlite3.Connection) -> str:
+        while True:
+            try:
+                return str(connection.execute("PRAGMA journal_mode").fetchone()[0])
+            except sqlite3.OperationalError as error:
+                if not error.sqlite_errorname.startswith("SQLITE_BUSY"):
+                    raise
+            # The file is busy while its last connection closes, which is under the write lock.
+            self._write_lock.check_holder()
 
 
 def _close(lock: WriteLock, sessions: list[_Session], wait: bool) -> None:

@@ -59,6 +59,16 @@ class WriteLock:
             self._heartbeat.stop()
             _release(descriptor)
 
+    def check_holder(self) -> None:
+        """Call this after each `INTERVAL` of waiting. Raises `Suspended` once that is in vain."""
+        with open(self._path, "a+b") as file:
+            mark = os.pread(file.fileno(), 8, 0)
+            # Silence is counted in waits and not by the clock, as this process may be stopped too.
+            self._silence = self._silence + INTERVAL if mark == self._last_mark else 0
+            self._last_mark = mark
+            if self._silence >= self._patience:
+                raise Suspended.holder_of(file.fileno(), self._path, self._silence)
+
     def _try(self, pauses: Sequence[float]) -> int | None:
         descriptor = self._open()
         try:
@@ -79,13 +89,8 @@ class WriteLock:
     def _wait(self) -> int:
         request = self._request()
         try:
-            # Silence is counted in waits and not by the clock, as this process may be stopped too.
             while not request.answered.acquire(timeout=INTERVAL):
-                mark = os.pread(request.descriptor, 32, 0)
-                self._silence = self._silence + INTERVAL if mark == self._last_mark else 0
-                self._last_mark = mark
-                if self._silence >= self._patience:
-                    raise Suspended.holder_of(request.descriptor, self._path, self._silence)
+                self.check_holder()
         except BaseException:
             request.abandon()
             self._abandoned.append(request)

@@ -18,7 +18,7 @@ from lazy_dagster.agents.errors import AgentError, DeadEnd, ToolError
 from lazy_dagster.agents.handles import Handles
 from lazy_dagster.agents.memory import Memory
 from lazy_dagster.agents.model import Model
-from lazy_dagster.agents.output import SUBMIT, Output, OutputMode
+from lazy_dagster.agents.output import Output, OutputMode
 from lazy_dagster.agents.policy import Policy
 from lazy_dagster.agents.review import Test, Verdict
 from lazy_dagster.agents.run import Run
@@ -32,7 +32,6 @@ from lazy_dagster.registry import Registry
 from lazy_dagster.runtime import Context, Plan, Result
 
 T = TypeVar("T", default=str)
-V = TypeVar("V")
 
 
 class Settings(TypedDict, total=False):
@@ -115,19 +114,11 @@ class Agent(LoopSettings, Generic[T]):
 
         @overload  # type: ignore[no-overload-impl]
         def __init__(
-            self: Agent[str],
-            model: str | Model,
-            instructions: str = "",
-            **settings: Unpack[Settings],
-        ) -> None: ...
-
-        @overload
-        def __init__(
-            self: Agent[V],
+            self,
             model: str | Model,
             instructions: str = "",
             *,
-            output: type[V],
+            output: type[T] = ...,
             **settings: Unpack[Settings],
         ) -> None: ...
 
@@ -155,8 +146,8 @@ class Agent(LoopSettings, Generic[T]):
         toolset = tuple(Tool.wrap(tool).limited(self.tool_timeout) for tool in self.tools)
         claude = all("claude" in model.name for model in models)
         answer = Output(self.output, self.output_mode, claude=claude)
-        names = [tool.name for tool in toolset] + [SUBMIT] * len(answer.tools)
-        names += explore.NAMES * self.explore
+        names = [tool.name for tool in toolset] + [tool["name"] for tool in answer.tools]
+        names += explore.NAMES if self.explore else ()
         if taken := next((name for name in names if names.count(name) > 1), None):
             raise ValueError(f"Agent {self.name!r} has two tools named {taken!r}. Pass name=.")
         about = self.description or self.instructions.strip().partition("\n")[0]
@@ -174,7 +165,8 @@ class Agent(LoopSettings, Generic[T]):
             inspect.Parameter("own_step", named, annotation=Context),
             inspect.Parameter("handed", inspect.Parameter.VAR_KEYWORD, annotation=handle[Any]),
         ]
-        return inspect.Signature(params[self.input is None :], return_annotation=self.output)
+        taken = params[1:] if self.input is None else params
+        return inspect.Signature(taken, return_annotation=self.output)
 
     def __fingerprint__(self) -> object:
         # Limits on turns, time and money are left out: raising one keeps the turns already paid.

@@ -17,7 +17,7 @@ from lazy_dagster.agents.conversation import Json, digest
 from lazy_dagster.agents.errors import AgentError, ModelUnavailable, RequestRejected
 from lazy_dagster.agents.model import TRANSIENT_ERRORS, Model, Transient, api_errors
 from lazy_dagster.agents.run import Run
-from lazy_dagster.journal import batches
+from lazy_dagster.journal import batches, costs
 from lazy_dagster.journal.batches import BatchRequest
 from lazy_dagster.journal.states import BatchState
 from lazy_dagster.runtime import PlanPaused, Poll
@@ -72,7 +72,7 @@ class Batched:
         return batches.find(self._registry, self._id)
 
     def _drop(self, id_: str) -> None:
-        self._purse.release(id_)
+        costs.release(self._registry, id_)
         batches.drop(self._registry, id_)
 
     def _bill(self, turn: BatchRequest) -> Json:

@@ -59,7 +59,7 @@ class Purse:
             try:
                 yield
             finally:
-                self.release(id_)
+                costs.release(self.ctx.registry, id_)
 
     def reserve(self, id_: str, body: Json, *, queued: bool) -> None:
         """Set aside the most that `body` can cost. A `queued` hold outlives this process."""
@@ -72,20 +72,15 @@ class Purse:
             for way in ("input_tokens", "cache_write_tokens")
         )
         ctx = self.ctx
+        hold = Hold(id_, ctx.plan, ctx.key, ctx.batch, most, queued)
 
         def fits(db: Source) -> bool:
             return all(self._fits(most, *limit) for limit in self._limits(db))
 
-        while not costs.hold(
-            ctx.registry, Hold(id_, ctx.plan, ctx.key, ctx.batch, most, queued), fits
-        ):
+        while not costs.hold(ctx.registry, hold, fits):
             # Calls under way mostly cost far less than they hold, so wait to see.
             time_left(self.deadline)
             time.sleep(0.05)
-
-    def release(self, id_: str) -> None:
-        """Give back what was set aside."""
-        costs.release(self.ctx.registry, id_)
 
     def _limits(self, db: Source) -> Iterator[tuple[str, float, Account]]:
         ctx = self.ctx

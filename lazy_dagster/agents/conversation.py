@@ -58,9 +58,8 @@ class Conversation(BaseModel, frozen=True):
             request["tools"] = tools
         if instructions.strip():
             request["system"] = [{"type": "text", "text": instructions}]
-        if cache_at is not None and (
-            last := "system" if "system" in request else tools and "tools"
-        ):
+        last = "system" if "system" in request else "tools"
+        if cache_at is not None and last in request:
             request[last] = _cached(request[last])
         return request
 

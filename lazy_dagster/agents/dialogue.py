@@ -67,13 +67,12 @@ class Dialogue:
 
     def transcript(self, ending: str) -> Transcript:
         """The run so far."""
+        handles = {**self._run.handles.refs}
         return Transcript(
             agent=self._agent.name,
             models=tuple(dict.fromkeys(turn.model for turn in self._turns)),
             instructions=self._agent.instructions,
-            conversation=self._conversation.model_copy(
-                update={"handles": {**self._run.handles.refs}}
-            ),
+            conversation=self._conversation.model_copy(update={"handles": handles}),
             tool_log=tuple(self._log),
             cost=self._cost,
             ending=ending,
@@ -140,9 +139,8 @@ class Dialogue:
         asked = ToolCall(name=use["name"], arguments=use["input"])
         done = call_tool(self._tools, asked, run, self._agent.policy, self._progress())
         self._log.append(done)
-        return _result(
-            use, done.result if done.result.strip() else "(empty)", is_error=done.is_error
-        )
+        text = done.result if done.result.strip() else "(empty)"
+        return _result(use, text, is_error=done.is_error)
 
     def _accept(self, answer: str | Json) -> Any:
         agent = self._agent

@@ -68,7 +68,7 @@ def _exchange(run: Run, task: str, answer: str) -> Exchange:
     ctx = run.ctx
     try:
         date = ctx.date.isoformat()
-    except ValueError:
+    except ValueError:  # The key is not a date.
         date = None
     place = f"{ctx.plan}/{ctx.step}/{ctx.scope}/{run.path}"
     return Exchange(key=ctx.key, place=place, date=date, task=task, answer=answer)

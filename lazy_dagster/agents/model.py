@@ -10,13 +10,8 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cache
 from typing import TYPE_CHECKING, Any, cast
 
+from lazy_dagster.agents import errors
 from lazy_dagster.agents.conversation import Json
-from lazy_dagster.agents.errors import (
-    AgentTimeout,
-    ModelUnavailable,
-    RequestForbidden,
-    RequestRejected,
-)
 from lazy_dagster.agents.pricing import Price, priced
 from lazy_dagster.runtime import Cost
 
@@ -30,7 +25,7 @@ TRANSIENT_ERRORS = {"overloaded_error", "api_error", "rate_limit_error", "timeou
 _PARAMS = {"thinking", "output_config", "stop_sequences", "metadata", "service_tier"}
 
 
-class Transient(ModelUnavailable):
+class Transient(errors.ModelUnavailable):
     """A failure worth another attempt, after `wait` seconds if the API named a time."""
 
     def __init__(self, message: str, wait: float | None = None) -> None:
@@ -92,7 +87,7 @@ class Model:
             raise TypeError(f"{self.name}: pass a synchronous client, not {type(client).__name__}.")
         is_fake = client is not None and client.base_url.host.endswith(".invalid")
         if os.environ.get(FORBID, "0") not in ("", "0") and not is_fake:
-            raise RequestForbidden(
+            raise errors.RequestForbidden(
                 f"a request to {self.name} was stopped because {FORBID} is set. "
                 "Use MockAgent, FakeAPI or a cassette."
             )
@@ -131,7 +126,7 @@ def time_left(deadline: float | None) -> float | None:
     if deadline is None:
         return None
     if (left := deadline - time.monotonic()) <= 0:
-        raise AgentTimeout("it ran out of time. Resume to carry on, or raise `timeout`.")
+        raise errors.AgentTimeout("it ran out of time. Resume to carry on, or raise `timeout`.")
     return left
 
 
@@ -153,16 +148,16 @@ def _meaning(error: APIStatusError, model: str) -> Exception:
     status, headers = error.status_code, error.response.headers
     text = f"{model} answered {status} {error.type}: {error.api_message or 'no message'}"
     if status in (402, 404) or "spend_limit" in (error.error_code or ""):
-        return ModelUnavailable(text)
+        return errors.ModelUnavailable(text)
     # An error in mid-stream arrives under the 200 that opened the stream.
     transient = status in (408, 409, 429) or status >= 500 or error.type in TRANSIENT_ERRORS
     if headers.get("x-should-retry") == "false" and transient:
-        return ModelUnavailable(text)
+        return errors.ModelUnavailable(text)
     if transient or headers.get("x-should-retry") == "true":
         with suppress(KeyError, ValueError):
             return Transient(text, max(0.0, float(headers["retry-after"])))
         return Transient(text)
-    return RequestRejected(text)
+    return errors.RequestRejected(text)
 
 
 @cache

@@ -47,7 +47,7 @@ def call_tool(
     """Run the call that the model `asked` for, or take it from the checkpoint `run.label`."""
 
     def first_time() -> Record:
-        before = {**run.handles.refs}, {**run.done}
+        refs, done = {**run.handles.refs}, {**run.done}
         try:
             if asked.name not in tools:
                 raise ToolError(f"There is no such tool. You have: {', '.join(tools) or 'none'}.")
@@ -56,7 +56,7 @@ def call_tool(
             said = str(error)[:MAX_ERROR_CHARS].strip() or "The tool failed."
             call = asked.model_copy(update={"result": said, "is_error": True})
         return Record(
-            call=call, handles=_added(run.handles.refs, before[0]), done=_added(run.done, before[1])
+            call=call, handles=_added(run.handles.refs, refs), done=_added(run.done, done)
         )
 
     record = run.ctx.checkpoint(run.label, first_time, returns=Record)
@@ -169,7 +169,7 @@ class _Call:
         value = self.policy.admit(self.asked, value, self.progress)
         if isinstance(value, Withhold):
             # A model that thought its effect had failed would ask for it again.
-            notice = "The call was completed. " * bool(self.tool.effect) + value.notice
+            notice = f"The call was completed. {value.notice}" if self.tool.effect else value.notice
             return self.asked.model_copy(update={"result": notice, "withheld": True})
         text, whole = self.run.handles.show(value, self.tool.name)
         return self.asked.model_copy(update={"result": text, "whole": whole})

@@ -165,9 +165,7 @@ def _from_function(fn: Callable[..., Any], name: str, has_effect: bool = False) 
         kind = param.annotation
         if kind is MISSING or param.kind not in (param.POSITIONAL_OR_KEYWORD, param.KEYWORD_ONLY):
             raise ValueError(f"Tool {name!r}: {param.name!r} must be named and annotated.")
-        if given := {Context, Progress, Run}.intersection(
-            m for m in members(kind) if isinstance(m, type)
-        ):
+        if given := [cls for cls in (Context, Progress, Run) if cls in members(kind)]:
             injected[param.name] = given.pop()
             continue
         about = {}

@@ -3,14 +3,8 @@
 import time
 from collections.abc import Sequence
 
+import tenacity
 from pydantic import BaseModel
-from tenacity import (
-    RetryCallState,
-    Retrying,
-    retry_if_exception,
-    stop_after_attempt,
-    wait_random_exponential as backoff,
-)
 
 from lazy_dagster.agents.batches import Batched
 from lazy_dagster.agents.budget import Purse
@@ -60,11 +54,11 @@ def take_turn(run: Run, request: Json, models: Sequence[Model], batch: bool) -> 
 def _first_reply(run: Run, request: Json, models: Sequence[Model]) -> Turn:
     failures: list[ModelUnavailable] = []
     for model in models:
-        retrying = Retrying(
-            retry=retry_if_exception(
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(
                 lambda e: isinstance(e, Transient) and (e.wait or 0) <= MAX_WAIT
             ),
-            stop=stop_after_attempt(model.retries + 1),
+            stop=tenacity.stop_after_attempt(model.retries + 1),
             wait=_wait,
             sleep=lambda seconds: time.sleep(min(seconds, time_left(run.deadline) or seconds)),
             reraise=True,
@@ -87,9 +81,10 @@ def _attempt(run: Run, model: Model, body: Json) -> Json:
         )
 
 
-def _wait(state: RetryCallState) -> float:
+def _wait(state: tenacity.RetryCallState) -> float:
     asked = getattr(state.outcome and state.outcome.exception(), "wait", None)
-    return backoff(multiplier=1, max=MAX_WAIT)(state) if asked is None else float(asked)
+    backoff = tenacity.wait_random_exponential(multiplier=1, max=MAX_WAIT)
+    return backoff(state) if asked is None else float(asked)
 
 
 def _turn(model: Model, message: Json, *, batch: bool = False) -> Turn:

@@ -93,14 +93,13 @@ class BurdenOfProof(Plan):
 
         accepted.__annotations__["return"] = unasked.__annotations__["return"] = output
         held = from_artifact(grants, allow_missing=True)
+        tier_inputs: dict[str, Any] = {"proposal": f"{name}_accepted", "held": held}
         super().__init__(
             name,
             investigate(agent, f"{name}_proposed", task=from_start),
             Step(accepted, f"{name}_accepted", inputs={"proposed": f"{name}_proposed"}),
             Route(
-                Step(
-                    granted, f"{name}_tier", inputs={"proposal": f"{name}_accepted", "held": held}
-                ),
+                Step(granted, f"{name}_tier", inputs=tier_inputs),
                 {label: gate(label, tier) for label, tier in tiers.items()},
                 name=f"{name}_authorised",
             ),

@@ -71,6 +71,5 @@ class AskWhatMatters(Plan):
             max_iterations=len(options),
             name=f"{name}_answers",
         )
-        super().__init__(
-            name, rounds, Step(outcome, f"{name}_outcome", inputs={"known": rounds.name})
-        )
+        final = Step(outcome, f"{name}_outcome", inputs={"known": rounds.name})
+        super().__init__(name, rounds, final)

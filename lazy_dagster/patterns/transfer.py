@@ -56,11 +56,10 @@ class TransferConstraints(Plan):
             return step_of(agent, work, f"{name}_{label}", spine=f"{name}_constraints")
 
         first = investigate(establisher, f"{name}_established", task=from_start)
+        steps = [worker(label, governed(agent)) for label, agent in workers.items()]
         super().__init__(
             name,
             first,
             Step(constraints, f"{name}_constraints", inputs={"established": first.name}),
-            Parallel(
-                *(worker(n, governed(a)) for n, a in workers.items()), name=f"{name}_findings"
-            ),
+            Parallel(*steps, name=f"{name}_findings"),
         )

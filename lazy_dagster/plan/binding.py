@@ -108,7 +108,9 @@ class Binder:
             if name not in names and rest:
                 params.append(Parameter(name, Parameter.KEYWORD_ONLY, annotation=rest.annotation))
             elif name not in names:
-                self.fault(f"inputs names {name!r}, which is not a parameter.{_hint(name, names)}")
+                self.fault(
+                    f"inputs names {name!r}, which is not a parameter.{did_you_mean(name, names)}"
+                )
         if any(param.kind is param.POSITIONAL_ONLY for param in params):
             self.fault("it has positional-only parameters. Wrap it in a plain function.")
         return params, signature.return_annotation
@@ -138,7 +140,7 @@ class Binder:
 
     def edge(self, param: Parameter, known: Known) -> Read:
         """Wire a parameter to a value, if their types agree."""
-        wanted = annotations.referent(_declared(param))
+        wanted = annotations.referent(declared_type(param))
         if known.name == INPUT and self.survey.input is MISSING:
             self.survey.input = wanted
             if why := unsupported(wanted):
@@ -150,7 +152,7 @@ class Binder:
                 f"{type_name(given)}. Change one of the two, or wire it with inputs=."
             )
         self.survey.read.add(known.name)
-        return self._covered(Read(param.name, known.name, _declared(param)))
+        return self.at.cover(Read(param.name, known.name, declared_type(param)))
 
     def type_of(self, known: Known | None) -> Any:
         if known is None:
@@ -181,7 +183,7 @@ class Binder:
         """`limit: int = 500` after a step that gives an int could mean either value."""
         if previous.name == INPUT and self.survey.input is MISSING:
             return
-        if accepts(annotations.referent(_declared(param)), self.type_of(previous)):
+        if accepts(annotations.referent(declared_type(param)), self.type_of(previous)):
             self.fault(
                 f"parameter {param.name!r} has a default, but {previous.name!r} would fit it too. "
                 "For that value, drop the default or wire it with inputs=; for the default, put "
@@ -202,7 +204,9 @@ class Binder:
 
     def _unknown(self, param: Parameter, name: str) -> Read | None:
         """File why `name` cannot be read here. That leaves the parameter without a read."""
-        subject = f"parameter {param.name!r}" + (f" reads {name!r}, which" * (name != param.name))
+        subject = f"parameter {param.name!r}"
+        if name != param.name:
+            subject += f" reads {name!r}, which"
         if holder := self.survey.enclosed.get(name):
             self.fault(
                 f"parameter {param.name!r} reads {name!r}, which is inside {holder!r} and may not "
@@ -214,7 +218,7 @@ class Binder:
                 "Move that node up, or rename the parameter."
             )
         else:
-            fix = _hint(name, self.at.known) or (
+            fix = did_you_mean(name, self.at.known) or (
                 " Rename it or wire it with inputs=. If it is a node of an enclosing plan, declare "
                 f"Plan(..., outer=[{name!r}]).{_RESOURCE}"
             )
@@ -222,7 +226,7 @@ class Binder:
         return None
 
     def _recall(self, param: Parameter, source: FromPreviousRound) -> Read | None:
-        wanted = _declared(param)
+        wanted = declared_type(param)
         default = param.default if source.default is MISSING else source.default
         if default is MISSING and not accepts(wanted, annotations.NoneType):
             self.fault(f"parameter {param.name!r} has no value in the first round. Give default=.")
@@ -232,10 +236,10 @@ class Binder:
         elif not self.survey.nested:
             self.fault(f"parameter {param.name!r} reads the previous round, but is in no Loop.")
         name, default = PREVIOUS_ROUND.format(source.name), None if default is MISSING else default
-        return self._covered(Read(param.name, name, wanted, default))
+        return self.at.cover(Read(param.name, name, wanted, default))
 
     def _external(self, param: Parameter, source: FromArtifact) -> Read:
-        wanted = _declared(param)
+        wanted = declared_type(param)
         subject = f"parameter {param.name!r}"
         if source.window is not None:
             if not annotations.is_window(wanted):
@@ -248,13 +252,9 @@ class Binder:
         if plan == self.survey.plan and step in self.survey.names:
             if source.window is None and source.partition is None:
                 self.fault(f"{subject} reads this plan's own {step!r}. Use from_step or window=.")
-        elif plan == self.survey.plan and (hint := _hint(step, self.survey.names)):
+        elif plan == self.survey.plan and (hint := did_you_mean(step, self.survey.names)):
             self.fault(f"{subject} reads {source.name!r}, which is no step of this plan.{hint}")
-        return self._covered(Read(param.name, source, wanted))
-
-    def _covered(self, read: Read) -> Read:
-        self.at.cover(read)
-        return read
+        return self.at.cover(Read(param.name, source, wanted))
 
 
 _RESOURCE = (
@@ -268,11 +268,11 @@ def is_context(annotation: Any) -> bool:
     return any(isinstance(kind, type) and Injected in kind.__mro__ for kind in kinds)
 
 
-def _declared(param: Parameter) -> Any:
+def declared_type(param: Parameter) -> Any:
     return Any if param.annotation is MISSING else param.annotation
 
 
-def _hint(name: str, names: Iterable[str]) -> str:
+def did_you_mean(name: str, names: Iterable[str]) -> str:
     """A "Did you mean" for a near miss of one of `names`; else nothing."""
     return f" Did you mean {near[0]!r}?" if (near := _near_misses(name, names)) else ""
 

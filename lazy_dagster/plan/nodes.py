@@ -39,6 +39,8 @@ class Node:
 
 Target = Callable[..., Any]
 NodeLike = Node | Target
+_Async = Callable[..., Coroutine[Any, Any, V]]
+_GivesHandle = Callable[..., ArtifactRef[V] | Coroutine[Any, Any, ArtifactRef[V]]]
 
 
 def as_node(node: NodeLike) -> Node:
@@ -96,26 +98,12 @@ class Step(Node, Generic[T]):
 
         @overload  # type: ignore[no-overload-impl]
         def __init__(
-            self: "Step[V]",
-            target: Callable[..., Coroutine[Any, Any, ArtifactRef[V]]],
-            name: str = "",
-            **settings: Unpack[_Settings],
+            self: "Step[V]", target: _GivesHandle[V], name: str = "", **settings: Unpack[_Settings]
         ) -> None: ...
 
         @overload
         def __init__(
-            self: "Step[V]",
-            target: Callable[..., Coroutine[Any, Any, V]],
-            name: str = "",
-            **settings: Unpack[_Settings],
-        ) -> None: ...
-
-        @overload
-        def __init__(
-            self: "Step[V]",
-            target: Callable[..., ArtifactRef[V]],
-            name: str = "",
-            **settings: Unpack[_Settings],
+            self: "Step[V]", target: _Async[V], name: str = "", **settings: Unpack[_Settings]
         ) -> None: ...
 
         @overload

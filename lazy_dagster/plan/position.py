@@ -53,14 +53,13 @@ class Position:
 
     def join(self, fork: "Position") -> None:
         """Take over the approvals met inside a fork: what follows comes after them."""
-        self.approvals += [
-            approval for approval in fork.approvals if approval not in self.approvals
-        ]
+        self.approvals += [entry for entry in fork.approvals if entry not in self.approvals]
 
-    def cover(self, read: Read) -> None:
-        """Put a read under every earlier approval that could have seen its value."""
+    def cover(self, read: Read) -> Read:
+        """Put a read under every earlier approval that could have seen its value, and return it."""
         for gate, existing in self.approvals:
             source = read.source
             seen = isinstance(source, FromArtifact) or source in existing
             if (seen or read.recalled) and all(source != other.source for other in gate.covers):
                 gate.covers.append(read)
+        return read

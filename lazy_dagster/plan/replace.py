@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from lazy_dagster.plan.binding import _hint
+from lazy_dagster.plan.binding import did_you_mean
 from lazy_dagster.plan.errors import Fault, PlanError, Site
 from lazy_dagster.plan.nodes import Chain, Node, NodeLike, Step, Target, as_node
 from lazy_dagster.plan.wiring import wire
@@ -77,4 +77,5 @@ def _why_unused(name: str, names: list[str]) -> str:
     if name in names:
         return "it is inside another node that is replaced. Replace one of the two."
     known = f" Its nodes are {', '.join(names[:50])}."
-    return f"the plan has no node of this name to replace.{(name and _hint(name, names)) or known}"
+    hint = name and did_you_mean(name, names)
+    return f"the plan has no node of this name to replace.{hint or known}"

@@ -6,7 +6,7 @@ from typing import Any
 
 from lazy_dagster.codecs import unsupported
 from lazy_dagster.plan import annotations
-from lazy_dagster.plan.binding import Binder, is_context
+from lazy_dagster.plan.binding import Binder, declared_type, is_context
 from lazy_dagster.plan.compat import accepts, type_name
 from lazy_dagster.plan.fingerprint.bytecode import gives_value
 from lazy_dagster.plan.nodes import Step, Target
@@ -77,7 +77,7 @@ def _check_call(check: Check, result: Any, binder: Binder) -> Call:
     if not data or any(param.default is MISSING for param in data[1:]):
         binder.fault(f"check {check.name!r} must take the step's value, and at most a Context.")
         return Call(check.fn)
-    wanted = Any if data[0].annotation is MISSING else data[0].annotation
+    wanted = declared_type(data[0])
     if not accepts(annotations.referent(wanted), result):
         binder.fault(
             f"check {check.name!r} wants {type_name(wanted)}, but the step gives "

@@ -50,9 +50,7 @@ class _Wirer:
 
     def wire(self, node: nodes.Node, at: Position) -> Wired:
         """Wire one node and move the position past it."""
-        site = (
-            node.site.or_definition_of(node.target) if isinstance(node, nodes.Step) else node.site
-        )
+        site = node.site.or_definition_of(node.target if isinstance(node, nodes.Step) else None)
         binder = Binder(self.survey, at, node.name, site)
         rules.check_settings(node, binder)
         artifact = getattr(node, "produces", None) or f"{self.survey.plan}/{node.name}"
@@ -128,10 +126,9 @@ class _Wirer:
             verdict = binder.find(route.selector.name)
         else:
             read = binder.edge(_param("verdict"), verdict) if verdict else None
+        reads = (read,) if read else ()
         rules.check_labels(route, binder.type_of(verdict), binder)
-        chooser = Chooser(
-            tuple(label for label, _ in route.branches), route.by, bool(route.default)
-        )
+        labels = tuple(label for label, _ in route.branches)
         options = [node for _, node in route.branches] + ([route.default] if route.default else [])
         forks = [at.fork() for _ in options]
         branches = [self.enclosed(n, binder, fork) for n, fork in zip(options, forks, strict=True)]
@@ -139,7 +136,7 @@ class _Wirer:
             **common,
             type=annotations.union([branch.type for branch in branches]),
             selector=selector,
-            choose=Call(chooser, (read,) if read else (), returns=int),
+            choose=Call(Chooser(labels, route.by, bool(route.default)), reads, returns=int),
             branches=tuple(branches),
         )
 
@@ -197,16 +194,14 @@ class _Wirer:
         for recall in inside.recalls or ():
             reader = Binder(self.survey, at, recall.where, recall.site)
             if inner := in_round.get(recall.name):
-                known = Known(inner.result, inner.type)
-                remembered[wired.PREVIOUS_ROUND.format(recall.name)] = known.name
-                self.survey.read.add(known.name)
-                if recall.name != loop.name and wired.PREVIOUS_ROUND.format(recall.name) in getattr(
-                    inner, "remembered", ()
-                ):
+                source = wired.PREVIOUS_ROUND.format(recall.name)
+                remembered[source] = name = inner.result
+                self.survey.read.add(name)
+                if recall.name != loop.name and source in getattr(inner, "remembered", ()):
                     reader.fault(f"{recall.name!r} recalls itself too. Inside it, recall its body.")
-                if not accepts(recall.wanted, known.type):
-                    wanted, given = type_name(recall.wanted), type_name(known.type)
-                    reader.fault(f"it wants {wanted}, but last round's {known.name!r} is {given}.")
+                if not accepts(recall.wanted, inner.type):
+                    wanted, given = type_name(recall.wanted), type_name(inner.type)
+                    reader.fault(f"it wants {wanted}, but last round's {name!r} is {given}.")
             elif at.recalls is not None:
                 at.recalls.append(recall)
             elif not self.survey.nested:

@@ -6,18 +6,8 @@ from pydantic import BaseModel, Field
 
 from lazy_dagster.agents import Agent
 from lazy_dagster.plan import Map
-from lazy_dagster.recipes.roles import (
-    Report,
-    Task,
-    agent_step,
-    checked,
-    delegate,
-    directing,
-    in_role,
-    require_known,
-    step_of,
-    tool_menu,
-)
+from lazy_dagster.recipes import roles
+from lazy_dagster.recipes.roles import Report, Task
 from lazy_dagster.runtime import Context, Plan
 
 SPLIT = """\
@@ -61,11 +51,11 @@ class Orchestrator(Plan):
             if not 1 <= len({subtask.id for subtask in subtasks}) == len(subtasks) <= max_subtasks:
                 raise ValueError(f"give 1 to {max_subtasks} subtasks, each with an id of its own")
             for tool in (tool for subtask in subtasks for tool in subtask.tools):
-                require_known("tool", tool, tools)
+                roles.require_known("tool", tool, tools)
 
-        role = f"{SPLIT.format(most=max_subtasks)}\n\n{tool_menu('Tools', worker)}"
-        splitter = directing(lead, role, checked(list[Subtask], can_be_done))
-        hand = in_role(worker, WORK)
+        role = f"{SPLIT.format(most=max_subtasks)}\n\n{roles.tool_menu('Tools', worker)}"
+        splitter = roles.directing(lead, role, roles.checked(list[Subtask], can_be_done))
+        hand = roles.in_role(worker, WORK)
 
         def split(task: Task, ctx: Context) -> list[Subtask]:
             """The lead's subtasks, each with its tools."""
@@ -73,13 +63,13 @@ class Orchestrator(Plan):
 
         def work(own_subtask: Subtask, task: Task, ctx: Context) -> Report:
             scoped = hand.with_tools(*own_subtask.tools)
-            return delegate(scoped, ctx, own_subtask.id, own_subtask.objective, task=task)
+            return roles.delegate(scoped, ctx, own_subtask.id, own_subtask.objective, task=task)
 
-        each = step_of(hand, work, f"{name}_work")
+        each = roles.step_of(hand, work, f"{name}_work")
         reports = Map(each, key="id", concurrency=concurrency, name=f"{name}_reports")
         super().__init__(
             name,
-            step_of(splitter, split, f"{name}_split"),
+            roles.step_of(splitter, split, f"{name}_split"),
             reports,
-            agent_step(in_role(lead, ANSWER), f"{name}_answer", reports=reports.name),
+            roles.agent_step(roles.in_role(lead, ANSWER), f"{name}_answer", reports=reports.name),
         )

@@ -52,9 +52,8 @@ def require_known(kind: str, name: str | None, known: Collection[str]) -> None:
 def menu(title: str, options: Mapping[str, Any]) -> str:
     """Lines that tell a model what it may choose from. An option is described by its docstring."""
     about = {n: o if isinstance(o, str) else inspect.getdoc(o) or n for n, o in options.items()}
-    return f"{title}:\n" + (
-        "\n".join(f"- {name}: {text}" for name, text in about.items()) or "none"
-    )
+    lines = "\n".join(f"- {name}: {text}" for name, text in about.items())
+    return f"{title}:\n{lines or 'none'}"
 
 
 def tool_menu(title: str, agent: Agent[Any]) -> str:

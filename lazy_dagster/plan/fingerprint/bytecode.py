@@ -7,14 +7,16 @@ it was loaded, and a notebook cell or a lambda has no file of its own.
 import dis
 import inspect
 import marshal
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise, takewhile
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from blake3 import blake3
 
+T = TypeVar("T")
 JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
 GOTOS = frozenset({"JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT"})
 EXITS = frozenset({"RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE"})
@@ -77,6 +79,19 @@ class Reading:
     digest: bytes
     reads: tuple[Read, ...]
     attributes: tuple[str, ...]
+
+
+def per_code(analyse: Callable[[CodeType], T]) -> Callable[[CodeType], T]:
+    """Cache `analyse` by identity: hashing a code object costs as much as a whole fingerprint."""
+    results: dict[int, T] = {}
+
+    def cached(code: CodeType) -> T:
+        if id(code) not in results:
+            results[id(code)] = analyse(code)
+            weakref.finalize(code, results.pop, id(code), None)
+        return results[id(code)]
+
+    return cached
 
 
 def read(code: CodeType) -> Reading:

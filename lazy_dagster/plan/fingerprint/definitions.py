@@ -14,11 +14,10 @@ from lazy_dagster.plan.fingerprint import bytecode
 from lazy_dagster.plan.fingerprint.bytecode import Import
 from lazy_dagster.plan.fingerprint.names import qualified_name, spelling
 from lazy_dagster.plan.fingerprint.node import Node, Part, fixed, held
-from lazy_dagster.plan.fingerprint.per_code import per_code
 from lazy_dagster.plan.fingerprint.project import Project
 from lazy_dagster.plan.fingerprint.state import cells, contents
 
-reading = per_code(bytecode.read)
+reading = bytecode.per_code(bytecode.read)
 
 _ABSENT: Any = object()
 _DOTTED_NAME = re.compile(r"[^\W\d]\w*(?:\.\w+)*")
@@ -67,9 +66,8 @@ def class_(cls: type, project: Project) -> Node:
     methods = {name: value for name, value in members.items() if isinstance(value, _METHODS)}
     constants = {name: value for name, value in members.items() if name not in methods}
     # Fields have an order, but moving a method changes nothing.
-    return Node(
-        cls.__name__, parts + held(cls, constants), held(cls, dict(sorted(methods.items())))
-    )
+    parts += held(cls, constants)
+    return Node(cls.__name__, parts, held(cls, dict(sorted(methods.items()))))
 
 
 def module(value: ModuleType, project: Project) -> Node:
@@ -155,8 +153,7 @@ def _annotations(owner: Any, namespace: dict[str, Any], project: Project) -> lis
     try:
         found = inspect.get_annotations(owner) if isinstance(owner, type) else owner.__annotations__
     except NameError:  # Python 3.14 evaluates annotations on demand.
-        found = getattr(owner, "__annotate__", None)
-        return fixed(found)
+        return fixed(getattr(owner, "__annotate__", None))
     parts: list[Part] = []
     for name, annotation in found.items():
         parts.append((0, name, annotation))

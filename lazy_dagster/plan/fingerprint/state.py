@@ -8,11 +8,10 @@ import inspect
 from collections.abc import Callable, Iterable, MutableMapping, MutableSequence, MutableSet
 from dataclasses import dataclass, field
 from functools import partial
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from lazy_dagster.plan.fingerprint import origins, writes
-from lazy_dagster.plan.fingerprint.per_code import per_code
 from lazy_dagster.plan.fingerprint.writes import ANY, Constant, Route, Symbol
 
 _CONTAINERS = (MutableMapping, MutableSequence, MutableSet)
@@ -22,7 +21,6 @@ _MUTATORS = _KEYED | {
     *("move_to_end", "popitem", "popleft", "remove", "subtract", "update"),
 }
 UNKNOWN: Any = object()
-_writes: Callable[[CodeType], writes.Writes] = per_code(writes.find)
 
 
 @dataclass
@@ -47,7 +45,7 @@ class Places:
 
     def add_variable(self, holder: Any, name: str, now: Any) -> None:
         if (id(holder), name) not in self.variables:
-            self.variables[id(holder), name] = origins.of_variable(holder, name, now)
+            self.variables[id(holder), name] = origins.first_seen(holder, name, now)
             self.held.append(holder)
 
 
@@ -76,7 +74,7 @@ class State:
         if not (fn.__closure__ or self._is_own(fn)):
             return
         code = fn.__code__
-        found = _writes(code)
+        found = writes.find(code)
         if not (found.places or found.calls):
             return
         args = tuple(args)

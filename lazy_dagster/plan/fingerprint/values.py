@@ -203,14 +203,15 @@ def _address(client: Any) -> str | None:
 
 def _reduced(value: Any, project: Project) -> list[Part]:
     """What pickle would keep of a library's object; little if it holds a lock, socket or such."""
-    probe = _Probe(value, project)
+    attributes = getattr(value, "__dict__", {}).values()
+    own = [fn for fn in attributes if type(fn) is FunctionType and project.owns_function(fn)]
     try:
-        probe.dump(value)
+        _Probe().dump(value)
         reducer = copyreg.dispatch_table.get(type(value))
         reduced = reducer(value) if reducer else value.__reduce_ex__(4)
     except Exception:
         # A client's other settings are not told from its counters.
-        return fixed(_address(value), *probe.own)
+        return fixed(_address(value), *own)
     if isinstance(reduced, str):
         return fixed(reduced)
     maker, args, state, items, pairs = (*reduced, None, None, None)[:5]
@@ -222,11 +223,8 @@ def _reduced(value: Any, project: Project) -> list[Part]:
 class _Probe(pickle.Pickler):
     """Tries to pickle an object, with code left out and the bytes thrown away."""
 
-    def __init__(self, value: Any, project: Project) -> None:
+    def __init__(self) -> None:
         super().__init__(self, protocol=5, buffer_callback=lambda buffer: None)
-        self._project = project
-        attributes = getattr(value, "__dict__", {}).values()
-        self.own = [each for each in attributes if self._is_own_function(each)]
 
     def write(self, data: Any) -> None:
         pass
@@ -234,6 +232,3 @@ class _Probe(pickle.Pickler):
     def persistent_id(self, obj: Any) -> int | None:
         code = isinstance(obj, FunctionType | type | ModuleType | MappingProxyType)
         return 0 if code or hasattr(type(obj), "__fingerprint__") else None
-
-    def _is_own_function(self, value: Any) -> bool:
-        return type(value) is FunctionType and self._project.owns_function(value)

@@ -112,19 +112,18 @@ class _Walk:
         """A description in which whatever is state is as it was first seen."""
         node, keys = self.node(value), self.memo.places.keys.get(id(value), ())
         if (live or node.live) and not issubclass(type(value), _CODE):
-            return origins.of_object(value, node)._replace(live=True)
+            return origins.first_seen(value, None, node)._replace(live=True)
         if not keys:
             return node
-        first = origins.of_object(value, node)
+        first = origins.first_seen(value, None, node)
         if ANY in keys:
             return first
 
         def changes(part: Part) -> bool:
             return part[0] == id(value) and part[1] in keys
 
-        return node._replace(
-            parts=[*filterfalse(changes, node.parts), *filter(changes, first.parts)]
-        )
+        parts = [*filterfalse(changes, node.parts), *filter(changes, first.parts)]
+        return node._replace(parts=parts)
 
     def call(self, name: str) -> None:
         self.called.add(name)

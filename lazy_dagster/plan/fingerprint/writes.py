@@ -41,6 +41,7 @@ class Writes:
     calls: list[Call] = field(default_factory=list)
 
 
+@bytecode.per_code
 def find(code: CodeType) -> Writes:
     """Analyse a function's code. What cannot be traced is left out, and so stays a constant."""
     variables: dict[str, Symbol] = {name: (("captured", name),) for name in code.co_freevars}

@@ -259,7 +259,7 @@ class Agent(LoopSettings, Generic[T]):
         after: Conversation | None = None,
         label: str | None = None,
     ) -> Outcome[T] | DeadEnd:
-        """Like `converse`, but a `DeadEnd` is returned, and a resume reaches the same one free."""
+        """Like `converse`, but a `DeadEnd` is returned, and a resume reaches it at no cost."""
         return self._attempt(ctx, task, handed, after, label or "", label or self.name)
 
     def _attempt(
@@ -318,7 +318,7 @@ class Agent(LoopSettings, Generic[T]):
                 return self.within(run, input, handed).output
             except DeadEnd as error:
                 if self.gates and len(run.done) > before:
-                    raise  # Told only that it failed, the caller would have it act again.
+                    raise  # On a plain tool error, the caller would repeat the effect.
                 raise ToolError(f"{self.name} gave no answer: {error}") from error
 
         takes = {Any: str, None: MISSING}.get(self.input, self.input)

@@ -1,8 +1,8 @@
 """A backfill's turns go through Message Batches, at half price and never twice.
 
 A step queues its turn and pauses. The first one to be resumed sends all that its agent has queued
-by then. Creating a batch takes no idempotency key, so the turns are claimed first; a claim that
-outlives its sender is resolved by finding the batch among the account's, not by sending it again.
+by then. Creating a batch takes no idempotency key, so the turns are claimed first. If the sender
+then dies, the batch is looked for among the account's batches, and is not sent again.
 """
 
 import json
@@ -12,7 +12,7 @@ from contextlib import suppress
 from itertools import takewhile
 from typing import Any
 
-from lazy_dagster.agents.budget import Purse
+from lazy_dagster.agents.budget import CostReserver
 from lazy_dagster.agents.conversation import Json, digest
 from lazy_dagster.agents.errors import AgentError, ModelUnavailable, RequestRejected
 from lazy_dagster.agents.model import TRANSIENT_ERRORS, Model, Transient, api_errors
@@ -36,12 +36,12 @@ class Batched:
     def __init__(self, run: Run, model: Model) -> None:
         ctx = run.ctx
         self._ctx, self._model, self._registry = ctx, model, ctx.registry
-        self._purse = Purse(ctx, run.budgets, model, run.deadline)
-        # A new pass, or a change to the step, leaves its earlier requests behind.
+        self._reserver = CostReserver(ctx, run.budgets, model, run.deadline)
+        # A new pass, or a change to the step, abandons its earlier requests.
         self._slot = digest(ctx.plan, ctx.key, ctx.step, ctx.scope)
         self._current = f"{self._slot}/{digest(ctx.epoch)}/"
         self._id = self._current + digest(run.label)
-        # A run asks about a batch once, for all the keys in it.
+        # A run polls a batch once, for all the keys in it.
         self._polled: set[str] = ctx.shared.setdefault("polled batches", set())
         # One agent has one client, so no request is sent under another's account.
         self._queue = digest(ctx.plan, ctx.step, run.agent, model.name)
@@ -49,7 +49,7 @@ class Batched:
     def reply(self, request: Json) -> Json:
         """The model's message; until there is one, this pauses the step."""
         with self._registry.catalog.lock(f"batches/{self._queue}"), suppress(Transient):
-            self._close_left_behind()
+            self._close_abandoned()
             self._advance()
         if (turn := self._turn()) is None:
             self._enqueue(self._model.body(request))
@@ -76,22 +76,22 @@ class Batched:
         batches.drop(self._registry, id_)
 
     def _bill(self, turn: BatchRequest) -> Json:
-        """An ended request's result, with its cost on record once."""
+        """Record an ended request's cost, once only, and return its result."""
         result: Json = json.loads(turn.result)
         if result["type"] == "succeeded":
             cost = self._model.cost(result["message"]["usage"], batch=True)
             self._ctx.spend(cost, model=self._model.name, id=f"{turn.remote}/{turn.id}")
         return result
 
-    def _close_left_behind(self) -> None:
+    def _close_abandoned(self) -> None:
         """Withdraw the requests that nobody will read, or if they were sent, count their cost."""
         for turn in batches.starting_with(self._registry, self._queue, f"{self._slot}/"):
             if turn.id.startswith(self._current):
                 continue
-            with suppress(ModelUnavailable, RequestRejected):  # a batch that is gone stops nothing
-                unasked = turn.state is BatchState.SUBMITTED and self._first_poll(turn.claim)
-                if unasked and self._collect(turn.remote, turn.claim):
-                    return self._close_left_behind()
+            with suppress(ModelUnavailable, RequestRejected):  # The batch may be gone.
+                must_poll = turn.state is BatchState.SUBMITTED and self._first_poll(turn.claim)
+                if must_poll and self._collect(turn.remote, turn.claim):
+                    return self._close_abandoned()
             if turn.state is BatchState.ENDED:
                 self._bill(turn)
             if turn.state in (BatchState.QUEUED, BatchState.ENDED):
@@ -104,15 +104,15 @@ class Batched:
         return first
 
     def _enqueue(self, body: Json) -> None:
-        self._model.connect()  # a missing key or a forbidden request should show now
-        self._purse.reserve(self._id, body, queued=True)
+        self._model.connect()  # A missing API key or a forbidden request should fail now.
+        self._reserver.reserve(self._id, body, queued=True)
         batches.enqueue(self._registry, self._queue, self._id, json.dumps(body))
 
     def _after_failure(self, turn: BatchRequest, result: Json) -> None:
         """Queue the turn again if that can help. A request that failed is not billed."""
         error = result.get("error", {}).get("error", {})
-        passing = result["type"] == "expired" or error.get("type") in TRANSIENT_ERRORS
-        if passing and turn.attempts < MAX_ATTEMPTS:
+        is_transient = result["type"] == "expired" or error.get("type") in TRANSIENT_ERRORS
+        if is_transient and turn.attempts < MAX_ATTEMPTS:
             batches.queue_again(self._registry, turn)
             return
         self.clear()
@@ -151,11 +151,11 @@ class Batched:
             listed = self._model.connect().messages.batches.list(limit=100)
             recent = takewhile(lambda b: b.created_at.timestamp() > claimed_at - CLOCK_SKEW, listed)
             counts = [(batch, batch.request_counts.model_dump().values()) for batch in recent]
-        alike = [batch for batch, tally in counts if sum(tally) == size]
-        ended = [batch for batch in alike if batch.processing_status == "ended"]
+        same_size = [batch for batch, tally in counts if sum(tally) == size]
+        ended = [batch for batch in same_size if batch.processing_status == "ended"]
         if any(self._collect(batch.id, claim) for batch in ended):
             return
-        if len(ended) == len(alike) and asked_at > claimed_at + LOST_AFTER:
+        if len(ended) == len(same_size) and asked_at > claimed_at + LOST_AFTER:
             batches.unclaim(self._registry, claim)
 
     def _collect(self, remote: str, claim: str) -> bool:

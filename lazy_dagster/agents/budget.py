@@ -1,4 +1,4 @@
-"""Spending limits. A call first sets aside the most it can cost, so none passes a limit."""
+"""Spending limits. A call first reserves the most it can cost, so none exceeds a limit."""
 
 import json
 import time
@@ -38,8 +38,8 @@ class Budget:
 
 
 @dataclass(frozen=True)
-class Purse:
-    """The budgets that bind one call to `model`."""
+class CostReserver:
+    """Reserves the cost of one call to `model` under every budget that applies to it."""
 
     ctx: Context
     budgets: Sequence[Budget]
@@ -48,12 +48,12 @@ class Purse:
 
     @contextmanager
     def hold(self, body: Json) -> Iterator[None]:
-        """Set the call's cost aside while it runs. Record what it did cost before leaving."""
+        """Reserve the call's cost while it runs. Record its real cost before leaving the block."""
         if not self.budgets:
             yield
             return
         id_ = f"hold/{uuid.uuid4().hex}"
-        # The lock shows others that this process lives: the hold of a dead one lapses.
+        # The lock shows others that this process is alive. A dead process's hold is ignored.
         with self.ctx.registry.catalog.lock(id_):
             self.reserve(id_, body, queued=False)
             try:
@@ -62,23 +62,23 @@ class Purse:
                 costs.release(self.ctx.registry, id_)
 
     def reserve(self, id_: str, body: Json, *, queued: bool) -> None:
-        """Set aside the most that `body` can cost. A `queued` hold outlives this process."""
+        """Reserve the most that `body` can cost. A `queued` hold outlives this process."""
         if not self.budgets:
             return
-        # No token is shorter than a byte, and writing to the cache is the dearest way to read.
+        # No token is shorter than a byte, and writing to the cache is the most expensive input.
         tokens = len(json.dumps(body, ensure_ascii=False).encode()) + _OVERHEAD_TOKENS
-        most = max(
+        max_cost = max(
             self._usd(Cost(output_tokens=body["max_tokens"], **{way: tokens}), batch=queued)
             for way in ("input_tokens", "cache_write_tokens")
         )
         ctx = self.ctx
-        hold = Hold(id_, ctx.plan, ctx.key, ctx.batch, most, queued)
+        hold = Hold(id_, ctx.plan, ctx.key, ctx.batch, max_cost, queued)
 
         def fits(db: Source) -> bool:
-            return all(self._fits(most, *limit) for limit in self._limits(db))
+            return all(self._fits(max_cost, *limit) for limit in self._limits(db))
 
         while not costs.hold(ctx.registry, hold, fits):
-            # Calls under way mostly cost far less than they hold, so wait to see.
+            # Running calls usually cost far less than they reserve, so wait for them.
             time_left(self.deadline)
             time.sleep(0.05)
 
@@ -90,24 +90,24 @@ class Purse:
             if budget.per_backfill is not None and ctx.batch:
                 yield "per_backfill", budget.per_backfill, costs.account(db, batch=ctx.batch)
 
-    def _fits(self, most: float, name: str, limit: float, account: Account) -> bool:
-        """Whether the call fits now; raises a pause if no call under way can make room."""
-        # Tokens of an unknown price are not free: they count at this model's.
+    def _fits(self, max_cost: float, name: str, limit: float, account: Account) -> bool:
+        """Whether the call fits now; raises a pause if no running call can make room."""
+        # Tokens of an unknown price are not free: they count at this model's price.
         spent = sum(self._usd(cost) if cost.usd is None else cost.usd for cost in account.spent)
-        if spent + most > limit:
+        if spent + max_cost > limit:
             raise PlanPaused(
-                f"The next call to {self.model.name} could cost ${most:.4f}, and ${spent:.4f} of "
-                f"Budget({name}={limit:g}) is spent. Raise the budget, then resume."
+                f"The next call to {self.model.name} could cost ${max_cost:.4f}, and ${spent:.4f} "
+                f"of Budget({name}={limit:g}) is spent. Raise the budget, then resume."
             )
         spent += sum(hold.usd for hold in account.holds if hold.queued)
-        if spent + most > limit:
+        if spent + max_cost > limit:
             raise PlanPaused(
                 f"What is left of Budget({name}={limit:g}) is set aside for a Message Batch.",
                 until=Poll(300),
             )
         is_live = self.ctx.registry.catalog.is_locked
         spent += sum(hold.usd for hold in account.holds if not hold.queued and is_live(hold.id))
-        return spent + most <= limit
+        return spent + max_cost <= limit
 
     def _usd(self, tokens: Cost, *, batch: bool = False) -> float:
         usd = priced(tokens, self.model.name, self.model.price, batch=batch).usd

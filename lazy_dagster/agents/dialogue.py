@@ -55,14 +55,14 @@ class Dialogue:
 
     def __init__(self, agent: LoopSettings, run: Run, prompt: str, earlier: Conversation) -> None:
         self._agent, self._run, self._prompt = agent, run, prompt
-        self._tools = _toolbox(agent, run)
+        self._tools = _all_tools(agent, run)
         self._offered = [tool.definition for tool in self._tools.values()] + agent.answer.tools
         self._shared = len(earlier.messages)
         self._conversation = earlier.under(agent.instructions, self._offered)
         self._turns: list[Turn] = []
         self._log: list[ToolCall] = []
         self._repairs = self._nudges = 0
-        self._asked = ""
+        self._digest = ""
         self._cost = Cost()
 
     def transcript(self, ending: str) -> Transcript:
@@ -79,9 +79,9 @@ class Dialogue:
         )
 
     def talk(self) -> Any:
-        """Carry on until an answer is accepted, and return it."""
+        """Take turns until an answer is accepted, and return it."""
         guard("input_guard", self._agent.input_guard, self._prompt)
-        self._say(self._prompt)
+        self._tell_model(self._prompt)
         while True:
             turn = self._next_turn()
             if turn.stop_reason == "schema_enforcement_failed":
@@ -91,18 +91,18 @@ class Dialogue:
             uses = turn.tool_uses
             submits = len(uses) == 1 and self._is_submit(uses[0])
             if uses and not submits:
-                self._say([self._use(use) for use in uses])
+                self._tell_model([self._run_tool(use) for use in uses])
             elif submits or turn.stop_reason != "pause_turn":
                 try:
                     value = self._accept(uses[0]["input"] if submits else turn.text.strip())
                 except _Objection as objection:
                     said = str(objection)
-                    self._say([_result(uses[0], said, is_error=True)] if submits else said)
+                    self._tell_model([_result(uses[0], said, is_error=True)] if submits else said)
                 else:
-                    self._say([_result(use, "Accepted.") for use in uses])
+                    self._tell_model([_result(use, "Accepted.") for use in uses])
                     return value
 
-    def _say(self, content: str | list[Json]) -> None:
+    def _tell_model(self, content: str | list[Json]) -> None:
         self._conversation = self._conversation.append("user", content)
 
     def _next_turn(self) -> Turn:
@@ -118,24 +118,24 @@ class Dialogue:
             agent.instructions, self._offered, cache_at if agent.cache else None
         )
         request |= {"max_tokens": agent.max_tokens, **agent.answer.config}
-        # Checkpoints carry the digest, so each answers only the very request that led to it.
-        self._asked = digest(request, [(m.name, dict(m.params)) for m in agent.models])
-        run = self._run.inside(f"turn {len(self._turns) + 1}", self._asked)
+        # Checkpoints carry the digest, so each answers only the exact request that led to it.
+        self._digest = digest(request, [(m.name, dict(m.params)) for m in agent.models])
+        run = self._run.inside(f"turn {len(self._turns) + 1}", self._digest)
         turn = take_turn(run, request, agent.models, agent.batch)
         self._turns.append(turn)
         self._cost += turn.cost
-        _require_whole(turn)
+        _require_complete(turn)
         return turn
 
     def _is_submit(self, use: Json) -> bool:
         return bool(use["name"] == SUBMIT and self._agent.answer.tools)
 
-    def _use(self, use: Json) -> Json:
+    def _run_tool(self, use: Json) -> Json:
         if self._is_submit(use):
             return _result(
                 use, f"Read your other results, then call {SUBMIT} alone.", is_error=True
             )
-        run = self._run.inside(f"call {len(self._log) + 1}", digest(self._asked, use))
+        run = self._run.inside(f"call {len(self._log) + 1}", digest(self._digest, use))
         asked = ToolCall(name=use["name"], arguments=use["input"])
         done = call_tool(self._tools, asked, run, self._agent.policy, self._progress())
         self._log.append(done)
@@ -151,7 +151,7 @@ class Dialogue:
         if nudge := agent.policy.review(value, self._progress()):
             self._nudges += 1
             raise _Objection(nudge)
-        run = self._run.inside(f"verify {len(self._turns)}", digest(self._asked, answer))
+        run = self._run.inside(f"verify {len(self._turns)}", digest(self._digest, answer))
         if fault := verify(agent.verify, value, self._prompt, self._log, run):
             raise self._repair(fault)
         guard("output_guard", agent.output_guard, value)
@@ -170,7 +170,7 @@ class Dialogue:
         return replace(now, phase=self._agent.policy.phase(now))
 
 
-def _toolbox(agent: LoopSettings, run: Run) -> dict[str, Tool]:
+def _all_tools(agent: LoopSettings, run: Run) -> dict[str, Tool]:
     """Every tool that the run may come to need: the list cannot change once it has begun."""
     tools = list(agent.toolset)
     if agent.explore:
@@ -182,7 +182,7 @@ def _toolbox(agent: LoopSettings, run: Run) -> dict[str, Tool]:
     return {tool.name: tool for tool in tools}
 
 
-def _require_whole(turn: Turn) -> None:
+def _require_complete(turn: Turn) -> None:
     match turn.stop_reason:
         case "end_turn" | "stop_sequence" | "tool_use" | "pause_turn" | "schema_enforcement_failed":
             return

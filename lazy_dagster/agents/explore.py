@@ -1,4 +1,4 @@
-"""The tools with which an agent looks into the artifacts it was handed."""
+"""The tools with which an agent inspects the artifacts that it was given."""
 
 from typing import Annotated
 
@@ -11,7 +11,7 @@ from lazy_dagster.agents.sql_worker import as_csv
 from lazy_dagster.agents.tools import Tool
 
 NAMES = ("describe_table", "sample_table", "query_tables", "read_text")
-_NOTE_CHARS = 100  # room for a closing note, so that a page is not itself cut
+_NOTE_CHARS = 100  # Room for a closing note, so that a page is not itself truncated.
 
 
 def table_tools(limits: SqlLimits) -> list[Tool]:

@@ -1,10 +1,10 @@
-"""A tool's approval and effect, as a tiny plan under a label that holds from pass to pass.
+"""A tool's approval and effect, run as a small plan under a label that is stable across passes.
 
-The label is the tool's name and the number of its completed call: `pay#2`. It says nothing of the
+The label is the tool's name and the number of its completed call: `pay#2`. It does not name the
 turn or the sub-agent that asked, since a new pass may reach the same payment by another way. A
 call that an earlier pass made takes that call's number, wherever it now comes. Any other call takes
-the first free number, so if it stands in for an earlier one, the runtime pauses on the change. If
-it stands in for none, and the key has acted before, a person is asked.
+the first free number, so if it replaces an earlier call, the runtime pauses on the change. If it
+replaces none, and the key has had an effect before, a person is asked.
 """
 
 import json
@@ -52,7 +52,7 @@ def noted(order: Order) -> Done:
 
 
 def through_gates(run: Run, order: Order, approval: Approval | None, step: Step) -> tuple[str, Any]:
-    """Run `step` on `order`, behind `approval`. Gives the call's label and the step's value.
+    """Run `step` on `order`, behind `approval`. Returns the call's label and the step's value.
 
     A call that raises leaves its number free, so the one that succeeds has it in every pass.
     """
@@ -67,7 +67,7 @@ def through_gates(run: Run, order: Order, approval: Approval | None, step: Step)
             approval = replace(approval or Approval("approval"), reason=_AGAIN)
         elif rerun and step.effect and label not in on_record:
             approval = replace(approval or Approval("approval"), reason=_MORE)
-    # By one name with or without an approval, or a later pass would find its input changed.
+    # The source is the same with or without an approval, or a later pass would see a new input.
     step = replace(step, inputs={"order": from_start})
     nodes: list[Node] = []
     if approval:
@@ -101,7 +101,7 @@ def _acted_before(ctx: Context) -> bool:
 
 
 def _on_record(run: Run, order: Order) -> dict[str, bool]:
-    """The labels under which this tool may have had an effect, and whether it was this very one."""
+    """The labels under which this tool may have had an effect, and whether it was this call."""
     ctx, stem = run.ctx, _stem(run, order.tool)
     prefix = scopes.inside(ctx.scope, ctx.step, stem).removesuffix('")')
     hash_ = ctx.registry.stage(order, as_=Order).ref.hash

@@ -34,7 +34,7 @@ class Handles:
         return {name: ref for name, ref in self.refs.items() if ref.is_table}
 
     def find(self, name: str, *, table: bool) -> ArtifactRef[Any]:
-        """The table or text that the model names. A hash opens nothing: only handed names do."""
+        """The table or text that the model names. Only given names work, never a hash."""
         known = {name: ref for name, ref in self.refs.items() if ref.is_table == table}
         if name not in known:
             kind = "table" if table else "text"
@@ -42,7 +42,7 @@ class Handles:
         return known[name]
 
     def prompt(self, task: Any, handed: Mapping[str, Any]) -> str:
-        """The message that sets an agent to work."""
+        """The first user message: the task and the named values."""
         # A step's previous value may also be one that `inputs=` names.
         twice = isinstance(task, ArtifactRef) and any(
             task == ref for ref in handed.values() if isinstance(ref, ArtifactRef)
@@ -87,14 +87,14 @@ class Handles:
         if isinstance(value, Mapping):
             return {key: self._plain(item, str(key), depth + 1) for key, item in value.items()}
         if isinstance(value, set | frozenset):
-            value = sorted(value, key=repr)  # the same prompt in every process
+            value = sorted(value, key=repr)  # This gives the same prompt in every process.
         if isinstance(value, list | tuple):
             return [self._plain(item, name, depth + 1) for item in value]
         return value
 
-    def _name(self, ref: ArtifactRef[Any], wish: str) -> str:
+    def _name(self, ref: ArtifactRef[Any], label: str) -> str:
         # The prefix keeps a name such as `order` from being a keyword of SQL.
-        stem = ("t_" if ref.is_table else "") + re.sub(r"[^a-z0-9_]", "_", wish.lower())[:40]
+        stem = ("t_" if ref.is_table else "") + re.sub(r"[^a-z0-9_]", "_", label.lower())[:40]
         names = (stem if n == 1 else f"{stem}_{n}" for n in count(1))
         return next(name for name in names if self.refs.setdefault(name, ref) == ref)
 

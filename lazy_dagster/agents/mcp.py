@@ -20,7 +20,7 @@ class _Remote:
     seconds: float
 
     def __fingerprint__(self) -> object:
-        return self.name  # the server's address and environment may hold secrets
+        return self.name  # The server's address and environment may hold secrets.
 
     def __call__(self, /, **arguments: Any) -> Any:
         result = _with_client(
@@ -55,7 +55,7 @@ def mcp_tools(
         options |= only[name] if isinstance(only, Mapping) else {}
         remote = _Remote(server, name, timeout)
         about = tool.description or name
-        allowed = name.replace(".", "_")  # MCP permits dots in a name and the API does not
+        allowed = name.replace(".", "_")  # MCP permits dots in a name, and the API does not.
         tools.append(Tool.from_schema(allowed, about, tool.input_schema, remote, **options))
     return tools
 

@@ -1,4 +1,4 @@
-"""One request to one model through the Anthropic SDK, and what each failure of it means."""
+"""One request to one model through the Anthropic SDK, and the error for each kind of failure."""
 
 from __future__ import annotations
 
@@ -81,7 +81,7 @@ class Model:
         return priced(tokens, self.name, self.price, batch=batch)
 
     def connect(self) -> Anthropic:
-        """The client, with the SDK's retries off: they would pass budgets and repeat batches."""
+        """The client, with the SDK's retries off: they would exceed budgets and repeat batches."""
         client = self.client() if callable(self.client) else self.client
         if type(client).__name__.startswith("Async"):
             raise TypeError(f"{self.name}: pass a synchronous client, not {type(client).__name__}.")
@@ -96,7 +96,7 @@ class Model:
     def send(self, body: Json, deadline: float | None, used: Callable[[Json], None]) -> Json:
         """Make one attempt and return the whole message.
 
-        `used` gets the usage that the API reported, even for a reply that broke off.
+        `used` gets the usage that the API reported, even for a reply that was interrupted.
         """
         client = self.connect()
         if deadline is not None:
@@ -117,7 +117,7 @@ class Model:
         if message.get("stop_reason") is None:
             raise Transient(f"the reply of {self.name} broke off.")
         for block in message["content"]:
-            block.pop("parsed_output", None)  # the SDK's own field, which the API rejects
+            block.pop("parsed_output", None)  # The SDK adds this field, and the API rejects it.
         return message
 
 
@@ -139,12 +139,12 @@ def api_errors(model: str) -> Iterator[None]:
     try:
         yield
     except anthropic.APIStatusError as error:
-        raise _meaning(error, model) from error
+        raise _translate(error, model) from error
     except (anthropic.APIConnectionError, httpx2.TransportError) as error:
         raise Transient(f"the connection to {model} failed ({type(error).__name__}).") from error
 
 
-def _meaning(error: APIStatusError, model: str) -> Exception:
+def _translate(error: APIStatusError, model: str) -> Exception:
     status, headers = error.status_code, error.response.headers
     text = f"{model} answered {status} {error.type}: {error.api_message or 'no message'}"
     if status in (402, 404) or "spend_limit" in (error.error_code or ""):
@@ -162,7 +162,7 @@ def _meaning(error: APIStatusError, model: str) -> Exception:
 
 @cache
 def _default_client(pid: int) -> Anthropic:
-    """One client a process: a forked child must not share its parent's connections."""
+    """One client per process: a forked child must not share its parent's connections."""
     try:
         from anthropic import Anthropic
     except ImportError as error:

@@ -13,7 +13,7 @@ OutputMode = Literal["auto", "native", "tool"]
 
 
 class Output:
-    """An output type with the way it travels: as text, as structured output or through a tool.
+    """An output type and how the model returns it: as text, structured output or a tool call.
 
     Structured output needs Claude and a schema that it can enforce; `submit` works everywhere.
     """
@@ -49,7 +49,7 @@ class Output:
 
     @property
     def tools(self) -> list[Json]:
-        """The `submit` tool, if the answer travels that way."""
+        """The `submit` tool, if the answer is returned through it."""
         description = "Give your final answer. Call this alone, once you are done."
         tool = {"name": SUBMIT, "description": description, "input_schema": self.schema}
         return [tool] if self.way == "tool" else []
@@ -60,7 +60,7 @@ class Output:
         return {"value": plain} if self._wrapped else plain
 
     def parse(self, answer: str | Json) -> Any:
-        """The value in a reply's text or in `submit`'s input; a `ValueError` says what to mend."""
+        """The value in a reply's text or in `submit`'s input; a `ValueError` says what to fix."""
         if not answer and isinstance(answer, str):
             raise ValueError("The reply was empty.")
         if self.way == "text":
@@ -75,11 +75,11 @@ class Output:
         try:
             return self._adapter.validate_json(json.dumps(data))
         except ValidationError as error:
-            raise ValueError(faults(error)) from error
+            raise ValueError(describe_errors(error)) from error
 
 
-def faults(error: ValidationError) -> str:
-    """The first few faults of a validation, in words for a model."""
+def describe_errors(error: ValidationError) -> str:
+    """The first few validation errors, as text for a model."""
     return "; ".join(
         f"{'.'.join(map(str, fault['loc'])) or 'value'}: {fault['msg']}"
         for fault in error.errors()[:10]

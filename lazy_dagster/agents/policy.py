@@ -1,4 +1,4 @@
-"""The application's say in an agent's loop."""
+"""The hooks through which the application controls an agent's loop."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +9,7 @@ from lazy_dagster.runtime import Context, Cost
 
 @dataclass(frozen=True)
 class Progress:
-    """Where a run stands. A tool gets it by annotating a parameter with this type.
+    """The state of a run so far. A tool gets it by annotating a parameter with this type.
 
     `turn` counts the model's replies so far, `nudges` the answers that the policy refused, and
     `cost` the agent's own turns.

@@ -1,4 +1,4 @@
-"""Guards and verifiers: the application's word on a prompt or an answer."""
+"""Guards and verifiers: the application's checks of a prompt or an answer."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class Verdict(BaseModel):
 
 
 def objection(said: Any) -> str | None:
-    """What a test or a judge has against a value; None if it passes."""
+    """The reason why a test or a judge rejected a value, or None if it passed."""
     if isinstance(said, Verdict):
         said = CheckResult(said.passed, said.feedback)
     if isinstance(said, CheckResult):
@@ -46,7 +46,7 @@ def guard(name: str, test: Test | None, value: Any) -> None:
 
 
 def verify(test: Any, value: Any, prompt: str, log: Sequence[ToolCall], run: Run) -> str | None:
-    """The objection of a function or a judging agent. It is checkpointed: a resume agrees."""
+    """The objection of a function or a judging agent. It is checkpointed for a resume."""
     if test is None:
         return None
     if not hasattr(test, "as_judge"):

@@ -11,10 +11,10 @@ from lazy_dagster.agents.budget import Budget
 from lazy_dagster.agents.handles import Handles
 from lazy_dagster.runtime import Context
 
-# Agents that one step calls in turn number their effects on from each other.
+# Agents that one step calls in turn share one numbering of their effects.
 _DONE: WeakKeyDictionary[Context, dict[str, str]] = WeakKeyDictionary()
-# The budgets of the agent whose tool is running, which also bind any agent that the tool starts.
-AROUND: ContextVar[tuple[Budget, ...]] = ContextVar("budgets", default=())
+# The budgets of the agent whose tool is running, which also apply to agents that the tool starts.
+CALLER_BUDGETS: ContextVar[tuple[Budget, ...]] = ContextVar("budgets", default=())
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Run:
     path: str
     handles: Handles
     agent: str = ""
-    budgets: tuple[Budget, ...] = field(default_factory=AROUND.get)
+    budgets: tuple[Budget, ...] = field(default_factory=CALLER_BUDGETS.get)
     deadline: float | None = None
 
     @property
@@ -45,7 +45,7 @@ class Run:
     def within(
         self, agent: str, handles: Handles, budget: Budget | None, timeout: float | None
     ) -> Run:
-        """This run for one more agent, whose limits join those around it."""
+        """This run for one more agent, whose limits are added to its callers'."""
         ends = [self.deadline, None if timeout is None else time.monotonic() + timeout]
         return replace(
             self,

@@ -1,4 +1,4 @@
-"""One durable call of a tool: its gates, its timeout, and what the model gets to see of it."""
+"""One durable call of a tool: its approval, effect and timeout, and the result that is shown."""
 
 import json
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ from lazy_dagster.agents.errors import ToolError
 from lazy_dagster.agents.gates import Done, Order, free_label, noted, through_gates
 from lazy_dagster.agents.model import time_left
 from lazy_dagster.agents.policy import Policy, Progress, Withhold
-from lazy_dagster.agents.run import AROUND, Run
+from lazy_dagster.agents.run import CALLER_BUDGETS, Run
 from lazy_dagster.agents.tools import Tool
 from lazy_dagster.agents.transcript import ToolCall
 from lazy_dagster.codecs import ArtifactRef
@@ -78,7 +78,7 @@ class _Call:
     progress: Progress
 
     def __post_init__(self) -> None:
-        # Before any gate: a faulty call must ask no person and use up no effect's number.
+        # Parse first: an invalid call must not ask for approval or use up an effect's number.
         tool = self.tool
         self.arguments = tool.parse(self.asked.arguments)
         named = sorted(tool.tables.keys() & self.arguments.keys())
@@ -110,7 +110,7 @@ class _Call:
             self.arguments["label"] = f"{self._number_plan()}/plan"
         elif self.approval:
             through_gates(run, self.order, self.approval, Step(noted))
-        # An agent or a plan keeps its own time; left running in a thread it could still act.
+        # An agent or a plan has its own timeout. Left running in a thread, it could still act.
         limits = [] if tool.source else [tool.timeout, time_left(run.deadline)]
         limit = min((seconds(limit) for limit in limits if limit is not None), default=None)
         try:
@@ -159,11 +159,11 @@ class _Call:
         for param, ref in self.order.tables.items():
             kind = self.tool.tables[param]
             arguments[param] = ref if is_handle(kind) else ctx.registry.get(ref, as_=kind)
-        token = AROUND.set(self.run.budgets)
+        token = CALLER_BUDGETS.set(self.run.budgets)
         try:
             return ctx.call(partial(self.tool.fn, **arguments), timeout=limit)
         finally:
-            AROUND.reset(token)
+            CALLER_BUDGETS.reset(token)
 
     def _shown(self, value: Any) -> ToolCall:
         value = self.policy.admit(self.asked, value, self.progress)

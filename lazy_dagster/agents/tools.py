@@ -13,7 +13,7 @@ from pydantic import ConfigDict, Field, ValidationError, create_model
 
 from lazy_dagster.agents.conversation import Json
 from lazy_dagster.agents.errors import ToolError
-from lazy_dagster.agents.output import faults
+from lazy_dagster.agents.output import describe_errors
 from lazy_dagster.agents.policy import Progress
 from lazy_dagster.agents.run import Run
 from lazy_dagster.codecs import is_table_type
@@ -180,7 +180,7 @@ def _from_function(fn: Callable[..., Any], name: str, has_effect: bool = False) 
         try:
             valid = model.model_validate_json(json.dumps(arguments))
         except ValidationError as error:
-            raise ToolError(f"Invalid arguments. {faults(error)}") from error
+            raise ToolError(f"Invalid arguments. {describe_errors(error)}") from error
         return {key[2:]: value for key, value in valid if key in valid.model_fields_set}
 
     return Tool(

@@ -7,7 +7,7 @@ import tenacity
 from pydantic import BaseModel
 
 from lazy_dagster.agents.batches import Batched
-from lazy_dagster.agents.budget import Purse
+from lazy_dagster.agents.budget import CostReserver
 from lazy_dagster.agents.conversation import Json
 from lazy_dagster.agents.errors import ModelUnavailable
 from lazy_dagster.agents.model import Model, Transient, time_left
@@ -75,7 +75,7 @@ def _first_reply(run: Run, request: Json, models: Sequence[Model]) -> Turn:
 
 def _attempt(run: Run, model: Model, body: Json) -> Json:
     time_left(run.deadline)
-    with Purse(run.ctx, run.budgets, model, run.deadline).hold(body):
+    with CostReserver(run.ctx, run.budgets, model, run.deadline).hold(body):
         return model.send(
             body, run.deadline, lambda usage: run.ctx.spend(model.cost(usage), model=model.name)
         )

@@ -1,4 +1,4 @@
-"""Temporal applicability: evidence counts only where and when it governs."""
+"""Temporal applicability: evidence counts only where and when it applies."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,13 +24,13 @@ class InForce(Rule):
         day, e = self.on or ctx.date, evidence
         starts = [start for start in (e.published, e.valid_from) if start]
         begun = bool(starts) and max(starts) <= day
-        # Superseded on no known date, it may have been so on any.
+        # If it was superseded on an unknown date, that could be before any day.
         current = day < e.superseded_on if e.superseded_on else e.superseded_by is None
         applies = day <= (e.valid_until or day) and e.jurisdiction in (None, self.jurisdiction)
         if not (begun and current and applies and e.in_force_on in (None, day)):
             return None
-        # That it was to be superseded is itself news from the future. Without that news the copy
-        # holds for this day alone, so a fork on a later day must look it up again.
+        # The later superseding is knowledge of the future, so it is removed. The copy is then
+        # valid for this day alone, so a fork on a later day must look it up again.
         unknown = {"superseded_on": None, "superseded_by": None}
         return e.model_copy(update={**unknown, "in_force_on": day})
 

@@ -1,4 +1,4 @@
-"""Burden-of-proof scaling: the graver an action, the more it takes before it is executed."""
+"""Burden-of-proof scaling: the riskier an action, the more it needs before it is executed."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field

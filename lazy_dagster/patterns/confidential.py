@@ -1,4 +1,4 @@
-"""Entitlement-aware admission: private evidence sways a conclusion, and only that comes out."""
+"""Entitlement-aware admission: an agent sees private evidence and reveals only a conclusion."""
 
 import logging
 from collections.abc import Collection, Sequence

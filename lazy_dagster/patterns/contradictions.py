@@ -1,4 +1,4 @@
-"""Contradiction-triggered expansion: no result while a material contradiction stands."""
+"""Contradiction-triggered expansion: no result while a material contradiction remains."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence

@@ -1,4 +1,4 @@
-"""Evidence, as the application's tools vouch for it, and a model's finding that rests on it."""
+"""The evidence that the application's tools return, and a model's finding that cites it."""
 
 from collections.abc import Iterable
 from datetime import date

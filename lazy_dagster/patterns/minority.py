@@ -41,26 +41,26 @@ class PreserveMinority(Plan):
             ]
 
             def counts(piece: Evidence) -> bool:
-                grave = material is not None and material(piece)
+                is_material = material is not None and material(piece)
                 unique = all(piece.id != other.id for other in cited)
-                return unique and (grave or piece.authority >= weight(cited)[0])
+                return unique and (is_material or piece.authority >= weight(cited)[0])
 
             return [member for member, vote in votes.items() if any(map(counts, vote.basis))]
 
         def corroborate(member: str, votes: Mapping[str, Lineage], ctx: Context) -> Lineage:
             vote = votes[member]
             after = vote.extend(members[member], ctx, CORROBORATE, may_fail=True)
-            # A dissenter that gives in has not refuted its own evidence.
+            # A dissenter that changes its answer has not refuted its own evidence.
             return after if after.conclusion == vote.conclusion else vote
 
         def verdict(votes: Mapping[str, Lineage], preserved: list[Lineage]) -> Lineage:
             """The majority's lineage or, after a material dissent, the best-founded one."""
             leading = _leading(votes.values())
-            standing = {*leading, *(lineage.conclusion for lineage in preserved)}
+            contenders = {*leading, *(lineage.conclusion for lineage in preserved)}
             lineages = [
-                each for each in (*preserved, *votes.values()) if each.conclusion in standing
+                each for each in (*preserved, *votes.values()) if each.conclusion in contenders
             ]
-            weights = {side: weight(_only_for(side, lineages)) for side in standing}
+            weights = {side: weight(_only_for(side, lineages)) for side in contenders}
             best = [side for side in conclusions if weights.get(side) == max(weights.values())]
             if len(best) > 1:
                 raise InvariantUnmet(f"the evidence for {best} is level, so neither is accepted.")
@@ -85,7 +85,7 @@ def _leading(votes: Collection[Lineage]) -> list[str | None]:
 
 
 def _only_for(side: str | None, lineages: Sequence[Lineage]) -> list[Evidence]:
-    """Evidence that two sides both cite speaks for neither."""
+    """Evidence that two sides both cite supports neither."""
     others = {e.id for lineage in lineages if lineage.conclusion != side for e in lineage.basis}
     own = (e for lineage in lineages if lineage.conclusion == side for e in lineage.basis)
     return [piece for piece in own if piece.id not in others]

@@ -39,7 +39,7 @@ def is_handle(annotation: Any) -> bool:
 
 
 def referent(annotation: Any) -> Any:
-    """`T` for `ArtifactRef[T]`: a handle flows along an edge as the value that it names."""
+    """`T` for `ArtifactRef[T]`: wiring treats a handle as the value that it refers to."""
     if not is_handle(annotation):
         return NoneType if annotation is None else annotation
     return union([m if m is NoneType else (*get_args(m), Any)[0] for m in members(annotation)])
@@ -85,7 +85,7 @@ def field_type(annotation: Any, name: str) -> Any:
 
 
 def labels(annotation: Any) -> list[Any] | None:
-    """Every value of a `Literal`, an `Enum` or `bool`; `None` for a type that is open."""
+    """Every value of a `Literal`, an `Enum` or `bool`; `None` for any other type."""
     found: list[Any] = []
     for member in members(annotation):
         if get_origin(member) is Literal:

@@ -27,7 +27,7 @@ from lazy_dagster.plan.wired import INPUT, ITEM, PREVIOUS_ROUND, Call, Injected,
 
 
 @dataclass
-class Survey:
+class PlanFacts:
     """What wiring learns about a whole plan as it goes."""
 
     plan: str
@@ -38,26 +38,26 @@ class Survey:
     faults: list[Fault] = field(default_factory=list)
     enclosed: dict[str, str] = field(default_factory=dict)
     read: set[str] = field(default_factory=set)
-    _lookalikes: dict[str, list[str]] = field(default_factory=dict)
+    _similar: dict[str, list[str]] = field(default_factory=dict)
 
-    def lookalikes(self, name: str) -> list[str]:
-        """The nodes that `name` nearly names. Many steps ask about the same parameter name."""
-        if name not in self._lookalikes:
-            self._lookalikes[name] = _near_misses(name, self.names)
-        return self._lookalikes[name]
+    def similar_names(self, name: str) -> list[str]:
+        """The node names close to `name`. This is cached, as many steps share a parameter name."""
+        if name not in self._similar:
+            self._similar[name] = _near_misses(name, self.names)
+        return self._similar[name]
 
 
 @dataclass
 class Binder:
-    """Binds the calls of one node, and files each fault under that node."""
+    """Binds the calls of one node, and records each fault against that node."""
 
-    survey: Survey
+    facts: PlanFacts
     at: Position
     name: str
     site: Site
 
     def fault(self, message: str) -> None:
-        self.survey.faults.append(Fault(f"{self.survey.plan}/{self.name}", message, self.site))
+        self.facts.faults.append(Fault(f"{self.facts.plan}/{self.name}", message, self.site))
 
     def call(
         self,
@@ -95,7 +95,7 @@ class Binder:
         return Call(fn, tuple(reads), tuple(contexts), resources, returns, version)
 
     def signature(self, fn: Target, inputs: Iterable[str] = ()) -> tuple[list[Parameter], Any]:
-        """The parameters to fill, with `**kwargs` standing for the inputs that name no other."""
+        """The parameters to fill, with one for each input that only `**kwargs` can take."""
         try:
             signature = inspect.signature(fn, eval_str=True)
         except (NameError, AttributeError, ValueError) as error:
@@ -116,8 +116,8 @@ class Binder:
         return params, signature.return_annotation
 
     def find(self, name: str) -> Known | None:
-        """The earlier node of this name, in this plan or in one that may be around it."""
-        outside = self.survey.any_outer and name not in self.survey.names
+        """The earlier node of this name, in this plan or in one that may enclose it."""
+        outside = self.facts.any_outer and name not in self.facts.names
         return self.at.known.get(name, Known(name, Any) if outside else None)
 
     def explicit(self, param: Parameter, source: Source | str) -> Read | None:
@@ -129,7 +129,7 @@ class Binder:
             case FromStart() if self.at.start:
                 return self.edge(param, self.at.start)
             case FromPreviousRound():
-                return self._recall(param, source)
+                return self._previous_round(param, source)
             case FromArtifact():
                 return self._external(param, source)
             case FromStart():
@@ -141,8 +141,8 @@ class Binder:
     def edge(self, param: Parameter, known: Known) -> Read:
         """Wire a parameter to a value, if their types agree."""
         wanted = annotations.referent(declared_type(param))
-        if known.name == INPUT and self.survey.input is MISSING:
-            self.survey.input = wanted
+        if known.name == INPUT and self.facts.input is MISSING:
+            self.facts.input = wanted
             if why := unsupported(wanted):
                 self.fault(f"parameter {param.name!r} is the plan's input: {why}.{_RESOURCE}")
         given = self.type_of(known)
@@ -151,24 +151,24 @@ class Binder:
                 f"parameter {param.name!r} wants {type_name(wanted)}, but {known.name!r} gives "
                 f"{type_name(given)}. Change one of the two, or wire it with inputs=."
             )
-        self.survey.read.add(known.name)
+        self.facts.read.add(known.name)
         return self.at.cover(Read(param.name, known.name, declared_type(param)))
 
     def type_of(self, known: Known | None) -> Any:
         if known is None:
             return annotations.NoneType
         if known.name == INPUT:
-            return Any if self.survey.input is MISSING else self.survey.input
+            return Any if self.facts.input is MISSING else self.facts.input
         return known.type
 
     def _implicit(self, param: Parameter, first: bool) -> Read | None:
         if known := self.find(param.name):
             return self.edge(param, known)
-        # Named after a sibling or a later node, it must not quietly get some other value.
-        unreachable = param.name in self.survey.enclosed or (
+        # A parameter named after a sibling or a later node must not silently get another value.
+        unreachable = param.name in self.facts.enclosed or (
             param.default is MISSING
-            and param.name in self.survey.names
-            and not (first and self._is_around(param.name))
+            and param.name in self.facts.names
+            and not (first and self._is_self_or_ancestor(param.name))
         )
         if unreachable or self._is_typo(param, first):
             return self._unknown(param, param.name)
@@ -176,12 +176,12 @@ class Binder:
         if param.default is MISSING:
             return self.edge(param, previous) if previous else self._unknown(param, param.name)
         if previous and param.kind is not param.KEYWORD_ONLY:
-            self._refuse_two_meanings(param, previous)
+            self._refuse_ambiguous_default(param, previous)
         return None
 
-    def _refuse_two_meanings(self, param: Parameter, previous: Known) -> None:
+    def _refuse_ambiguous_default(self, param: Parameter, previous: Known) -> None:
         """`limit: int = 500` after a step that gives an int could mean either value."""
-        if previous.name == INPUT and self.survey.input is MISSING:
+        if previous.name == INPUT and self.facts.input is MISSING:
             return
         if accepts(annotations.referent(declared_type(param)), self.type_of(previous)):
             self.fault(
@@ -191,28 +191,28 @@ class Binder:
             )
 
     def _is_typo(self, param: Parameter, first: bool) -> bool:
-        """A near miss of a name is one, unless it is a map's item: `order`, one of `orders`."""
-        near = next((n for n in self.survey.lookalikes(param.name) if n in self.at.known), None)
+        """Whether it nearly names a node. A map's item is exempt: `order`, one of `orders`."""
+        near = next((n for n in self.facts.similar_names(param.name) if n in self.at.known), None)
         previous = self.at.previous
         if near and first and previous and previous.name.startswith(ITEM.partition("{")[0]):
             return annotations.item_type(self.type_of(self.at.known[near])) is MISSING
         return bool(near)
 
-    def _is_around(self, name: str) -> bool:
-        """Whether it names this node or one that holds it, as in `def order(order: Order)`."""
-        return any(node.name == self.name for node in self.survey.names[name].walk())
+    def _is_self_or_ancestor(self, name: str) -> bool:
+        """Whether it names this node or an enclosing one, as in `def order(order: Order)`."""
+        return any(node.name == self.name for node in self.facts.names[name].walk())
 
     def _unknown(self, param: Parameter, name: str) -> Read | None:
-        """File why `name` cannot be read here. That leaves the parameter without a read."""
+        """Record why `name` cannot be read here. That leaves the parameter without a read."""
         subject = f"parameter {param.name!r}"
         if name != param.name:
             subject += f" reads {name!r}, which"
-        if holder := self.survey.enclosed.get(name):
+        if holder := self.facts.enclosed.get(name):
             self.fault(
                 f"parameter {param.name!r} reads {name!r}, which is inside {holder!r} and may not "
                 f"have run. Read {holder!r} instead."
             )
-        elif name in self.survey.names:
+        elif name in self.facts.names:
             self.fault(
                 f"{subject} names a node that does not come before this one. "
                 "Move that node up, or rename the parameter."
@@ -225,7 +225,7 @@ class Binder:
             self.fault(f"{subject} matches no earlier step.{fix}")
         return None
 
-    def _recall(self, param: Parameter, source: FromPreviousRound) -> Read | None:
+    def _previous_round(self, param: Parameter, source: FromPreviousRound) -> Read | None:
         wanted = declared_type(param)
         default = param.default if source.default is MISSING else source.default
         if default is MISSING and not accepts(wanted, annotations.NoneType):
@@ -233,7 +233,7 @@ class Binder:
         if self.at.recalls is not None:
             recall = Recall(source.name, annotations.referent(wanted), self.name, self.site)
             self.at.recalls.append(recall)
-        elif not self.survey.nested:
+        elif not self.facts.nested:
             self.fault(f"parameter {param.name!r} reads the previous round, but is in no Loop.")
         name, default = PREVIOUS_ROUND.format(source.name), None if default is MISSING else default
         return self.at.cover(Read(param.name, name, wanted, default))
@@ -249,10 +249,10 @@ class Binder:
         elif why := unsupported(annotations.referent(wanted)):
             self.fault(f"{subject}: {why}")
         plan, _, step = source.name.partition("/")
-        if plan == self.survey.plan and step in self.survey.names:
+        if plan == self.facts.plan and step in self.facts.names:
             if source.window is None and source.partition is None:
                 self.fault(f"{subject} reads this plan's own {step!r}. Use from_step or window=.")
-        elif plan == self.survey.plan and (hint := did_you_mean(step, self.survey.names)):
+        elif plan == self.facts.plan and (hint := did_you_mean(step, self.facts.names)):
             self.fault(f"{subject} reads {source.name!r}, which is no step of this plan.{hint}")
         return self.at.cover(Read(param.name, source, wanted))
 
@@ -273,12 +273,12 @@ def declared_type(param: Parameter) -> Any:
 
 
 def did_you_mean(name: str, names: Iterable[str]) -> str:
-    """A "Did you mean" for a near miss of one of `names`; else nothing."""
+    """A suggestion if `name` is close to one of `names`, and otherwise an empty string."""
     return f" Did you mean {near[0]!r}?" if (near := _near_misses(name, names)) else ""
 
 
 def _near_misses(name: str, names: Iterable[str]) -> list[str]:
-    """Those of `names` that `name` could be a slip for, nearest first."""
+    """Those of `names` that `name` could be a typo for, nearest first."""
     folded = {other.lower(): other for other in names}
     close = difflib.get_close_matches(name.lower(), folded, n=len(folded) + 1, cutoff=0.8)
     return [folded[each] for each in close]

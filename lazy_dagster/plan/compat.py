@@ -76,7 +76,7 @@ def _accepts_class(wanted: Any, given: Any, assumed: _Assumed) -> bool:
     if is_typeddict(base):
         return is_typeddict(cls) and _accepts_fields(wanted, given, assumed)
     if is_protocol(base) and base not in cls.__mro__:
-        # Attributes may exist on instances alone, so only a missing method is a certain fault.
+        # Attributes may exist on instances alone, so only a missing method is certainly a mismatch.
         methods = (name for name, member in vars(base).items() if callable(member))
         return all(hasattr(cls, name) for name in methods if not name.startswith("_"))
     if not (base in cls.__mro__ or issubclass(cls, (base, *_PROMOTIONS.get(base, ())))):

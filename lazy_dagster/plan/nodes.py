@@ -94,7 +94,7 @@ class Step(Node, Generic[T]):
     owners: Sequence[str] = ()
     group: str | None = None
 
-    if TYPE_CHECKING:  # A type checker infers nothing from a union of these.
+    if TYPE_CHECKING:  # A type checker cannot infer `T` from a union of these targets.
 
         @overload  # type: ignore[no-overload-impl]
         def __init__(

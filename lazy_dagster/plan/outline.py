@@ -26,8 +26,8 @@ from lazy_dagster.plan.wired import (
 class Asset:
     """A node with a head of its own.
 
-    One that is not `always` run stands in a branch, and is run by its `owner`. `deps` are the
-    assets that it reads or that gate it; `after` are the always-run ones just before it in order.
+    One that is not `always` run is in a branch, and is run by its `owner`. `deps` are the assets
+    that it reads or must wait for; `after` are the always-run ones just before it in order.
     """
 
     name: str
@@ -69,7 +69,7 @@ class Wiring:
     @cached_property
     def nodes(self) -> dict[str, Wired]:
         """Every node by name, each after the nodes inside it."""
-        return {node.name: node for child in self.root.nodes for node in _inside_out(child)}
+        return {node.name: node for child in self.root.nodes for node in _post_order(child)}
 
     @cached_property
     def published(self) -> dict[str, Wired]:
@@ -90,7 +90,7 @@ class Wiring:
         return any(isinstance(node, Step) and node.has_effect for node in self.root.node.walk())
 
     def fingerprints(self) -> dict[Call, str]:
-        """Of every call, as the code stands now."""
+        """The fingerprint of every call, from the code as it is now."""
         memo = Memo()
         codes = {call: call.fingerprint(memo) for call in self.calls}
         if memo.places:  # What a later step changes is state for the earlier ones too.
@@ -138,22 +138,22 @@ class HasWiring(Protocol):
     def wiring(self) -> Wiring: ...
 
 
-def _inside_out(node: Wired) -> Iterator[Wired]:
+def _post_order(node: Wired) -> Iterator[Wired]:
     for child in node.children:
-        yield from _inside_out(child)
+        yield from _post_order(child)
     yield node
 
 
-def _own(node: Wired) -> Iterator[Wired]:
+def _nodes_of_asset(node: Wired) -> Iterator[Wired]:
     """A node and those inside it that have no asset of their own."""
     yield node
     for child in node.children:
         if not child.artifact:
-            yield from _own(child)
+            yield from _nodes_of_asset(child)
 
 
 def _reads(node: Wired) -> Iterator[str]:
-    for inner in _own(node):
+    for inner in _nodes_of_asset(node):
         yield from (read.source for read in inner.reads if isinstance(read.source, str))
         if isinstance(inner, WiredRoute | WiredParallel):
             yield from (child.result for child in inner.children)
@@ -177,9 +177,9 @@ def _asset(
     node: Wired, deps: tuple[str, ...], after: tuple[str, ...], codes: Mapping[Call, str]
 ) -> Asset:
     step = node.node if isinstance(node.node, Step) else None
-    calls = [call for inner in _own(node) for call in inner.calls]
+    calls = [call for inner in _nodes_of_asset(node) for call in inner.calls]
     runs = [inner for inner in node.walk() if inner is node or inner.owner == node.name]
-    sources = [read.source for inner in _own(node) for read in inner.reads]
+    sources = [read.source for inner in _nodes_of_asset(node) for read in inner.reads]
     code = "".join(codes[call] for call in calls)
     return Asset(
         name=node.name,

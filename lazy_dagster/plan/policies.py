@@ -16,7 +16,7 @@ def seconds(duration: Duration) -> float:
 
 
 def name_of(target: Any) -> str:
-    """The name that a function, a partial or a callable object lends to its step or check."""
+    """The default name of a step or check made from a function, a partial or a callable."""
     named = getattr(target, "__name__", None)
     return named or (name_of(target.func) if hasattr(target, "func") else type(target).__name__)
 
@@ -39,7 +39,7 @@ class Retry:
     def __post_init__(self) -> None:
         if min(self.retries, seconds(self.delay), self.jitter) < 0 or self.backoff < 1:
             raise ValueError(f"{self} needs a backoff of at least 1, and nothing negative")
-        # Found later, this would hide the step's own error.
+        # If this were found during a run, it would hide the step's own error.
         kinds = self.on if isinstance(self.on, tuple) else (self.on,)
         if not all(isinstance(kind, type | UnionType) for kind in kinds):
             raise TypeError(f"on= takes an exception class or a tuple of them, not {self.on!r}")

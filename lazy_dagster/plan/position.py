@@ -1,4 +1,4 @@
-"""What a node can see from where it stands in a plan."""
+"""What a node can see from its position in a plan."""
 
 from collections import ChainMap
 from dataclasses import dataclass, field, replace
@@ -29,9 +29,9 @@ class Recall:
 
 @dataclass
 class Position:
-    """The wiring's cursor. A node moves it on; a nested node works on a fork of it.
+    """The wiring's cursor. A node advances it; a nested node works on a fork of it.
 
-    `gates` holds only the nearest gates, since each of those stands behind the ones before it.
+    `gates` holds only the nearest gates, since each of those waits for the ones before it.
     `approvals` pairs each earlier approval with the values that existed when it was asked.
     `owner` is set inside a node that may not run its children, or runs them many times.
     """
@@ -52,7 +52,7 @@ class Position:
         return replace(self, known=known, approvals=approvals, **changes)
 
     def join(self, fork: "Position") -> None:
-        """Take over the approvals met inside a fork: what follows comes after them."""
+        """Add the approvals inside a fork, because the nodes that follow come after them."""
         self.approvals += [entry for entry in fork.approvals if entry not in self.approvals]
 
     def cover(self, read: Read) -> Read:

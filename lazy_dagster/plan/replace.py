@@ -50,17 +50,17 @@ def rewritten(node: N, swap: Callable[[Node], Node | None]) -> N:
 
 def changed(node: N, /, **fields: Any) -> N:
     """A copy of `node` with other fields, which still points at the line that declared it."""
-    twin = copy.copy(node)
-    vars(twin).update(fields)
-    vars(twin).pop("wiring", None)
-    return twin
+    result = copy.copy(node)
+    vars(result).update(fields)
+    vars(result).pop("wiring", None)
+    return result
 
 
 def _in_place_of(old: Node, new: NodeLike) -> Node:
     if isinstance(old, Step) and not isinstance(new, Node):
         target = Step(new).target
-        # A stand-in may need fewer inputs. One with other parameters must not lose its wiring
-        # quietly, so it keeps all of it and the build says what no longer fits.
+        # A replacement may need fewer inputs. One with other parameters must not lose its wiring
+        # silently, so it keeps all of it and the build reports what no longer fits.
         takes = _parameters(target)
         fewer = takes < _parameters(old.target) and "**" not in takes
         inputs = {name: given for name, given in old.inputs.items() if name in takes or not fewer}

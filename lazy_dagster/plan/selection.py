@@ -24,7 +24,7 @@ def same_label(label: Any, verdict: Any) -> bool:
 
 def _holds(predicate: Callable[[Any], Any], verdict: Any) -> bool:
     answer = predicate(verdict)
-    if inspect.iscoroutine(answer):  # Unawaited, it would always be true.
+    if inspect.iscoroutine(answer):  # A coroutine that is not awaited is always true.
         answer.close()
         raise TypeError("a route's predicate cannot be async. Make it the route's selector.")
     return bool(answer)
@@ -36,7 +36,7 @@ def _field(value: Any, name: str) -> Any:
 
 @dataclass(frozen=True)
 class Chooser:
-    """Gives the position of the branch that a verdict takes. The default comes last."""
+    """Returns the position of the branch that a verdict takes. The default comes last."""
 
     labels: tuple[Any, ...]
     by: str | None
@@ -60,7 +60,7 @@ class Chooser:
 
 @dataclass(frozen=True)
 class Splitter:
-    """Gives a map's items by key, in order."""
+    """Returns a map's items by key, in order."""
 
     key: str | Callable[[Any], Any] | None
     literal: Sequence[Any] = ()

@@ -6,7 +6,7 @@ from inspect import Parameter
 from typing import Any
 
 MISSING: Any = Parameter.empty
-"""Stands for a value that was not given, where `None` could be one."""
+"""Marks a value that was not given, where `None` could be a real value."""
 MAX_WINDOW = 100_000
 
 
@@ -46,7 +46,7 @@ class FromArtifact:
             raise ValueError(f"window of {self.name!r} must be 0 to {MAX_WINDOW:,}: {self.window}")
 
     def __str__(self) -> str:
-        """As it is fingerprinted. A `partition` function counts by the partition that it gives."""
+        """The text to fingerprint. A `partition` function counts by the partition that it gives."""
         chosen = "chosen" if callable(self.partition) else self.partition
         return f"{self.name} {self.window} {self.allow_missing} {chosen}"
 

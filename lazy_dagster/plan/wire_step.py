@@ -18,7 +18,7 @@ NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,127}")
 
 
 def inner_effects_id(name: str) -> str:
-    """Stands for the effects that a step runs inside itself through `ctx.run`."""
+    """The one id for all the effects that a step runs inside itself through `ctx.run`."""
     return f"{name}()"
 
 
@@ -85,7 +85,7 @@ def _check_call(check: Check, result: Any, binder: Binder) -> Call:
         )
     code = getattr(inspect.unwrap(getattr(check.fn, "func", check.fn)), "__code__", None)
     if returns is MISSING and code and gives_value(code):
-        returns = bool  # It gives verdicts, so falling off its end is not a pass.
+        returns = bool  # It returns verdicts, so an implicit `None` does not pass.
     read = Read(data[0].name, binder.name, wanted)
     return Call(check.fn, (read,), contexts, resources, returns, f"{check.name} {check.blocking}")
 

@@ -21,7 +21,7 @@ ROUND_SHAPE = "[]"
 
 
 class Injected:
-    """Base of `Context`, by which wiring knows it without importing the runtime."""
+    """The base of `Context`, by which wiring recognises it without importing the runtime."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Call:
     version: str | int | None = None
 
     def fingerprint(self, memo: Memo | None = None) -> str:
-        """Covers the code and the wiring. `memo` shares the work among a plan's calls."""
+        """A hash of the code and the wiring. `memo` shares the work among a plan's calls."""
         wiring = [(read.param, str(read.source)) for read in self.reads]
         version = repr((self.version, wiring))
         if defaults := [read.default for read in self.reads if read.recalled]:
@@ -64,7 +64,7 @@ class Wired:
     """What every wired node has.
 
     `owner` is the always-run node whose selection runs this one. `gates` are the earlier nodes
-    that must stand before it runs although it may not read them. `artifact` is the head that its
+    that must finish before it runs, even if it does not read them. `artifact` is the head that its
     value is published as, if any. `effect_ids` names the effects that may run inside it.
     """
 
@@ -191,7 +191,7 @@ class WiredLoop(WiredRepeat):
 
 @dataclass(eq=False, kw_only=True)
 class WiredApproval(Wired):
-    """`covers` fills up as the nodes after the gate are wired."""
+    """`covers` fills up as the nodes after the approval are wired."""
 
     node: Approval
     passes_on: str | None

@@ -7,8 +7,8 @@ from typing import Any
 from typing_extensions import TypedDict
 
 from lazy_dagster.codecs import unsupported
-from lazy_dagster.plan import annotations, nodes, rules, wired
-from lazy_dagster.plan.binding import Binder, Survey
+from lazy_dagster.plan import annotations, nodes, validation, wired
+from lazy_dagster.plan.binding import Binder, PlanFacts
 from lazy_dagster.plan.compat import accepts, type_name
 from lazy_dagster.plan.errors import PlanError
 from lazy_dagster.plan.outline import Wiring
@@ -22,51 +22,50 @@ from lazy_dagster.plan.wired import Call, Read, Wired
 def wire(plan: nodes.Chain, *, nested: bool = False, any_outer: bool = False) -> Wiring:
     """Wire a plan or raise `PlanError`.
 
-    With `nested`, it is wired as if it stood in another plan, after the nodes that its `outer`
+    With `nested`, it is wired as if it were inside another plan, after the nodes that its `outer`
     names. With `any_outer`, that plan is taken to have every other name that it reads too.
     """
-    rules.check_depth(plan)
+    validation.check_depth(plan)
     names = {node.name: node for child in plan.nodes for node in child.walk()}
     declared = MISSING if plan.input is None else plan.input
-    wirer = _Wirer(Survey(plan.name, names, declared, nested, any_outer))
+    wirer = _Wirer(PlanFacts(plan.name, names, declared, nested, any_outer))
     start = Known(wired.INPUT, declared)
     at = Position(previous=start, start=start)
     chains = (node for node in plan.walk() if nested and isinstance(node, nodes.Chain))
     at.known.update({n: Known(n, Any) for chain in chains for n in chain.outer if n not in names})
-    binder = Binder(wirer.survey, at, plan.name, plan.site)
-    rules.check_settings(plan, binder)
+    binder = Binder(wirer.facts, at, plan.name, plan.site)
+    validation.check_settings(plan, binder)
     if declared is not MISSING and (why := unsupported(declared)):
         binder.fault(f"its input cannot be stored: {why}")
     root = wirer.chain(plan, binder, node=plan, name=plan.name, owner="")
-    if faults := [*wirer.survey.faults, *rules.duplicates(root)]:
+    if faults := [*wirer.facts.faults, *validation.duplicates(root)]:
         raise PlanError(faults)
-    return Wiring(root, wirer.survey.input, wirer.shapes, frozenset(wirer.survey.read))
+    return Wiring(root, wirer.facts.input, wirer.shapes, frozenset(wirer.facts.read))
 
 
 class _Wirer:
-    def __init__(self, survey: Survey) -> None:
-        self.survey = survey
+    def __init__(self, facts: PlanFacts) -> None:
+        self.facts = facts
         self.shapes: dict[str, str] = {}
 
     def wire(self, node: nodes.Node, at: Position) -> Wired:
         """Wire one node and move the position past it."""
         site = node.site.or_definition_of(node.target if isinstance(node, nodes.Step) else None)
-        binder = Binder(self.survey, at, node.name, site)
-        rules.check_settings(node, binder)
-        artifact = getattr(node, "produces", None) or f"{self.survey.plan}/{node.name}"
+        binder = Binder(self.facts, at, node.name, site)
+        validation.check_settings(node, binder)
+        artifact = getattr(node, "produces", None) or f"{self.facts.plan}/{node.name}"
         common: dict[str, Any] = {"node": node, "name": node.name, "owner": at.owner or node.name}
         if isinstance(node, nodes.Chain):
             return self.nested_chain(node, binder, **common)
-        # An effect or an approval waits for all that precedes it, whether it reads it or not.
-        ordered = any(_acts(inner) for inner in node.walk())
-        own = _acts(node) or (ordered and not isinstance(node, nodes.Parallel))
+        ordered = any(_is_ordered(inner) for inner in node.walk())
+        own = _is_ordered(node) or (ordered and not isinstance(node, nodes.Parallel))
         gates = at.gates + at.since_gate if own else at.gates
         common |= {"gates": gates, "artifact": artifact if at.published else None}
         result = self.by_kind(node, binder, common)
         self.shapes.update(dict.fromkeys(result.effect_ids, at.shape))
         result.effect_ids += tuple(id for child in result.children for id in child.effect_ids)
         at.previous = at.known[node.name] = Known(node.name, result.type)
-        if ordered or any(_blocks(inner) for inner in result.walk()):
+        if ordered or any(_has_blocking_check(inner) for inner in result.walk()):
             at.gates, at.since_gate = (node.name,), () if ordered else at.since_gate
         else:
             at.since_gate += (node.name,)
@@ -107,12 +106,12 @@ class _Wirer:
         return chain
 
     def enclosed(self, node: nodes.Node, binder: Binder, at: Position) -> Wired:
-        """Wire a node, on a fork, that the nodes after its holder cannot count on."""
+        """Wire, on a fork, a node that may not run. Nodes after its parent cannot read it."""
         at.owner = at.owner or binder.name
         result = self.wire(node, at)
         binder.at.join(at)
-        self.survey.read.add(result.result)
-        self.survey.enclosed.update({inner.name: binder.name for inner in node.walk()})
+        self.facts.read.add(result.result)
+        self.facts.enclosed.update({inner.name: binder.name for inner in node.walk()})
         return result
 
     def route(self, route: nodes.Route, binder: Binder, /, **common: Any) -> Wired:
@@ -127,7 +126,7 @@ class _Wirer:
         else:
             read = binder.edge(_param("verdict"), verdict) if verdict else None
         reads = (read,) if read else ()
-        rules.check_labels(route, binder.type_of(verdict), binder)
+        validation.check_labels(route, binder.type_of(verdict), binder)
         labels = tuple(label for label, _ in route.branches)
         options = [node for _, node in route.branches] + ([route.default] if route.default else [])
         forks = [at.fork() for _ in options]
@@ -146,7 +145,7 @@ class _Wirer:
         for fork in forks:
             binder.at.join(fork)
             binder.at.known.update(fork.known.maps[0])
-        self.survey.read.update(child.result for child in children)
+        self.facts.read.update(child.result for child in children)
         result = TypedDict(group.name, {c.name: c.type for c in children})  # type: ignore[misc]
         return wired.WiredParallel(**common, type=result, nodes=tuple(children))
 
@@ -188,15 +187,15 @@ class _Wirer:
         at = binder.at
         inside = at.fork(published=False, recalls=[], shape=at.shape + wired.ROUND_SHAPE)
         body = self.enclosed(loop.children[0], binder, inside)
-        until = Binder(self.survey, inside, loop.name, loop.site).call(loop.until, annotated=False)
+        until = Binder(self.facts, inside, loop.name, loop.site).call(loop.until, annotated=False)
         in_round = {inner.name: inner for inner in _same_scope(body)} | {loop.name: body}
         remembered: dict[str, str] = {}
         for recall in inside.recalls or ():
-            reader = Binder(self.survey, at, recall.where, recall.site)
+            reader = Binder(self.facts, at, recall.where, recall.site)
             if inner := in_round.get(recall.name):
                 source = wired.PREVIOUS_ROUND.format(recall.name)
                 remembered[source] = name = inner.result
-                self.survey.read.add(name)
+                self.facts.read.add(name)
                 if recall.name != loop.name and source in getattr(inner, "remembered", ()):
                     reader.fault(f"{recall.name!r} recalls itself too. Inside it, recall its body.")
                 if not accepts(recall.wanted, inner.type):
@@ -204,7 +203,7 @@ class _Wirer:
                     reader.fault(f"it wants {wanted}, but last round's {name!r} is {given}.")
             elif at.recalls is not None:
                 at.recalls.append(recall)
-            elif not self.survey.nested:
+            elif not self.facts.nested:
                 reader.fault(
                     f"{recall.name!r} is not among its loop's own values, {sorted(in_round)}."
                 )
@@ -214,9 +213,9 @@ class _Wirer:
 
     def approval(self, approval: nodes.Approval, binder: Binder, /, **common: Any) -> Wired:
         at, given = binder.at, binder.at.previous
-        if given and given.name == wired.INPUT and self.survey.input is MISSING:
-            # There is nothing to pass on, unless a plan around this one supplies something.
-            given = Known("<outer>", Any) if self.survey.nested else None
+        if given and given.name == wired.INPUT and self.facts.input is MISSING:
+            # There is nothing to pass on, unless an enclosing plan supplies a value.
+            given = Known("<outer>", Any) if self.facts.nested else None
         if approval.form is not None and not hasattr(approval.form, "model_json_schema"):
             binder.fault(f"form must be a Pydantic model, not {approval.form!r}.")
         elif why := unsupported(approval.form):
@@ -236,7 +235,7 @@ class _Wirer:
 
 
 def _same_scope(node: Wired) -> Iterator[Wired]:
-    """A node, and those inside it whose values outlast it."""
+    """A node, and those inside it whose values are still available after it."""
     yield node
     if not isinstance(node, wired.WiredRepeat | wired.WiredFallback):
         for child in node.children:
@@ -247,11 +246,12 @@ def _has_effect(node: nodes.Node) -> bool:
     return isinstance(node, nodes.Step) and node.has_effect
 
 
-def _acts(node: nodes.Node) -> bool:
+def _is_ordered(node: nodes.Node) -> bool:
+    """An effect or an approval waits for every earlier node, whether it reads it or not."""
     return isinstance(node, nodes.Approval) or _has_effect(node)
 
 
-def _blocks(node: Wired) -> bool:
+def _has_blocking_check(node: Wired) -> bool:
     return isinstance(node, wired.WiredStep) and any(check.blocking for check, _ in node.checks)
 
 

@@ -65,14 +65,14 @@ class Assessment(BaseModel, frozen=True):
 def assess(
     outline: Outline, execution: Execution, evaluation: Evaluation, earlier: Assessment | None
 ) -> Assessment:
-    """Hold the evaluator's verdicts against the tool log. That can fail a step, never pass one."""
+    """Check the evaluator's verdicts against the tool log. That can fail a step, never pass one."""
     verdicts: list[StepVerdict] = []
     for number, step in enumerate(outline.steps, 1):
         given = [verdict for verdict in evaluation.verdicts if verdict.step == number]
         unjudged = StepVerdict(step=number, call=None, reason="It was not judged.", passed=False)
         verdict = min(given, key=lambda verdict: verdict.passed, default=unjudged)
-        if verdict.passed and (doubt := _doubt(step, verdict, execution.tool_log, verdicts)):
-            verdict = verdict.model_copy(update={"passed": False, "reason": doubt})
+        if verdict.passed and (why := _unsupported(step, verdict, execution.tool_log, verdicts)):
+            verdict = verdict.model_copy(update={"passed": False, "reason": why})
         verdicts.append(verdict)
     failed = [
         f"Step {verdict.step} ({step.action}): {verdict.reason}"
@@ -95,10 +95,10 @@ def passed(assessment: Assessment) -> CheckResult:
     return CheckResult(assessment.passed, assessment.feedback)
 
 
-def _doubt(
+def _unsupported(
     step: PlannedStep, verdict: StepVerdict, log: Sequence[ToolCall], before: Sequence[StepVerdict]
 ) -> str | None:
-    """Why the log does not bear out a pass."""
+    """Why the log does not support a passing verdict, or None if it does."""
     if step.tool is None:
         return None
     call = dict(enumerate(log, 1)).get(verdict.call or 0)

@@ -124,8 +124,8 @@ def _execute_step(name: str, executor: Agent[Any], **inputs: Source) -> Step:
     def execute(task: Task, outline: Outline, ctx: Context, **loop: Assessment | None) -> Execution:
         """The executor's report, with the tool calls that really ran."""
         earlier = loop.get("earlier")
-        wary = agent.replace(tools=_ask_before_repeating(agent.toolset, earlier))
-        ended = wary.attempt(ctx, task, handed={"outline": outline, **_history(earlier)})
+        guarded = agent.replace(tools=_ask_before_repeating(agent.toolset, earlier))
+        ended = guarded.attempt(ctx, task, handed={"outline": outline, **_history(earlier)})
         if isinstance(ended, TurnLimit):  # What it did until then can still be judged.
             return Execution(report="It ran out of turns.", tool_log=ended.transcript.tool_log)
         if isinstance(ended, DeadEnd):
@@ -158,7 +158,7 @@ def _evaluate_step(name: str, evaluator: Agent[Any], *checks: Check, **inputs: S
 def _world_step(name: str, world: Callable[[Any], Any]) -> Step:
     def look(task: Any, judged: Assessment) -> Assessment:
         answer = world(task)
-        # A guard that returns nothing has no objection; a world that does has shown nothing.
+        # A guard that returns None passes, but `world` must return True to show success.
         missing = objection(False if answer is None else answer)
         done = missing is None
         feedback = "" if done else f"The task is not done. {missing}\n{judged.feedback}".strip()
@@ -185,7 +185,7 @@ def _numbered(log: Iterable[ToolCall]) -> dict[int, Any]:
 
 
 def _ask_before_repeating(tools: Iterable[Tool], earlier: Assessment | None) -> list[Tool]:
-    """To the runtime each round's effects are new, so a wrong FAIL alone would pay twice."""
+    """The runtime takes each round's effects for new, so a wrong verdict could repeat one."""
     used = {call.name for call in earlier.tool_log} if earlier else set()
     return [
         Tool.wrap(tool, approval=tool.approval or _AGAIN)

@@ -1,4 +1,4 @@
-"""Cast a user's agent in one of a recipe's roles, and make a step of its work."""
+"""Give a user's agent one of a recipe's roles, and make a step of its work."""
 
 import inspect
 from collections.abc import Callable, Collection, Mapping

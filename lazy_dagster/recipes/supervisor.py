@@ -43,10 +43,10 @@ class Work(BaseModel, frozen=True):
 
 
 class Supervisor(Plan):
-    """`supervisor` gives one of the `workers` a turn until it is content, then answers the task.
+    """`supervisor` gives one of the `workers` a turn until it chooses none, then answers the task.
 
-    The value has the supervisor's output type. If it is not content at its `max_iterations`-th
-    decision, the plan fails.
+    The value has the supervisor's output type. If it still chooses a worker at its
+    `max_iterations`-th decision, the plan fails.
     """
 
     def __init__(

@@ -131,7 +131,7 @@ class Branch:
     def proposals(self, logits: Logits | None = None) -> Iterator[Proposal]:
         """Every allowed token once, in the order of sampling without replacement. Commits nothing.
 
-        `logits` stand in for the model's; steering, grammar and sampler still apply.
+        `logits` replace the model's; steering, grammar and sampler still apply.
         """
         self._require_answering()
         state = self._state
@@ -230,7 +230,7 @@ class Branch:
             scores[token] += amount
         if self._matcher is not None:
             scores[np.frombuffer(self._matcher.compute_logit_bias(), np.uint8) == 0] = -np.inf
-            if self._matcher.is_error():  # It then allows a stop, which would pass for success.
+            if self._matcher.is_error():  # It then allows a stop, which would look like success.
                 raise NoAnswer(f"The grammar cannot go on: {self._matcher.get_error()}")
         return scores
 

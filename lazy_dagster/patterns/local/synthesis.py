@@ -21,8 +21,8 @@ def synthesise(
 ) -> str:
     """Answer the task on `destination`, from the weighted mean of the experts' probabilities.
 
-    The destination's sampler and steering choose each token; list it among the experts to give
-    it a say in the mean. It takes in the task and the answer, never an expert's evidence. Other
+    The destination's sampler and steering choose each token; list it among the experts to count
+    it in the mean. It takes in the task and the answer, never an expert's evidence. Other
     experts are left as they were.
     """
     weights = list(experts.values())

@@ -11,7 +11,7 @@ from lazy_dagster.patterns.local.errors import NoAnswer
 def verify(branch: Branch, accepts: Callable[[Proposal], bool], *, max_tokens: int = 256) -> str:
     """Finish the branch's answer, with the best proposal that `accepts` passes at each position.
 
-    The stop token needs consent too, so the model cannot escape by ending early. On `NoAnswer`
+    The stop token must be accepted too, so the model cannot escape by ending early. On `NoAnswer`
     the branch holds only accepted tokens.
     """
 

@@ -23,7 +23,7 @@ _ABSENT: Any = object()
 _DOTTED_NAME = re.compile(r"[^\W\d]\w*(?:\.\w+)*")
 _LOCATION = frozenset({"__name__", "__file__", "__package__", "__spec__", "__doc__"})
 _METHODS = (FunctionType, classmethod, staticmethod, property, cached_property)
-# Where a class is, its prose, and what Python and Pydantic derive from the rest of it.
+# A class's location, its docstring, and what Python and Pydantic derive from the rest of it.
 _DERIVED = re.compile(
     r"__(module|qualname|doc|dict|weakref|firstlineno|static_attributes|slotnames|signature"
     r"|annotat\w+|dataclass_fields|abstractmethods|class_vars|pydantic_\w+|\w*protocol\w*"
@@ -41,10 +41,10 @@ def function(fn: FunctionType, project: Project) -> Node:
         parts += held(fn, vars(fn))
     for root, captured, attributes in code.reads:
         if isinstance(root, Import):
-            parts.append(_through((0, None, _imported(root, fn, project)), attributes, project))
+            parts.append(_resolve((0, None, _imported(root, fn, project)), attributes, project))
         elif captured:
             cell = cells(fn)[root]
-            parts.append(_through((id(cell), root, contents(cell, None)), attributes, project))
+            parts.append(_resolve((id(cell), root, contents(cell, None)), attributes, project))
         elif root == "globals":
             parts += _members(fn.__globals__)
         else:
@@ -98,7 +98,7 @@ def _library_function(fn: FunctionType, project: Project) -> Node:
 
 
 def _is_module(value: Any) -> bool:
-    # `isinstance` would ask a lazy proxy for its class, and so wake it.
+    # `isinstance` would ask a lazy proxy for its class, and so load it.
     return issubclass(type(value), ModuleType)
 
 
@@ -117,10 +117,10 @@ def _global(
     value = namespace.get(name, _ABSENT)
     if value is _ABSENT or name in _LOCATION:
         return []
-    return [_through((id(namespace), name, value), attributes, project)]
+    return [_resolve((id(namespace), name, value), attributes, project)]
 
 
-def _through(part: Part, attributes: tuple[str, ...], project: Project) -> Part:
+def _resolve(part: Part, attributes: tuple[str, ...], project: Project) -> Part:
     """Follow `module.name` to the one member that is used."""
     for name in attributes:
         value = part[2]
@@ -181,7 +181,7 @@ def _model(cls: Any) -> Iterator[Any]:
     if "__pydantic_decorators__" not in vars(cls):
         return
     if not cls.__pydantic_complete__ and hasattr(cls, "model_rebuild"):
-        # First use would do this, and change the fields under us.
+        # First use would do this, and change the fields after they were hashed.
         cls.model_rebuild(raise_errors=False, _parent_namespace_depth=0)
     for name, field in getattr(cls, "__pydantic_fields__", {}).items():
         yield name, field

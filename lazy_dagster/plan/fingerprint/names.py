@@ -4,22 +4,22 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-US = "lazy_dagster"
+PACKAGE = "lazy_dagster"
 
 
 def qualified_name(value: Any) -> str:
-    """All that counts of a library's class or function."""
+    """The name of a library's class or function, which is all that a fingerprint takes of it."""
     name = getattr(value, "__qualname__", value.__name__)
     return "{}:{}".format(*spelling(getattr(value, "__module__", ""), name))
 
 
 def spelling(module: Any, qualname: str) -> tuple[Any, str]:
     """A module and a name in it. One of ours is as version 0.1 had it, or else has no module."""
-    if not str(module).startswith(f"{US}."):
+    if not str(module).startswith(f"{PACKAGE}."):
         return module, qualname
     name, dot, inside = qualname.partition(".")
-    homes = _released().get(name, {"": (US, name)})
-    module, name = homes.get(module.split(".")[1]) or next(iter(homes.values()))
+    places = _released().get(name, {"": (PACKAGE, name)})
+    module, name = places.get(module.split(".")[1]) or next(iter(places.values()))
     return module, name + dot + inside
 
 
@@ -31,6 +31,6 @@ def _released() -> dict[str, dict[str, tuple[str, str]]]:
         module, *entries = line.partition("#")[0].split() or [""]
         for entry in entries:
             name, _, old_name = entry.partition("=")
-            homes = found.setdefault(name, {})
-            homes[module.partition(".")[0]] = f"{US}.{module}", old_name or name
+            places = found.setdefault(name, {})
+            places[module.partition(".")[0]] = f"{PACKAGE}.{module}", old_name or name
     return found

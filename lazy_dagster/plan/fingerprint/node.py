@@ -1,4 +1,4 @@
-"""The shape in which code and values describe themselves."""
+"""The common form in which code and values are described for hashing."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple

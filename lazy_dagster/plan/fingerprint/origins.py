@@ -1,6 +1,6 @@
-"""What state was when this process first saw it.
+"""The value that each piece of state had when this process first saw it.
 
-That is what the source says, so an edit to it counts, and what steps do to it later does not.
+That value comes from the source, so an edit to it counts and later changes by steps do not.
 """
 
 import sys
@@ -19,7 +19,7 @@ def first_seen(holder: Any, name: str | None, now: T) -> T:
 
 
 def forget_unused() -> None:
-    """Let go of what nothing else refers to. Lists and dicts take no weak reference."""
+    """Drop the objects that nothing else refers to. Lists and dicts take no weak reference."""
     for key, entry in _seen.copy().items():
         if sys.getrefcount(entry[0]) <= 2:  # The entry's own, and this call's.
             _seen.pop(key, None)

@@ -12,14 +12,14 @@ from pathlib import Path, PurePath
 from types import FunctionType, MethodType
 from typing import Any
 
-from lazy_dagster.plan.fingerprint.names import US
+from lazy_dagster.plan.fingerprint.names import PACKAGE
 
 # These stay libraries even when one of their functions is itself the step.
 _LIBRARIES = frozenset(
-    {US, "anthropic", "dagster", "duckdb", "numpy", "pandas", "polars", "pyarrow", "pydantic"}
+    {PACKAGE, "anthropic", "dagster", "duckdb", "numpy", "pandas", "polars", "pyarrow", "pydantic"}
 )
 _SITE_FOLDERS = frozenset({"site-packages", "dist-packages"})
-_REQUIRES_US = re.compile(rb"^Requires-Dist: lazy[-_.]dagster(?![\w.-])", re.I | re.M)
+_REQUIRES_PACKAGE = re.compile(rb"^Requires-Dist: lazy[-_.]dagster(?![\w.-])", re.I | re.M)
 
 
 class Project:
@@ -128,6 +128,6 @@ def _dependants(site: Path) -> frozenset[str]:
     return frozenset(
         file.parts[0].removesuffix(".py")
         for metadata in site.glob("*.dist-info/METADATA")
-        if _REQUIRES_US.search(metadata.read_bytes().partition(b"\n\n")[0])
+        if _REQUIRES_PACKAGE.search(metadata.read_bytes().partition(b"\n\n")[0])
         for file in importlib.metadata.Distribution.at(metadata.parent).files or ()
     )

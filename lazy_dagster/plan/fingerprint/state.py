@@ -1,7 +1,7 @@
 """Which captured values are state: the ones that a plan's own code changes as it runs.
 
-A call log or a cache differs from one run to the next without anybody editing anything. Calling
-a constant state would hide an edit, so only a change that can be traced to its object counts.
+A call log or a cache differs from one run to the next without anybody editing anything. Treating
+a constant as state would hide an edit, so only a change that can be traced to its object counts.
 """
 
 import inspect

@@ -23,7 +23,7 @@ from blake3 import blake3
 
 from lazy_dagster import codecs
 from lazy_dagster.plan.fingerprint.definitions import without_enum_internals
-from lazy_dagster.plan.fingerprint.names import US, qualified_name
+from lazy_dagster.plan.fingerprint.names import PACKAGE, qualified_name
 from lazy_dagster.plan.fingerprint.node import ATOMS, Node, Part, fixed, held
 from lazy_dagster.plan.fingerprint.project import Project
 
@@ -90,7 +90,7 @@ def _library_value(value: Any, project: Project) -> Node:
     if isinstance(value, random.Random) or name.startswith("numpy.random"):
         return Node(name, fixed(_seed(value)), live=True)
     closes = any(hasattr(kind, each) for each in ("close", "aclose", "__enter__", "__aenter__"))
-    ours = closes and name.startswith((f"{US}.", f"{US}:"))
+    ours = closes and name.startswith((f"{PACKAGE}.", f"{PACKAGE}:"))
     if ours or isinstance(value, _OPAQUE) or name.startswith("unittest.mock"):
         return Node(name)
     if dataclasses.is_dataclass(value):
@@ -210,7 +210,7 @@ def _reduced(value: Any, project: Project) -> list[Part]:
         reducer = copyreg.dispatch_table.get(type(value))
         reduced = reducer(value) if reducer else value.__reduce_ex__(4)
     except Exception:
-        # A client's other settings are not told from its counters.
+        # A client's other settings cannot be told apart from its counters.
         return fixed(_address(value), *own)
     if isinstance(reduced, str):
         return fixed(reduced)

@@ -27,7 +27,7 @@ _SHARED_BY_CHANCE = frozenset(
 
 @dataclass
 class Memo:
-    """What a sweep over the steps of one plan shares. Drop it afterwards: it notices no change."""
+    """A cache shared by one plan's fingerprints. Drop it afterwards: it notices no change."""
 
     nodes: dict[tuple[int, int], tuple[Node, Any]] = field(default_factory=dict)
     places: Places = field(default_factory=Places)
@@ -75,7 +75,7 @@ class _Walk:
         self.memo = memo
         self.tokens: list[Any] = []
         self.numbers: dict[int, int] = {}
-        self.met = 0
+        self.count = 0
         self.queue: deque[tuple[Any, bool]] = deque()
         self.called: set[str] = set()
         self.uncalled: dict[str, list[Part]] = {}
@@ -97,7 +97,7 @@ class _Walk:
             value, live = self.queue.popleft()
             if self.running and callable(value) and not isinstance(value, type):
                 self.state.enter(value)
-            label, parts, methods, live = self.unchanged(value, live)
+            label, parts, methods, live = self.as_first_seen(value, live)
             self.tokens.append([label])
             self.add(parts, live)
             for _, name, method in methods:
@@ -108,7 +108,7 @@ class _Walk:
                 for name in definitions.reading(value.__code__).attributes:
                     self.call(name)
 
-    def unchanged(self, value: Any, live: bool) -> Node:
+    def as_first_seen(self, value: Any, live: bool) -> Node:
         """A description in which whatever is state is as it was first seen."""
         node, keys = self.node(value), self.memo.places.keys.get(id(value), ())
         if (live or node.live) and not issubclass(type(value), _CODE):
@@ -145,9 +145,9 @@ class _Walk:
         if id(value) in self.numbers:
             return "again", self.numbers[id(value)]
         if type(value) not in _SHARED_BY_CHANCE:
-            self.numbers[id(value)] = self.met
-        self.met += 1
-        if self.met > MAX_OBJECTS:
+            self.numbers[id(value)] = self.count
+        self.count += 1
+        if self.count > MAX_OBJECTS:
             raise ValueError(
                 f"the step reaches more than {MAX_OBJECTS:,} objects. Load that data inside a "
                 "step, or give the object that holds it a __fingerprint__() method."
@@ -179,7 +179,7 @@ class _Walk:
         return values.describe(value, self.project)
 
     def rank(self, member: Any, depth: int = 6) -> bytes:
-        """An order for the members of a set that owes nothing to the hash seed."""
+        """An order for the members of a set that does not depend on the hash seed."""
         if type(member) in ATOMS:
             return marshal.dumps(member, 2)
         if isinstance(member, type):

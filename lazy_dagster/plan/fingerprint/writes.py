@@ -47,7 +47,7 @@ def find(code: CodeType) -> Writes:
     variables: dict[str, Symbol] = {name: (("captured", name),) for name in code.co_freevars}
     variables |= {name: (("parameter", name),) for name in bytecode.parameters(code)}
     writes = Writes()
-    _Machine(writes, variables).run(code)
+    _Interpreter(writes, variables).run(code)
     return writes
 
 
@@ -61,7 +61,7 @@ def _hop(symbol: Symbol, kind: str, key: Any) -> Route | None:
     return None if symbol is None or isinstance(symbol, Constant) else (*symbol, (kind, key))
 
 
-class _Machine:
+class _Interpreter:
     def __init__(self, writes: Writes, variables: dict[str, Symbol]) -> None:
         self.writes = writes
         self.variables = variables
@@ -86,7 +86,7 @@ class _Machine:
             falls_through = op.name not in bytecode.GOTOS and op.name not in bytecode.EXITS
         for inner in self.inner:
             shared = {name: self.variables.get(name) for name in inner.co_freevars}
-            _Machine(self.writes, shared).run(inner)
+            _Interpreter(self.writes, shared).run(inner)
 
     def pop(self, count: int) -> list[Symbol]:
         return [self.stack.pop() if self.stack else None for _ in range(count)][::-1]

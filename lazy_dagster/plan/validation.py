@@ -1,4 +1,4 @@
-"""Build-time rules that need no wiring of their own: settings, labels, names and depth."""
+"""The build-time checks of settings, route labels, duplicate names and nesting depth."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -17,7 +17,7 @@ MAX_DEPTH = 50
 
 
 def check_depth(plan: nodes.Chain) -> None:
-    """Comes first, since wiring and running recurse."""
+    """Refuse deep nesting. This comes first, because wiring and running are recursive."""
     level = plan.children
     for _ in range(MAX_DEPTH):
         level = tuple(child for node in level for child in node.children)

@@ -17,8 +17,9 @@ from lazy_dagster.agents.output import describe_errors
 from lazy_dagster.agents.policy import Progress
 from lazy_dagster.agents.run import Run
 from lazy_dagster.codecs import is_table_type
-from lazy_dagster.plan import MISSING, Approval, AtLeastOnce, AtMostOnce, Node, Step
+from lazy_dagster.plan import MISSING, Approval, AtLeastOnce, AtMostOnce, Node
 from lazy_dagster.plan.annotations import is_handle, members
+from lazy_dagster.plan.nodes import is_effect_or_approval
 from lazy_dagster.plan.policies import Duration, Effect, name_of
 from lazy_dagster.runtime import Context, Plan
 
@@ -226,8 +227,6 @@ def holds_tables(annotation: Any, seen: tuple[Any, ...] = ()) -> bool:
 
 
 def _gates(source: Any) -> bool:
-    if not isinstance(source, Plan):
-        return bool(getattr(source, "gates", False))
-    steps = [node for node in source.walk() if isinstance(node, Step)]
-    approves = any(isinstance(node, Approval) for node in source.walk())
-    return approves or any(step.effect or _gates(step.target) for step in steps)
+    if isinstance(source, Plan):
+        return any(map(is_effect_or_approval, source.walk()))
+    return bool(getattr(source, "gates", False))

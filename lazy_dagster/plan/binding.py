@@ -231,8 +231,7 @@ class Binder:
         if default is MISSING and not accepts(wanted, annotations.NoneType):
             self.fault(f"parameter {param.name!r} has no value in the first round. Give default=.")
         if self.at.recalls is not None:
-            recall = Recall(source.name, annotations.referent(wanted), self.name, self.site)
-            self.at.recalls.append(recall)
+            self.at.recalls.append(Recall(source.name, annotations.referent(wanted), self.fault))
         elif not self.facts.nested:
             self.fault(f"parameter {param.name!r} reads the previous round, but is in no Loop.")
         name, default = PREVIOUS_ROUND.format(source.name), None if default is MISSING else default

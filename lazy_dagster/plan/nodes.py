@@ -276,3 +276,11 @@ class Approval(Node):
     @property
     def children(self) -> tuple[Node, ...]:
         return (as_node(self.on_reject),) if self.on_reject else ()
+
+
+def is_effect(node: Node) -> bool:
+    return isinstance(node, Step) and node.has_effect
+
+
+def is_effect_or_approval(node: Node) -> bool:
+    return is_effect(node) or isinstance(node, Approval)

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, Protocol
 
 from lazy_dagster.plan.fingerprint import Memo
-from lazy_dagster.plan.nodes import Step
+from lazy_dagster.plan.nodes import Step, is_effect
 from lazy_dagster.plan.policies import Check
 from lazy_dagster.plan.sources import FromArtifact
 from lazy_dagster.plan.wired import (
@@ -87,7 +87,7 @@ class Wiring:
 
     @cached_property
     def has_effects(self) -> bool:
-        return any(isinstance(node, Step) and node.has_effect for node in self.root.node.walk())
+        return any(map(is_effect, self.root.node.walk()))
 
     def fingerprints(self) -> dict[Call, str]:
         """The fingerprint of every call, from the code as it is now."""

@@ -1,10 +1,10 @@
 """What a node can see from its position in a plan."""
 
 from collections import ChainMap
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from lazy_dagster.plan.errors import Site
 from lazy_dagster.plan.sources import FromArtifact
 from lazy_dagster.plan.wired import Read, WiredApproval
 
@@ -19,12 +19,11 @@ class Known:
 
 @dataclass(frozen=True)
 class Recall:
-    """A `from_previous_round`, which is checked once its whole loop has been wired."""
+    """A `from_previous_round`, checked once its loop is wired. `fault` reports on its reader."""
 
     name: str
     wanted: Any
-    where: str
-    site: Site
+    fault: Callable[[str], None]
 
 
 @dataclass

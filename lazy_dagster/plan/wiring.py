@@ -57,8 +57,11 @@ class _Wirer:
         common: dict[str, Any] = {"node": node, "name": node.name, "owner": at.owner or node.name}
         if isinstance(node, nodes.Chain):
             return self.nested_chain(node, binder, **common)
-        ordered = any(_is_ordered(inner) for inner in node.walk())
-        own = _is_ordered(node) or (ordered and not isinstance(node, nodes.Parallel))
+        # An effect or an approval waits for every earlier node, whether it reads it or not.
+        ordered = any(map(nodes.is_effect_or_approval, node.walk()))
+        own = nodes.is_effect_or_approval(node) or (
+            ordered and not isinstance(node, nodes.Parallel)
+        )
         gates = at.gates + at.since_gate if own else at.gates
         common |= {"gates": gates, "artifact": artifact if at.published else None}
         result = self.by_kind(node, binder, common)
@@ -173,7 +176,7 @@ class _Wirer:
             if (item := annotations.item_type(given)) is MISSING:
                 binder.fault(f"a Map runs over a list or a tuple, not {type_name(given)}.")
         item = Any if item is MISSING else annotations.referent(item)
-        if each.key is None and any(_has_effect(inner) for inner in each.walk()):
+        if each.key is None and any(map(nodes.is_effect, each.walk())):
             binder.fault("a Map of effects needs key=, so that each keeps its identity.")
         known = Known(wired.ITEM.format(each.name), item)
         inside = at.fork(previous=known, published=False, shape=at.shape + wired.ITEM_SHAPE)
@@ -191,20 +194,19 @@ class _Wirer:
         in_round = {inner.name: inner for inner in _same_scope(body)} | {loop.name: body}
         remembered: dict[str, str] = {}
         for recall in inside.recalls or ():
-            reader = Binder(self.facts, at, recall.where, recall.site)
             if inner := in_round.get(recall.name):
                 source = wired.PREVIOUS_ROUND.format(recall.name)
                 remembered[source] = name = inner.result
                 self.facts.read.add(name)
                 if recall.name != loop.name and source in getattr(inner, "remembered", ()):
-                    reader.fault(f"{recall.name!r} recalls itself too. Inside it, recall its body.")
+                    recall.fault(f"{recall.name!r} recalls itself too. Inside it, recall its body.")
                 if not accepts(recall.wanted, inner.type):
                     wanted, given = type_name(recall.wanted), type_name(inner.type)
-                    reader.fault(f"it wants {wanted}, but last round's {name!r} is {given}.")
+                    recall.fault(f"it wants {wanted}, but last round's {name!r} is {given}.")
             elif at.recalls is not None:
                 at.recalls.append(recall)
             elif not self.facts.nested:
-                reader.fault(
+                recall.fault(
                     f"{recall.name!r} is not among its loop's own values, {sorted(in_round)}."
                 )
         return wired.WiredLoop(
@@ -240,15 +242,6 @@ def _same_scope(node: Wired) -> Iterator[Wired]:
     if not isinstance(node, wired.WiredRepeat | wired.WiredFallback):
         for child in node.children:
             yield from _same_scope(child)
-
-
-def _has_effect(node: nodes.Node) -> bool:
-    return isinstance(node, nodes.Step) and node.has_effect
-
-
-def _is_ordered(node: nodes.Node) -> bool:
-    """An effect or an approval waits for every earlier node, whether it reads it or not."""
-    return isinstance(node, nodes.Approval) or _has_effect(node)
 
 
 def _has_blocking_check(node: Wired) -> bool:

@@ -10,7 +10,7 @@ CONSTANTS = {
     "Characters of a key": "journal.passes:MAX_KEY_LENGTH",
     "Bytes of a partition key": "registry.heads.revisions:MAX_PARTITION_BYTES",
     "Bytes of a name in the registry": "registry.heads.revisions:MAX_NAME_BYTES",
-    "Levels of nodes": "plan.rules:MAX_DEPTH",
+    "Levels of nodes": "plan.validation:MAX_DEPTH",
     "Partitions in a window": "plan.sources:MAX_WINDOW",
     "Keys in a range of the command": "cli.keys:MAX_KEYS",
     "Items of a map": "plan.selection:MAX_ITEMS",

@@ -30,8 +30,14 @@ _DEFAULTS = {kind[0]: kind for kind in reversed(_KINDS.values())}
 Kind = tuple[str, str, str]
 
 
+def plain_class(cls: type) -> type:
+    """For one of pandera's types, which only label a table with its schema, that table's class."""
+    return next(base for base in cls.__mro__ if not base.__module__.startswith("pandera."))
+
+
 def table_kind(cls: type) -> Kind | None:
     """The kind of table that a class is, without importing anything."""
+    cls = plain_class(cls)
     return _KINDS.get((cls.__module__.partition(".")[0].lstrip("_"), cls.__name__))
 
 
@@ -50,7 +56,7 @@ class Table(Shape):
     """A declared kind of table."""
 
     def __init__(self, cls: type, kind: Kind) -> None:
-        super().__init__(cls)
+        super().__init__(cls := plain_class(cls))
         self.kind = kind
         self.name = f"{cls.__module__.partition('.')[0].lstrip('_')}.{cls.__name__}"
 
@@ -60,7 +66,7 @@ class Table(Shape):
             if table_kind(found):
                 raise Mismatch(f"expected {self.name}, got {Table(found, self.kind).name}")
             raise mismatch(self.name, value)
-        leaf = leaf_for_class(type(value))
+        leaf = leaf_for_class(plain_class(type(value)))
         if leaf is None:
             raise Mismatch(
                 f"a {type(value).__name__} would come back as a plain {self.name}; "

@@ -125,6 +125,20 @@ def plain_json(manifest: bytes) -> str:
     return to_text(plain_data(manifest))
 
 
+def unnamed_levels(stored: Stored) -> list[str]:
+    """The columns that SQL sees for those levels of a frame's index that have no name."""
+    node, _ = parse(stored)
+    levels = zip(node["columns"][: node["levels"]], node["index"]["names"], strict=False)
+    return [column for column, name in levels if name is None]
+
+
+def mixed_columns(stored: Stored) -> list[str]:
+    """A frame's columns whose cells share no type, so that SQL sees them as text."""
+    node, _ = parse(stored)
+    columns = list(zip(node["columns"], node.get("notes", ()), strict=False))[node.get("levels") :]
+    return [name for name, n in columns if isinstance(n, dict) and "json" in n.get("by_row", ())]
+
+
 def part_hash(kind: PartKind, source: Source) -> str:
     """Compute `Part.hash` again from the written file, in bounded memory."""
     if kind == "raw":

@@ -9,6 +9,8 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
+from lazy_dagster import CodecError
+
 COARSE, FINE = Decimal("1.5"), Decimal("1.255")
 
 
@@ -111,3 +113,93 @@ def test_the_greatest_float_is_nan_only_if_there_is_one(registry):
             found = [registry.sql(f"select max({column}) from {name}") for name in ("n", "days")]
             found.append(relation.aggregate(f"max({column})"))
             assert [str(each.fetchall()[0][0]) for each in found] == [top] * 3
+
+
+@pytest.mark.parametrize("guess", [pa.string(), pa.float64(), pa.null(), pa.date32()], ids=str)
+@pytest.mark.parametrize(
+    "cells",
+    [[9, 2**53 + 1], [True], [FINE], [[1]], ["a"], [pa.MonthDayNano([0, 1, 0])]],
+    ids=lambda cells: type(cells[0]).__name__,
+)
+def test_a_blank_column_has_no_say_in_the_type(registry, guess, cells):
+    blank, filled = pa.table({"v": pa.nulls(1, guess), "n": [0]}), pa.table({"v": cells})
+    publish(registry, blank, filled, blank)
+    alone = registry.sql("select v from t", tables={"t": registry.put(filled)})
+    assert selected(registry) == [None, *(v for (v,) in alone.fetchall()), None]
+    assert registry.sql("select v from n where partition = '0'").types == alone.types
+    assert registry.load_many("n", as_=pa.Table)["v"].to_pylist() == [None, *cells, None]
+    assert registry.load_many("n", as_=pa.RecordBatchReader).schema.types[0] == filled["v"].type
+
+
+@pytest.mark.parametrize("guess", ["float64", "object", "string", "datetime64[ns]"])
+@pytest.mark.parametrize(
+    ("cells", "dtype"),
+    [([9, 2**53 + 1], "Int64"), ([True], "boolean"), ([0.5], "float64"), ([FINE], "object")],
+)
+def test_a_blank_column_has_no_say_in_a_frames_dtype(registry, guess, cells, dtype):
+    publish(registry, pd.DataFrame({"v": [None]}, dtype=guess), pd.DataFrame({"v": cells}))
+    united = registry.load_many("n", as_=pd.DataFrame)["v"]
+    assert (united.dtype, united.dropna().tolist(), len(united)) == (dtype, cells, len(cells) + 1)
+
+
+@pytest.mark.parametrize("kind", [pd.DataFrame, pl.DataFrame])
+@pytest.mark.parametrize(
+    ("where", "found"),
+    [
+        ([("fee", ">", 10)], [3]),
+        ([("fee", "in", [9])], [2]),
+        ([[("fee", "<", 10)], [("id", "=", 1)]], [1, 2]),
+    ],
+)
+def test_a_filter_need_not_fit_a_blank_column(registry, kind, where, found):
+    publish(registry, pl.read_csv(b"id,fee\n1,\n"), pl.read_csv(b"id,fee\n2,9\n3,120\n"))
+    assert registry.load_many("n", as_=kind, where=where)["id"].to_list() == found
+
+
+def test_one_value_among_blank_tables_has_its_say(registry):
+    texts = [[None], [None] * 5000 + ["n/a"], [None, None]]
+    publish(registry, *(pa.table({"v": pa.array(t, pa.string())}) for t in texts), {"v": 7})
+    assert [v for v in selected(registry) if v] == ["n/a", "7"]
+
+
+@pytest.mark.parametrize("nest", [lambda v: v, lambda v: [{"a": v}]], ids=["plain", "nested"])
+@pytest.mark.parametrize("long", [2**53 + 1, 2**63 - 1, Decimal("0.12345678901234567891")])
+def test_a_number_that_a_float_would_round_is_refused(registry, nest, long):
+    publish(registry, pa.table({"v": [nest(0.5)], "w": [1]}), pa.table({"v": [nest(long)]}))
+    with pytest.raises(duckdb.Error, match="Column 'v' is a float in one table"):
+        selected(registry)
+    with pytest.raises(CodecError, match="column 'v'"):
+        registry.load_many("n", as_=pa.Table)
+    assert selected(registry, "w") == [1, None]
+    assert registry.sql("select v from n where partition = '0'").fetchall() == [(nest(0.5),)]
+
+
+def test_numbers_that_a_float_holds_are_united_with_it(registry):
+    price = pa.array([Decimal("19.99"), None], pa.decimal128(38, 18))
+    publish(registry, *(pa.table({"v": v}) for v in ([0.5], [2**53, None], price)))
+    expected = [0.5, 2**53, None, 19.99, None]
+    assert selected(registry) == registry.load_many("n", as_=pa.Table)["v"].to_pylist() == expected
+
+
+def test_a_long_integer_keeps_its_digits_in_an_index_and_among_mixed_cells(registry):
+    long = 2**53 + 1
+    publish(registry, *(pd.DataFrame({"k": [k], "v": 1}).set_index("k") for k in (0.5, long)))
+    assert registry.load_many("n", as_=pd.DataFrame)["k"].tolist() == [0.5, long]
+    registry.publish("mixed", pd.DataFrame({"v": [0.5, long]}, dtype=object))
+    assert registry.sql("from mixed").fetchall() == [("0.5",), (str(long),)]
+
+
+def test_a_diff_shows_an_integer_that_became_a_rounded_float(registry):
+    registry.publish("n", pa.table({"v": [2**53 + 1]}))
+    registry.publish("n", pa.table({"v": [float(2**53)]}))
+    assert registry.diff("n").removed.fetchall() == [(str(2**53 + 1),)]
+
+
+def test_a_diff_does_not_compare_row_numbers(registry):
+    frame = pd.DataFrame({"v": [5, 1, 4, 2, 3]})
+    registry.publish("n", frame)
+    for rows, removed in ((frame.drop(index=1), [(1,)]), (frame.iloc[[2, 0, 3]], [(3,)])):
+        registry.publish("n", rows.set_axis(rows.index * rows.index))
+        change = registry.diff("n")
+        assert (change.columns_added, change.rows_added) == ({}, 0)
+        assert change.removed.fetchall() == removed

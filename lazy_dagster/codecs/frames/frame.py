@@ -22,6 +22,7 @@ from lazy_dagster.codecs.frames.labels import (
 from lazy_dagster.codecs.frames.read import Layout
 from lazy_dagster.codecs.frames.write import pack_frame, pack_series
 from lazy_dagster.codecs.manifest import Leaf, Node
+from lazy_dagster.codecs.tables.physical import as_duration
 from lazy_dagster.codecs.tables.scan import Rows, Scan
 from lazy_dagster.codecs.tables.threads import in_runs
 from lazy_dagster.codecs.tables.unite import Union
@@ -60,6 +61,19 @@ def _nullable(dtype: Any) -> Any:
 
 
 def _from_arrow(table: pa.Table) -> pd.DataFrame:
+    for at, field in enumerate(table.schema):
+        if pa.types.is_interval(field.type):
+            table = table.set_column(at, field.name, as_duration(table.column(at)))
+    try:
+        return _to_pandas(table)
+    except (ValueError, OverflowError) as error:  # Such as SQL's date 'infinity'.
+        for at in range(table.num_columns - 1):  # The column at fault raises, unless it is last.
+            _from_arrow(table.select([at]))
+        where = f"column {table.column_names[-1]!r}"
+        raise CodecError(f"pandas cannot hold one of its values: {error}", where) from None
+
+
+def _to_pandas(table: pa.Table) -> pd.DataFrame:
     frame: pd.DataFrame = table.to_pandas(ignore_metadata=True).copy()  # zero-copy is read-only
     for at, column in enumerate(table.columns):
         kind = column.type
@@ -117,7 +131,7 @@ def _narrowed_frames(union: Union) -> list[pd.DataFrame]:
 
 def _concat(frames: list[pd.DataFrame], renumber: bool) -> pd.DataFrame:
     """Unite frames by label without letting an integer become a float."""
-    if len({tuple(frame.index.names) for frame in frames}) > 1:
+    if len({tuple(frame.index.names) for frame in frames}) > 1 or _index_would_round(frames):
         frames = [
             f if f.index.names == [None] and type(f.index) is pd.RangeIndex else f.reset_index()
             for f in frames
@@ -125,16 +139,14 @@ def _concat(frames: list[pd.DataFrame], renumber: bool) -> pd.DataFrame:
         renumber = True
     if not all(frame.columns.is_unique for frame in frames):
         raise CodecError("frames with repeated column labels cannot be united by label")
-    # A frame with no rows has no say in a dtype: `DataFrame({"id": []})` holds floats.
-    used = {label: kind for frame in frames if len(frame) for label, kind in frame.dtypes.items()}
-    frames = [f if len(f) else _emptied(f, used) for f in frames]
+    frames = _without_blanks(frames)
     dtypes = [frame.dtypes.to_dict() for frame in frames]
     for label in dict.fromkeys(label for found in dtypes for label in found):
         kinds = {found[label].kind if label in found else None for found in dtypes}
         for frame, found in zip(frames, dtypes, strict=True):
             if len(kinds) == 1 or label not in found or found[label].kind not in "iub":
                 continue
-            if len(kinds - {None}) > 1 and (frame[label].astype(float).abs() >= 2**53).any():
+            if len(kinds - {None}) > 1 and _outgrows_floats(frame[label]):
                 frame[label] = frame[label].astype(object)
             elif None in kinds and isinstance(found[label], np.dtype):
                 frame[label] = frame[label].astype(_nullable(found[label]))
@@ -142,11 +154,36 @@ def _concat(frames: list[pd.DataFrame], renumber: bool) -> pd.DataFrame:
     return pd.concat(frames, ignore_index=renumber, sort=False)
 
 
-def _emptied(frame: pd.DataFrame, dtypes: dict[Any, Any]) -> pd.DataFrame:
-    for at, label in enumerate(frame.columns):
-        if label in dtypes:
-            frame.isetitem(at, pd.Series([], dtype=dtypes[label]).array)
-    return frame
+def _index_would_round(frames: list[pd.DataFrame]) -> bool:
+    """pandas unites an index of integers with any other numbers as floats, even as objects."""
+    for at in range(frames[0].index.nlevels):
+        levels = [frame.index.get_level_values(at) for frame in frames if len(frame)]
+        whole = (level for level in levels if level.dtype.kind in "iu")
+        if len({level.dtype.kind for level in levels}) > 1 and any(map(_outgrows_floats, whole)):
+            return True
+    return False
+
+
+def _outgrows_floats(integers: Any) -> bool:
+    return bool((abs(integers.astype(float)) >= 2**53).any())
+
+
+def _without_blanks(frames: list[pd.DataFrame]) -> list[pd.DataFrame]:
+    """A column with no values has no say in a dtype: `read_csv` makes floats of a blank one."""
+    filled = [frame.notna().any() for frame in frames]
+    said = {
+        label: dtype
+        for frame, has_values in zip(frames, filled, strict=True)
+        for label, dtype in frame.dtypes[has_values].items()
+    }
+    for frame, has_values in zip(frames, filled, strict=True):
+        for at, (label, dtype) in enumerate(frame.dtypes.items()):
+            if label in said and dtype != said[label] and not has_values.iloc[at]:
+                kind = said[label]
+                if len(frame) and isinstance(kind, np.dtype) and kind.kind in "iub":
+                    kind = _nullable(kind)
+                frame.isetitem(at, pd.Series(None, frame.index, kind))  # type: ignore[arg-type]
+    return frames
 
 
 _INDEXES = (

@@ -113,6 +113,8 @@ def _typed(cells: Cells, kinds: set[type], notes: Node, by_row: dict[str, Cells]
             all(issubclass(k, int | float | np.integer | np.floating) for k in kinds)
             and len(kinds) > 1
         ):
+            if any(float(c) != int(c) for c in cells if isinstance(c, int | np.integer)):
+                return None  # SQL would see a rounded number.
             array = pa.array(cells.astype(float))
             by_row["odd"] = np.array([type(cell) is not float for cell in cells])
             return array

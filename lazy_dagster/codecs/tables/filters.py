@@ -29,7 +29,7 @@ def expression(where: Any, schema: pa.Schema) -> pc.Expression:
     return test
 
 
-def tested_columns(test: pc.Expression, schema: pa.Schema) -> list[int]:
+def tested_columns(test: Any, schema: pa.Schema) -> list[int]:
     """At least the columns that a test reads. It does not list them, but it prints their names."""
     text = str(test)
     return [at for at, name in enumerate(schema.names) if name in text]

@@ -30,7 +30,7 @@ _UUID = pa.uuid()
 def _settings(table: pa.Table) -> dict[str, Any]:
     """A dictionary where values repeat, deltas for other whole numbers, zstd for all but noise."""
     named = zip(table.column_names, table.columns, strict=True)
-    leaves = [leaf for name, column in named for leaf in _leaves(name, column)]
+    leaves = [leaf for name, column in named for leaf in leaf_columns(name, column)]
     if len({path for path, _ in leaves}) < len(leaves):
         return {"compression": "zstd"}  # a column "a.b" and a field b of a struct a share a path
     repeating, deltas, compression = [], {}, {}
@@ -50,15 +50,17 @@ def _settings(table: pa.Table) -> dict[str, Any]:
     return {"use_dictionary": repeating, "column_encoding": deltas, "compression": compression}
 
 
-def _leaves(path: str, column: pa.ChunkedArray) -> Iterator[tuple[str, pa.ChunkedArray]]:
+def leaf_columns(path: str, column: pa.ChunkedArray) -> Iterator[tuple[str, pa.ChunkedArray]]:
     """The columns that parquet makes of a nested one, by the paths that settings know them by."""
     kind = column.type
     if is_.is_struct(kind):
         for name, child in zip(kind.names, column.flatten(), strict=True):
-            yield from _leaves(f"{path}.{name}", child)
+            yield from leaf_columns(f"{path}.{name}", child)
     elif kind.num_fields:
         items = pa.chunked_array([as_list(c).flatten() for c in column.chunks], kind.field(0).type)
-        yield from _leaves(path + (".key_value" if is_.is_map(kind) else ".list.element"), items)
+        yield from leaf_columns(
+            path + (".key_value" if is_.is_map(kind) else ".list.element"), items
+        )
     else:
         yield path, column
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import types as is_
 
 from lazy_dagster.codecs.base import CodecError
@@ -110,6 +111,20 @@ def convert(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
     if kind in (pa.string(), pa.binary()) and column.nbytes >= 2**31:
         chunks = [piece for chunk in chunks for piece in _under_2_gib(chunk)]
     return pa.chunked_array([_convert(chunk, kind) for chunk in chunks], kind)
+
+
+def as_duration(column: Any) -> Any:
+    """Intervals as durations, which more libraries know, if they all have a fixed length."""
+    if not is_.is_interval(column.type):
+        return column
+    months, days, rest = convert(pa.chunked_array(column), physical_type(column.type)).flatten()
+    if pc.any(pc.not_equal(months, 0)).as_py():
+        return column
+    try:
+        whole = pc.multiply_checked(days.cast(pa.int64()), 86_400_000_000).cast(pa.duration("us"))
+        return pc.add_checked(whole, rest.cast(pa.duration("ns")).cast(whole.type))
+    except pa.ArrowInvalid:  # It is too long, or too fine, for microseconds.
+        return column
 
 
 def _under_2_gib(array: pa.Array) -> list[pa.Array]:

@@ -7,10 +7,12 @@ from typing import cast
 
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 from polars.io.plugins import register_io_source
 
 from lazy_dagster.codecs.base import CodecError
 from lazy_dagster.codecs.manifest import Leaf, Node, Writer
+from lazy_dagster.codecs.tables.physical import as_duration
 from lazy_dagster.codecs.tables.scan import Rows, Scan
 from lazy_dagster.codecs.tables.write import in_column, pack_table
 
@@ -23,13 +25,27 @@ def _to_arrow(frame: pl.DataFrame) -> pa.Table:
 
 
 def _from_arrow(table: pa.Table) -> pl.DataFrame:
-    for field in table.schema:
-        if "decimal256" in str(field.type):  # polars would panic
-            raise CodecError("polars holds no decimal of over 38 digits", f"column {field.name!r}")
+    for at, field in enumerate(table.schema):
+        if field.type in _PLAIN or pa.types.is_integer(field.type):
+            continue
+        column, where = as_duration(table.column(at)), f"column {field.name!r}"
+        if "decimal256" in str(column.type):  # polars would panic
+            raise CodecError("polars holds no decimal of over 38 digits", where)
+        if "month_day_nano_interval" in str(column.type):
+            raise CodecError("polars holds no INTERVAL that is nested or has months", where)
+        if pa.types.is_time(column.type) and _reaches_midnight(column):  # It would become null.
+            raise CodecError("polars holds no TIME of 24:00:00", where)
+        if column.type != field.type:
+            table = table.set_column(at, field.name, column)
     frame = cast(pl.DataFrame, pl.from_arrow(table, rechunk=False))
     if "" in table.column_names:  # polars would make up a name.
         frame.columns = table.column_names
     return frame
+
+
+def _reaches_midnight(times: pa.ChunkedArray) -> bool:
+    latest = pc.max(times).cast(pa.time64("ns"))
+    return bool(latest.is_valid and latest.value >= 86_400 * 10**9)
 
 
 def _check_types(schema: pl.Schema) -> None:
@@ -81,7 +97,7 @@ def read_series(rows: Rows) -> pl.Series:
 def read_lazy(rows: Rows) -> pl.LazyFrame:
     """A query that reads nothing until it is collected."""
     schema = _from_arrow(rows.schema.empty_table()).schema
-    if file := rows.whole_file():
+    if (file := rows.whole_file()) and not any(map(pa.types.is_time, rows.schema.types)):
         path, names = file
         direct = pl.scan_parquet(path, glob=False, hive_partitioning=False)
         direct = direct.select(pl.nth(list(map(direct.collect_schema().names().index, names))))

@@ -6,21 +6,53 @@ import functools
 import glob
 import os
 import threading
+from collections.abc import Iterator
 
 import duckdb
+import pyarrow as pa
 
 from lazy_dagster.codecs.base import CodecError
 from lazy_dagster.codecs.manifest import Leaf, Node, Writer
 from lazy_dagster.codecs.tables import arrow
 from lazy_dagster.codecs.tables.scan import Rows
+from lazy_dagster.codecs.tables.sql_types import anywhere, identifier, leaves, scanned
 from lazy_dagster.codecs.tables.write import pack_table
 
 _BATCH_ROWS = 1 << 15
+# Arrow would get these without their offset, as DuckDB's private bytes, or not at all.
+_LOST = ("time with time zone", "bit", "bignum", "variant")
+# The values that would wrap around on their way to Arrow, and the SQL that finds one.
+_TOO_LARGE = {
+    "hugeint": ("HUGEINT of over 38 digits", "TRY_CAST({0} AS DECIMAL(38)) ISNULL AND {0} NOTNULL"),
+    "uhugeint": ("UHUGEINT of over 38 digits", f"{{0}} > {'9' * 38}::UHUGEINT"),
+    "interval": ("INTERVAL with over 2,562,046 hours", "abs(hour({0})) > 2562046"),
+}
 
 
 def _pack(relation: duckdb.DuckDBPyRelation, writer: Writer) -> Node:
+    guards = {}
+    for at, (name, kind) in enumerate(zip(relation.columns, relation.types, strict=True), 1):
+        for _, leaf in leaves(kind):
+            if leaf.id in _LOST:
+                raise _refusal(name, str(leaf))
+            if leaf.id in _TOO_LARGE:
+                what, test = _TOO_LARGE[leaf.id]
+                guards[anywhere(f"#{at}", kind, test, leaf.id)] = name, what
     schema = relation.limit(0).to_arrow_table().schema
-    return pack_table("arrow", schema, lambda: relation.to_arrow_reader(_BATCH_ROWS), writer)
+    guarded = relation.project(", ".join(["*", *guards])) if guards else relation
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        for batch in guarded.to_arrow_reader(_BATCH_ROWS):
+            for found, fault in zip(batch.columns[len(schema) :], guards.values(), strict=True):
+                if found.true_count:
+                    raise _refusal(*fault)
+            yield pa.record_batch(batch.columns[: len(schema)], schema=schema)
+
+    return pack_table("arrow", schema, batches, writer)
+
+
+def _refusal(column: str, what: str) -> CodecError:
+    return CodecError(f"parquet holds no {what}; cast it, as to VARCHAR", f" column {column!r}")
 
 
 @functools.lru_cache(maxsize=64)
@@ -45,17 +77,8 @@ def read_relation(rows: Rows) -> duckdb.DuckDBPyRelation:
         f"FROM read_parquet({duckdb.ConstantExpression(glob.escape(path))}, {settings})"
     )
     types = dict(zip(relation.columns, relation.types, strict=True))
-    return relation.project(", ".join(scanned(name, types.get(name)) for name in names))
-
-
-def scanned(name: str, kind: object) -> str:
-    """A column of a file read with `can_have_nan`, for a select list.
-
-    DuckDB answers max() of a bare column from the file's statistics, which then always say NaN.
-    """
-    column = '"{}"'.format(name.replace('"', '""'))
-    has_floats = "FLOAT" in str(kind) or "DOUBLE" in str(kind)
-    return f"CASE WHEN {column} IS NOT NULL THEN {column} END AS {column}" if has_floats else column
+    cells = (f"{scanned(identifier(name), types[name])} AS {identifier(name)}" for name in names)
+    return relation.project(", ".join(cells))
 
 
 LEAVES = (Leaf("arrow", (duckdb.DuckDBPyRelation,), _pack, arrow.LEAVES[0].unpack),)

@@ -143,11 +143,23 @@ class Scan:
         sizes = [file.metadata.row_group(at).num_rows for at in range(file.num_row_groups)]
         starts = np.cumsum([0, *sizes])
         schema = file.schema_arrow
-        test = filters.expression(self.where, schema)
+        width, blank = len(schema), []
+        try:
+            test = filters.expression(self.where, schema)
+        except CodecError:  # The type of a column with no values is no reason to refuse a filter.
+            for at in filters.tested_columns(self.where, schema):
+                cells = _GroupReader(file, [at], width, False)(range(file.num_row_groups))[0]
+                if cells.null_count == len(cells):
+                    blank.append(schema.names[at])
+                    schema = schema.set(at, pa.field(blank[-1], pa.null()))
+            test = filters.expression(self.where, schema)
         named = filters.tested_columns(test, schema)
-        read_tested = _GroupReader(file, named, len(self.node["columns"]), threads=False)
-        for group in filters.possible_groups(native, test, [schema[at].type for at in named]):
+        read_tested = _GroupReader(file, named, width, threads=False)
+        pruning = pc.scalar(True) if blank else test
+        for group in filters.possible_groups(native, pruning, [schema[at].type for at in named]):
             tested = read_tested([group.id]).append_column("\0", [np.arange(group.num_rows)])
+            for name in set(blank) & set(tested.column_names):
+                tested = tested.drop_columns(name).append_column(name, pa.nulls(group.num_rows))
             if len(kept := tested.filter(test)["\0"].to_numpy()):
                 yield read([group.id]).take(kept), kept + starts[group.id]
 

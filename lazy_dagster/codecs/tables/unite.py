@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from lazy_dagster.codecs.base import CodecError
+from lazy_dagster.codecs.tables.parquet import leaf_columns
 from lazy_dagster.codecs.tables.physical import convert, physical_type
 from lazy_dagster.codecs.tables.scan import Scan, no_such_column
 from lazy_dagster.codecs.tables.threads import in_runs
@@ -47,18 +49,16 @@ class Union:
         }
 
     def _unite(self, schemas: Sequence[pa.Schema]) -> pa.Schema:
-        fields: dict[str, list[pa.DataType]] = {}
-        unused: dict[str, list[pa.DataType]] = {}  # A table with no rows has no say in a type.
-        tables = [*zip(schemas, (not s.node["rows"] for s in self.scans.values()), strict=True)]
-        for schema, is_empty in (each for each, _ in groupby(tables)):
+        fields: dict[str, dict[pa.DataType, list[Scan]]] = {}
+        for schema, alike in groupby(zip(schemas, self.scans.values(), strict=True), itemgetter(0)):
             if len(set(schema.names)) < len(schema):
                 raise CodecError("tables with repeated column names cannot be united by name")
+            scans = [scan for _, scan in alike]
             for field in schema:
-                fields.setdefault(field.name, [])
-                (unused if is_empty else fields).setdefault(field.name, []).append(field.type)
+                fields.setdefault(field.name, {}).setdefault(field.type, []).extend(scans)
         self.check_columns(list(fields))
         names = fields if self.columns is None else self.columns
-        united = [(n, _common(n, fields.get(n) or unused.get(n, [pa.null()])[:1])) for n in names]
+        united = [(name, _common(name, _with_a_say(name, fields.get(name, {})))) for name in names]
         return pa.schema([*united, (self.label, pa.large_string())])
 
     @cached_property
@@ -74,11 +74,10 @@ class Union:
         for field in schema:
             column = have.get(field.name)
             try:
-                if column is None or not len(column) or pa.types.is_null(column.type):
+                if column is None or column.null_count == len(column):
                     column = pa.nulls(table.num_rows, field.type)
                 elif column.type != field.type:
-                    nested = field.type.num_fields
-                    column = column.cast(field.type) if nested else convert(column, field.type)
+                    column = _widened(column, field.type)
             except pa.ArrowException as error:
                 raise CodecError(
                     str(error), f"{self.label} {key!r} column {field.name!r}"
@@ -111,6 +110,31 @@ class Union:
 
     def whole_file(self) -> None:
         return None
+
+
+def _with_a_say(name: str, holders: Mapping[pa.DataType, list[Scan]]) -> list[pa.DataType]:
+    """The types in which a column has values, whatever rows are asked for; else any one."""
+
+    def has_values(scan: Scan) -> bool:
+        batches = Scan(scan.node, scan.reader, [name]).batches()
+        return any(batch[0].null_count < batch.num_rows for batch in batches)
+
+    kinds = [kind for kind in holders if len(holders) == 1 or any(map(has_values, holders[kind]))]
+    return kinds or [next((kind for kind in holders if kind != pa.null()), pa.null())]
+
+
+def _widened(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
+    """Arrow refuses to round an integer to a float, but not a decimal."""
+    if pa.types.is_decimal(column.type) and pa.types.is_floating(kind):
+        wide = column.cast(pa.string()).cast(kind)  # Its direct cast may miss the nearest float.
+    else:
+        wide = column.cast(kind) if kind.num_fields else convert(column, kind)
+    after = dict(leaf_columns("", wide))
+    for path, cells in leaf_columns("", column):
+        is_floated = pa.types.is_decimal(cells.type) and pa.types.is_floating(after[path].type)
+        if is_floated and after[path].cast(pa.string()).cast(cells.type, safe=False) != cells:
+            raise pa.ArrowInvalid("it is a float in another table, which would round a decimal")
+    return wide
 
 
 def _common(name: str, kinds: Sequence[pa.DataType]) -> pa.DataType:

@@ -1,17 +1,17 @@
 """How two values differ, in their columns and in their rows."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
-from duckdb import DuckDBPyRelation
+from duckdb import DuckDBPyRelation, InvalidInputException
 
+from lazy_dagster.codecs import ArtifactRef
+from lazy_dagster.codecs.values import unnamed_levels
 from lazy_dagster.registry.core import Core
 from lazy_dagster.registry.heads.revisions import Head
 from lazy_dagster.registry.query.session import Session
 from lazy_dagster.registry.query.text import identifier
-from lazy_dagster.registry.query.widening import stars, types_of
-
-# Compared as numbers when a column moves between them, and as text for other changes of type.
-_NUMBERS = {"TINYINT", "SMALLINT", "INTEGER", "BIGINT", "FLOAT", "DOUBLE", "DECIMAL"}
+from lazy_dagster.registry.query.widening import NUMBERS, blank_in, stars, types_of
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,15 @@ class Diff:
         return self.old.hash != self.new.hash
 
 
+def data_columns(registry: Core, ref: ArtifactRef[Any], types: dict[str, str]) -> dict[str, str]:
+    """A value's columns and types, without the row numbers that a filter leaves in a frame."""
+    if ref.codec != "pandas":
+        return types
+    with registry.artifacts.reading({"": ref}, whole=False) as stored:
+        numbers = [name for name in unnamed_levels(stored[""]) if types[name] == "BIGINT"]
+    return {name: kind for name, kind in types.items() if name not in numbers} or types
+
+
 def diff(registry: Core, old: Head, new: Head) -> Diff:
     """Compare the values of two revisions."""
     with registry.catalog.read() as view:
@@ -45,32 +54,39 @@ def diff(registry: Core, old: Head, new: Head) -> Diff:
             session.define((side,), session.selects.of_values(head.name, {"": head.ref}))
     connection = session.connection
     types = {side: types_of(connection.sql(f"FROM {side}")) for side in ("older", "newer")}
-    star = stars(types)
-    before, after = ({c: str(kind) for c, kind in each.items()} for each in types.values())
+    before, after = (
+        data_columns(registry, head.ref, {column: str(kind) for column, kind in found.items()})
+        for head, found in zip((old, new), types.values(), strict=True)
+    )
     shared = [column for column in after if column in before]
     changed = {c: (before[c], after[c]) for c in shared if before[c] != after[c]}
+    star = stars(types, lambda side, columns: blank_in(connection.sql(f"FROM {side}"), columns))
 
-    def compared(column: str) -> str:
-        name = identifier(column)
-        if {kind.partition("(")[0] for kind in changed.get(column, ())} <= _NUMBERS:
-            return name
-        return f"{name}::VARCHAR AS {name}"
-
-    def only_in(side: str, other: str) -> DuckDBPyRelation:
+    def only_in(side: str, other: str, as_text: set[str]) -> DuckDBPyRelation:
         if not shared:
             return connection.sql(f"FROM {side}")
-        select = f"SELECT {', '.join(map(compared, shared))} FROM"
+        cells = (
+            f"{identifier(c)}{'::VARCHAR' * (c in as_text)} AS {identifier(c)}" for c in shared
+        )
+        select = f"SELECT {', '.join(cells)} FROM"
         sides = (f"{select} (SELECT {star[each]} FROM {each})" for each in (side, other))
         return connection.sql(" EXCEPT ALL ".join(sides))
 
-    added, removed = only_in("newer", "older"), only_in("older", "newer")
+    # Compared as numbers when a column moves between them, and as text for other changes of type.
+    as_text = {c for c in changed if not {found[c].id for found in types.values()} <= NUMBERS}
+    try:
+        rows_added = len(added := only_in("newer", "older", as_text))
+    except InvalidInputException:  # A float would round one of the numbers, so text must do.
+        as_text, star = set(changed), dict.fromkeys(star, "*")
+        rows_added = len(added := only_in("newer", "older", as_text))
+    removed = only_in("older", "newer", as_text)
     return Diff(
         old,
         new,
         {column: kind for column, kind in after.items() if column not in before},
         {column: kind for column, kind in before.items() if column not in after},
         changed,
-        len(added),
+        rows_added,
         len(removed),
         added,
         removed,

@@ -3,20 +3,23 @@
 import glob
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from duckdb import DuckDBPyConnection
 
-from lazy_dagster.codecs.tables.relation import scanned
+from lazy_dagster.codecs.tables.sql_types import scanned
 from lazy_dagster.registry.catalog import Reader
 from lazy_dagster.registry.errors import MissingArtifact, address
 from lazy_dagster.registry.heads.store import AsOf, current
 from lazy_dagster.registry.query.references import Uses, restriction
 from lazy_dagster.registry.query.small_values import as_columns
 from lazy_dagster.registry.query.text import array, identifier
-from lazy_dagster.registry.query.widening import Columns, stars, types_of
+from lazy_dagster.registry.query.widening import Columns, blank_in, replacing, stars, types_of
 from lazy_dagster.registry.values.artifacts import Artifacts, Handle, Record, corrupt
+from lazy_dagster.registry.values.parts import NO_ROWS
 
+_SMALL = "small values"
 _TABLE_FILE = """LEFT JOIN parts p ON p.artifact = r.hash AND p.ordinal = 0
     AND (SELECT is_table FROM artifacts WHERE hash = r.hash) = 1"""
 
@@ -34,6 +37,8 @@ class _Shape(NamedTuple):
     sample: str
     columns: set[str]
     types: Columns
+    entries: Callable[[], list[Entry]]
+    """All of the name's tables that have this shape, whatever the query."""
 
 
 class Selects:
@@ -73,9 +78,10 @@ class Selects:
         shapes = {}
         for shape, file, _ in groups:
             if shape is not None:
+                alike = partial(entries, "p.shape = ?", [shape])
                 if self._artifacts.parts.damage(file, thorough=False):
-                    file = self._sound_file(name, entries("p.shape = ?", [shape]))
-                shapes[shape] = self._describe(file)
+                    file = self._sound_file(name, alike())
+                shapes[shape] = self._describe(file, alike)
         # Small values are all read, so that their columns' types never depend on the query.
         others = entries("p.file IS NULL") if len(shapes) < len(groups) else []
         try:
@@ -89,15 +95,18 @@ class Selects:
         """Exactly these values, by partition key. The key "" alone makes no partition column."""
         refs = {key: self._artifacts.resolve(self._db, handle) for key, handle in values.items()}
         records = self._artifacts.records(self._db, refs.values())
-        tables, small = [], {}
+        tables, by_shape, small = [], defaultdict(list), {}
         for key, ref in refs.items():
             if ref.is_table:
                 part = records[ref.hash].files[0]
                 tables.append(Entry(key, ref.hash, part.file, part.shape))
+                by_shape[part.shape or ""].append(tables[-1])
             else:
                 small[key] = records[ref.hash]
-        samples = {entry.shape: entry for entry in tables if entry.shape}
-        shapes = {s: self._describe(self._sound_file(name, [e])) for s, e in samples.items()}
+        shapes = {
+            shape: self._describe(self._sound_file(name, alike), alike.copy)
+            for shape, alike in by_shape.items()
+        }
         return self._unite(name, shapes, lambda _: tables, small, any(refs))
 
     def _unite(
@@ -116,44 +125,58 @@ class Selects:
         for entry in tables(label):
             self._sound_file(name, [entry])
             by_shape[entry.shape].append(entry)
-        star = stars({key: shape.types for key, shape in shapes.items()})
-        selects = [
-            _from_rows(self._scan(shape, star[key], by_shape[key], label), shape)
-            for key, shape in shapes.items()
-        ]
+        selects = {key: self._scan(shape, by_shape[key], label) for key, shape in shapes.items()}
+        selects = {key: _from_rows(scan, shapes[key]) for key, scan in selects.items()}
+        types = {key: shape.types for key, shape in shapes.items()}
         if small:
             keys = {label: ("VARCHAR", [key or None for key in small])} if label else {}
             cells = (
                 f"unnest({array(cells, kind)}) AS {identifier(column)}"
                 for column, (kind, cells) in (keys | columns).items()
             )
-            selects.append(f"SELECT {', '.join(cells)}")
-        return " UNION ALL BY NAME ".join(f"({select})" for select in selects)
+            selects[_SMALL] = f"SELECT {', '.join(cells)}"
+            types[_SMALL] = {c: self._connection.sqltype(kind) for c, (kind, _) in columns.items()}
 
-    def _scan(self, shape: _Shape, star: str, entries: list[Entry], label: str) -> str:
+        def blank(key: str, names: list[str]) -> list[str]:
+            if key == _SMALL:
+                return blank_in(self._connection.sql(selects[key]), names)
+            return names if key.endswith(NO_ROWS) else self._blank(shapes[key], names)
+
+        return " UNION ALL BY NAME ".join(
+            f"({selects[key]})" if star == "*" else f"(SELECT {star} FROM ({selects[key]}))"
+            for key, star in stars(types, blank).items()
+        )
+
+    def _blank(self, shape: _Shape, names: list[str]) -> list[str]:
+        """Those of the columns that no sound file of a shape has a value in. One often tells."""
+        if names := blank_in(self._connection.sql(f"FROM {self._read([shape.sample])}"), names):
+            files = {entry.file for entry in shape.entries() if entry.file}
+            sound = [file for file in files if not self._artifacts.parts.damage(file, False)]
+            return blank_in(self._connection.sql(f"FROM {self._read(sound)}"), names)
+        return []
+
+    def _scan(self, shape: _Shape, entries: list[Entry], label: str) -> str:
         key = identifier(label)
         if not entries:  # The columns are still part of the name's schema.
-            sample = self._read([shape.sample])
-            return f"SELECT NULL::VARCHAR AS {key}, {star} FROM {sample} LIMIT 0"
+            return f"SELECT NULL::VARCHAR AS {key}, * FROM {self._read([shape.sample])} LIMIT 0"
         files = [entry.file for entry in entries if entry.file]
         if not label:
             return f"SELECT * FROM {self._read(files)}"
         if "file_index" in shape.columns and len(entries) > 1:  # It hides DuckDB's own.
-            each = (f"({self._scan(shape, star, [entry], label)})" for entry in entries)
-            return " UNION ALL ".join(each)
+            return " UNION ALL ".join(f"({self._scan(shape, [e], label)})" for e in entries)
         # DuckDB skips the files for which a filter on an expression of file_index is false.
         position = "file_index::BIGINT + 1" if len(entries) > 1 else "1"
         keys = array([entry.partition or None for entry in entries], "VARCHAR")
-        return f"SELECT ({keys})[{position}] AS {key}, {star} FROM {self._read(files)}"
+        return f"SELECT ({keys})[{position}] AS {key}, * FROM {self._read(files)}"
 
     def _read(self, files: list[str]) -> str:
         paths = array([glob.escape(self._locate(file)) for file in files], "VARCHAR")
         # Statistics leave NaN out, so DuckDB would skip rows that a filter wants.
         return f"read_parquet({paths}, hive_partitioning = false, can_have_nan = true)"
 
-    def _describe(self, file: str) -> _Shape:
+    def _describe(self, file: str, entries: Callable[[], list[Entry]]) -> _Shape:
         types = types_of(self._connection.sql(f"SELECT * FROM {self._read([file])}"))
-        return _Shape(file, {column.lower() for column in types}, types)
+        return _Shape(file, {column.lower() for column in types}, types, entries)
 
     def _sound_file(self, name: str, entries: list[Entry]) -> str:
         """The first of these files that is sound. DuckDB would read a damaged one unawares."""
@@ -165,10 +188,10 @@ class Selects:
 
 
 def _from_rows(scan: str, shape: _Shape) -> str:
-    """The same scan, but no aggregate of its floats is answered from statistics."""
-    columns = (scanned(name, kind) for name, kind in shape.types.items())
-    floats = ", ".join(column for column in columns if column.startswith("CASE"))
-    return f"SELECT * REPLACE ({floats}) FROM ({scan})" if floats else scan
+    """The same scan, with each column as `scanned` gives it."""
+    cells = {identifier(name): kind for name, kind in shape.types.items()}
+    changed = (f"{new} AS {c}" for c, kind in cells.items() if (new := scanned(c, kind)) != c)
+    return scan if (star := replacing(changed)) == "*" else f"SELECT {star} FROM ({scan})"
 
 
 def _free(name: str, taken: set[str]) -> str:

@@ -4,10 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-
-def identifier(*path: str) -> str:
-    """A quoted name, or several with dots between."""
-    return ".".join('"' + part.replace('"', '""') + '"' for part in path)
+from lazy_dagster.codecs.tables.sql_types import identifier as identifier
 
 
 def literal(text: str) -> str:

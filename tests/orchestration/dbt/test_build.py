@@ -23,6 +23,16 @@ def totals(registry):
     return dict(registry.sql("from shop.totals").fetchall())
 
 
+def test_a_models_types_come_back_or_are_refused_by_name(shop, registry, sell):
+    registry.publish("office/refunds", duckdb.sql("select interval 36 hour as took"))
+    (shop / "models" / "late.sql").write_text("select took * 2 as took from {{ ref('refunded') }}")
+    (shop / "models" / "closing.sql").write_text("select timetz '17:00+01' as bell")
+    results = {result.name: result for result in run_dbt(shop, registry)}
+    assert registry.sql("select took = interval 72 hour from shop.late").fetchall() == [(True,)]
+    assert results["closing"].status == "error"
+    assert "column 'bell': parquet holds no TIME WITH TIME ZONE" in results["closing"].message
+
+
 def test_an_encrypted_registry_is_read_and_leaves_no_plain_copy(shop, tmp_path, monkeypatch):
     registry = Registry(tmp_path / "sealed", key=generate_key())
     registry.publish("till/sales", pd.DataFrame({"amount": [1.0, 2.0]}), partition="O'Neil/é")

@@ -1,0 +1,96 @@
+"""DuckDB's types, however they nest, and how SQL gets a stored column back in its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from duckdb.sqltypes import DuckDBPyType
+
+Path = tuple[str, ...]
+"""The way to a value inside structs, lists and maps."""
+
+# How parquet holds an interval, having no exact type for one. See `physical_type`.
+_INTERVAL = [("months", "integer"), ("days", "integer"), ("nanoseconds", "bigint")]
+
+
+def identifier(*path: str) -> str:
+    """A quoted name, or several with dots between."""
+    return ".".join('"' + part.replace('"', '""') + '"' for part in path)
+
+
+def _children(kind: DuckDBPyType) -> list[tuple[str, DuckDBPyType]]:
+    children = kind.children if kind.id in ("struct", "tuple", "list", "array", "map") else []
+    return [(name, child) for name, child in children if isinstance(child, type(kind))]
+
+
+def leaves(kind: DuckDBPyType, path: Path = ()) -> Iterator[tuple[Path, DuckDBPyType]]:
+    """The plain types in a type, in the order of parquet's columns."""
+    if not (children := _children(kind)):
+        yield path, kind
+    for name, child in children:
+        yield from leaves(child, (*path, name.lower()))
+
+
+def anywhere(cell: str, kind: DuckDBPyType, test: str, leaf: str) -> str:
+    """The SQL for whether `test`, with {0} for a value, holds for any `leaf` type in `cell`."""
+    if not any(each.id == leaf for _, each in leaves(kind)):
+        return "false"
+    if not (children := [child for _, child in _children(kind)]):
+        return test.format(cell)
+    if kind.id in ("struct", "tuple"):
+        parts = ((f"struct_extract_at({cell}, {n})", child) for n, child in enumerate(children, 1))
+        return " OR ".join(anywhere(*part, test, leaf) for part in parts)
+    lists = [f"map_keys({cell})", f"map_values({cell})"] if kind.id == "map" else [cell]
+    return " OR ".join(
+        f"list_bool_or(list_transform({items}, lambda item: {anywhere('item', child, test, leaf)}))"
+        for items, child in zip(lists, children, strict=True)
+    )
+
+
+def rewritten(
+    cell: str,
+    kind: DuckDBPyType,
+    change: Callable[[str, DuckDBPyType, Path], str | None],
+    path: Path = (),
+) -> str:
+    """The SQL for `cell` with each part of it replaced for which `change` gives other SQL."""
+    if changed := change(cell, kind, path):
+        return changed
+    item, children = f"item_{len(path)}", _children(kind)
+    holder = cell if kind.id == "struct" else item
+    old = [item if kind.id == "list" else f"({holder}).{identifier(name)}" for name, _ in children]
+    new = [
+        rewritten(part, child, change, (*path, name.lower()))
+        for part, (name, child) in zip(old, children, strict=True)
+    ]
+    if new == old:
+        return cell
+    if kind.id == "list":
+        return f"list_transform({cell}, lambda {item}: {new[0]})"
+    fields = (f"{identifier(name)} := {sql}" for (name, _), sql in zip(children, new, strict=True))
+    struct = f"struct_pack({', '.join(fields)})"
+    if kind.id == "map":
+        return f"map_from_entries(list_transform(map_entries({cell}), lambda {item}: {struct}))"
+    return f"CASE WHEN {cell} IS NOT NULL THEN {struct} END"
+
+
+def scanned(cell: str, kind: DuckDBPyType) -> str:
+    """The SQL for a column of a file that was read with `can_have_nan`, with intervals restored.
+
+    DuckDB answers max() of a bare column from the file's statistics, which then always say NaN.
+    """
+    if any(leaf.id in ("float", "double") for _, leaf in leaves(kind)):
+        cell = f"CASE WHEN {cell} IS NOT NULL THEN {cell} END"
+    return rewritten(cell, kind, _interval)
+
+
+def _interval(cell: str, kind: DuckDBPyType, _: Path) -> str | None:
+    if [(name, child.id) for name, child in _children(kind)] != _INTERVAL:
+        return None
+    months, days, nanoseconds = (f"({cell}).{identifier(name)}" for name, _ in _INTERVAL)
+    return (
+        f"CASE WHEN {nanoseconds} % 1000 <> 0 THEN error('An INTERVAL holds no nanoseconds.') "
+        f"ELSE to_months({months}) + to_days({days}) + to_microseconds({nanoseconds} // 1000) END"
+    )

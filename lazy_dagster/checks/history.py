@@ -1,6 +1,9 @@
 """Checks that compare a table with the one before it."""
 
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain, islice
 from typing import Any, ClassVar, Literal, Unpack, get_args
 
 from lazy_dagster.checks.base import Options, Rule
@@ -32,41 +35,69 @@ class _Comparison(Rule):
     reads_history: ClassVar[bool] = True
 
     def judge(self, table: Table, ctx: Context) -> CheckResult:
-        if not (previous := _previous(ctx)):
+        history = _history(ctx)
+        if not (previous := next(history, None)):
             return CheckResult(True, "there is no earlier value to compare with")
         label, ref = previous
-        return self.compare(table, Table(ctx.registry, ref), label)
+        older = (Table(ctx.registry, ref) for _, ref in history)
+        return self.compare(table, Table(ctx.registry, ref), label, older)
 
-    def compare(self, table: Table, earlier: Table, label: str) -> CheckResult:
+    def compare(
+        self, table: Table, earlier: Table, label: str, older: Iterator[Table]
+    ) -> CheckResult:
         raise NotImplementedError
 
 
-def _previous(ctx: Context) -> tuple[str, ArtifactRef[Any]] | None:
-    """The nearest earlier partition that has a value; unpartitioned, the last launch's value."""
+def _history(ctx: Context) -> Iterator[tuple[str, ArtifactRef[Any]]]:
+    """The earlier partitions that have a value, nearest first; unpartitioned, earlier launches."""
     if ctx.artifact is None:
         raise LookupError("a step in a Map, Loop or Fallback has no history to compare with")
     if ctx.partition is None:
         history = sorted(ctx.registry.history(ctx.artifact), key=lambda made: -made.revision)
         earlier = (made for made in history if made.provenance.key != ctx.key)
-        return next(((f"revision {made.revision}", made.ref) for made in earlier if made.ref), None)
+        return islice(((f"revision {m.revision}", m.ref) for m in earlier if m.ref), LOOK_BACK)
     keys = ctx.calendar.preceding(ctx.key, LOOK_BACK)
     heads = ctx.registry.heads(ctx.artifact, keys)
-    return next(((key, heads[key].ref) for key in reversed(keys) if key in heads), None)
+    return ((key, heads[key].ref) for key in reversed(keys) if key in heads)
 
 
 @dataclass(frozen=True)
 class _NoDrift(_Comparison):
     allow_new: bool
 
-    def compare(self, table: Table, earlier: Table, label: str) -> CheckResult:
-        names = earlier.types if self.allow_new else earlier.types | table.types
+    def compare(
+        self, table: Table, earlier: Table, label: str, older: Iterator[Table]
+    ) -> CheckResult:
+        names = earlier.data if self.allow_new else earlier.data | table.data
+        before = {name: earlier.data.get(name) for name in names}
+        # A blank column has no true type: the last table in which it had values says what it was.
+        shared = earlier.data.keys() & table.data.keys()
+        unknown = shared & _typed(table)
+        for name in shared - unknown:
+            before[name] = table.data[name]
+        for past in chain([earlier], older):
+            for name in unknown & _typed(past):
+                before[name] = past.data[name]
+                unknown.remove(name)
+            if not unknown:
+                break
         drift = [
-            {"column": name, "before": earlier.types.get(name), "now": table.types.get(name)}
-            for name in names
-            if earlier.types.get(name) != table.types.get(name)
+            {"column": name, "before": kind, "now": table.data.get(name)}
+            for name, kind in before.items()
+            if name not in unknown and _family(kind) != _family(table.data.get(name))
         ]
         changed = ", ".join(repr(change["column"]) for change in drift) or "no column"
         return CheckResult(not drift, f"{changed} changed since {label}", len(drift), drift)
+
+
+def _typed(table: Table) -> set[str]:
+    """The columns that have values, other than empty lists, to give them a type."""
+    return {name for name, kind in table.data.items() if kind != '"NULL"[]'} - table.blank
+
+
+def _family(kind: str | None) -> str | None:
+    """A type without what only the day's values decide: the digits of a decimal or a duration."""
+    return kind and re.sub(r"DECIMAL\(\d+,\d+\)|INTERVAL", "DECIMAL", kind)
 
 
 @dataclass(frozen=True)
@@ -75,7 +106,9 @@ class _MaxChange(_Comparison):
     column: str | None
     of: Aggregate
 
-    def compare(self, table: Table, earlier: Table, label: str) -> CheckResult:
+    def compare(
+        self, table: Table, earlier: Table, label: str, older: Iterator[Table]
+    ) -> CheckResult:
         before, now = self._measure(earlier), self._measure(table)
         what = f"the {self.of} of {self.column}" if self.column else "the row count"
         if before is None or now is None:
@@ -86,6 +119,8 @@ class _MaxChange(_Comparison):
         return CheckResult(passed, f"{what} went from {before} ({label}) to {now}; {allowed}")
 
     def _measure(self, table: Table) -> Any:
-        return table.scalar(
-            f"{self.of}({table.column(self.column)})" if self.column else "count(*)"
-        )
+        if not self.column:
+            return table.scalar("count(*)")
+        # The sum of decimals with that many places would overflow.
+        wide = "::DOUBLE" if (table.scale(self.column) or 0) > 18 else ""
+        return table.scalar(f"{self.of}({table.values(self.column)}{wide})")

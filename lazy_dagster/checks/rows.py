@@ -3,11 +3,13 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime, time, timedelta
+from decimal import ROUND_CEILING, ROUND_FLOOR
 from enum import Enum
+from functools import partial
 from typing import Any, Unpack
 
 from lazy_dagster.checks.base import Options, Rule
-from lazy_dagster.checks.table import Table, constant, one_of
+from lazy_dagster.checks.table import Table
 from lazy_dagster.plan import Check, CheckResult
 from lazy_dagster.runtime import Context
 
@@ -58,7 +60,7 @@ class _NotNull(Rule):
     columns: tuple[str, ...]
 
     def judge(self, table: Table, ctx: Context) -> CheckResult:
-        missing = ", ".join(f"{table.column(name)} IS NULL" for name in self.columns or table.types)
+        missing = ", ".join(f"{table.column(name)} IS NULL" for name in self.columns or table.data)
         problem = f"no {' or '.join(self.columns) or 'value in some column'}"
         return table.forbid(f"WHERE list_bool_or([{missing}])", problem, self.columns)
 
@@ -68,7 +70,7 @@ class _Unique(Rule):
     columns: tuple[str, ...]
 
     def judge(self, table: Table, ctx: Context) -> CheckResult:
-        key = ", ".join(map(table.column, self.columns or table.types))
+        key = ", ".join(map(table.column, self.columns or table.data))
         problem = f"a repeated {' and '.join(self.columns) or 'row'}"
         return table.forbid(
             f"QUALIFY count(*) OVER (PARTITION BY {key}) > 1", problem, self.columns
@@ -82,11 +84,14 @@ class _InRange(Rule):
     max: Any
 
     def judge(self, table: Table, ctx: Context) -> CheckResult:
-        limits = [("<", "below", self.min), (">", "above", self.max)]
+        limits = [("<", "below", self.min, ROUND_CEILING), (">", "above", self.max, ROUND_FLOOR)]
         limits = [limit for limit in limits if limit[2] is not None]
-        column = table.column(self.column)
-        outside = " OR ".join(f"{column} {sign} {constant(bound)}" for sign, _, bound in limits)
-        problem = f"{self.column} {' or '.join(f'{word} {bound}' for _, word, bound in limits)}"
+        column = table.values(self.column)
+        outside = " OR ".join(
+            f"{column} {sign} {table.constant(self.column, bound, rounding)}"
+            for sign, _, bound, rounding in limits
+        )
+        problem = f"{self.column} {' or '.join(f'{word} {bound}' for _, word, bound, _ in limits)}"
         return table.forbid(f"WHERE {outside}", problem, [self.column])
 
 
@@ -96,7 +101,14 @@ class _Accepted(Rule):
     values: frozenset[Any]
 
     def judge(self, table: Table, ctx: Context) -> CheckResult:
-        clause = f"WHERE NOT {one_of(table.column(self.column), self.values)}"
+        column, spell = table.values(self.column), partial(table.constant, self.column)
+        # A value that the column's scale would have to round is equal to none of its own.
+        listed = ", ".join(
+            sql
+            for value in self.values - {None}
+            if (sql := spell(value, ROUND_FLOOR)) == spell(value, ROUND_CEILING)
+        )
+        clause = f"WHERE {column} NOT IN ({listed})" if listed else f"WHERE {column} IS NOT NULL"
         problem = f"a {self.column} that is not accepted"
         return table.forbid(clause, problem, [self.column])
 
@@ -119,7 +131,7 @@ class _Fresh(Rule):
     within: timedelta
 
     def judge(self, table: Table, ctx: Context) -> CheckResult:
-        newest = table.scalar(f"max(CAST({table.column(self.column)} AS TIMESTAMPTZ)::TIMESTAMP)")
+        newest = table.scalar(f"max(CAST({table.values(self.column)} AS TIMESTAMPTZ)::TIMESTAMP)")
         if newest is None:
             return CheckResult(False, f"{self.column} has no values")
         try:

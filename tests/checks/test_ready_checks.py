@@ -8,26 +8,11 @@ import pytest
 from hypothesis import HealthCheck, given, settings, strategies as st
 from pydantic import BaseModel, ConfigDict, Field
 
-from lazy_dagster import Context, Plan, PlanFailed, Step, checks
+from lazy_dagster import PlanFailed, checks
 from lazy_dagster.runtime import Request, run_checks
+from tests.checks.support import plan_of, verdict
 
 NAN = float("nan")
-
-
-def plan_of(frames, *ready, **settings):
-    def table(ctx: Context) -> pd.DataFrame:
-        return frames[ctx.key] if isinstance(frames, dict) else frames
-
-    return Plan("p", Step(table, checks=ready, **settings))
-
-
-def verdict(registry, frames, check, key="2015-01-15", **settings):
-    try:
-        result = plan_of(frames, check, **settings).run(key, registry=registry, mode="fresh")
-    except PlanFailed as failure:
-        result = failure.result
-    (report,) = result.nodes["table"].checks
-    return report
 
 
 ROWS = pd.DataFrame(

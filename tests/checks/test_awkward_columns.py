@@ -1,0 +1,107 @@
+"""Blank columns, durations, long decimals and a leftover index do not upset a ready check."""
+
+from datetime import date, timedelta
+from decimal import Decimal
+
+import pandas as pd
+import pyarrow as pa
+import pytest
+from pydantic import BaseModel
+
+from lazy_dagster import checks
+from tests.checks.support import verdict
+
+HOUR = timedelta(hours=1)
+THIRD = Decimal(1) / 3
+
+
+def column(cells, kind=None):
+    return pa.table({"v": pa.array(cells, kind)})
+
+
+def over_days(registry, check, *tables):
+    frames = {f"2015-01-0{day}": table for day, table in enumerate(tables, 1)}
+    return [verdict(registry, frames, check, key) for key in frames]
+
+
+@pytest.mark.parametrize(
+    "kind", [pa.string(), pa.float64(), pa.null(), pa.list_(pa.int8())], ids=str
+)
+def test_a_blank_column_has_no_value_to_object_to(registry, kind):
+    blank = column([None, None], kind)
+    for bound in (0, date(2015, 1, 1), HOUR, "a"):
+        assert verdict(registry, blank, checks.in_range("v", max=bound)).passed
+        assert verdict(registry, blank, checks.accepted_values("v", [bound])).passed
+    assert verdict(registry, blank, checks.fresh("v", HOUR)).message == "v has no values"
+    reports = over_days(registry, checks.max_change(0.1, "v"), blank, blank, column([4]))
+    assert [report.passed for report in reports] == [True, True, False]
+    assert "went from None" in reports[-1].message
+
+
+@pytest.mark.parametrize(
+    "spans",
+    [
+        column([HOUR, 25 * HOUR, None], pa.duration("s")),
+        pd.DataFrame({"v": pd.to_timedelta([HOUR, 25 * HOUR, None]).as_unit("ns")}),
+        column([(0, 0, 3600 * 10**9), (0, 1, 3600 * 10**9), None], pa.month_day_nano_interval()),
+    ],
+    ids=["arrow", "pandas", "interval"],
+)
+def test_a_duration_is_compared_with_a_timedelta(registry, spans):
+    class Wait(BaseModel):
+        v: timedelta | None
+
+    assert verdict(registry, spans, checks.in_range("v", HOUR, 25 * HOUR)).passed
+    assert verdict(registry, spans, checks.in_range("v", min=HOUR + pd.Timedelta(1))).count == 1
+    assert verdict(registry, spans, checks.accepted_values("v", [HOUR, -HOUR])).count == 1
+    assert verdict(registry, spans, checks.matches(Wait)).passed
+    before = column([26 * HOUR], pa.duration("ms"))
+    for check in (checks.max_change(0, "v"), checks.no_schema_drift()):
+        assert over_days(registry, check, before, spans)[-1].passed
+
+
+@pytest.mark.parametrize(
+    ("table", "check", "count"),
+    [
+        (column([THIRD], pa.decimal128(38, 30)), checks.in_range("v", 0, 10**12), 0),
+        (column([THIRD], pa.decimal128(38, 30)), checks.in_range("v", min=10**12), 1),
+        (column([Decimal("0.33"), Decimal(10**30)]), checks.in_range("v", min=THIRD), 1),
+        (column([Decimal("0.34")], pa.decimal128(38, 2)), checks.in_range("v", max=0.339), 1),
+        (column([0, 10**18]), checks.in_range("v", min=THIRD), 1),
+        (
+            column([Decimal("0.33"), Decimal(2)]),
+            checks.accepted_values("v", [THIRD, Decimal("2.000")]),
+            1,
+        ),
+    ],
+)
+def test_a_bound_of_any_scale_is_exact(registry, table, check, count):
+    report = verdict(registry, table, check)
+    assert report.count == count, report.message
+
+
+def test_long_decimals_can_be_summed(registry):
+    table = column([Decimal(9 * 10**7)] * 3, pa.decimal128(38, 30))
+    assert over_days(registry, checks.max_change(0, "v"), table, table)[-1].passed
+
+
+def test_drift_looks_past_a_blank_column_and_a_scale(registry):
+    cells = [[None], [[Decimal("1.5")]], [None], [[THIRD]], [[]], ["text"]]
+    tables = [column(each, pa.string() if each == [None] else None) for each in cells]
+    reports = over_days(registry, checks.no_schema_drift(), *tables)
+    assert [report.passed for report in reports] == [True] * 5 + [False]
+    assert reports[-1].sample == [{"column": "v", "before": "DECIMAL(28,28)[]", "now": "VARCHAR"}]
+
+
+def test_row_numbers_are_not_data_and_other_indexes_are(registry):
+    class Row(BaseModel, extra="forbid"):
+        v: int
+
+    frame = pd.DataFrame({"v": [7, 1, 7, 3]})
+    shuffled = frame.sort_values("v")
+    assert verdict(registry, shuffled, checks.unique()).count == 2
+    assert verdict(registry, shuffled, checks.unique("index")).passed
+    assert verdict(registry, shuffled, checks.matches(Row)).passed
+    assert over_days(registry, checks.no_schema_drift(), frame, shuffled)[-1].passed
+    for keyed in (shuffled.rename_axis("id"), frame.set_axis(list("abcd"))):
+        assert verdict(registry, keyed, checks.unique()).passed

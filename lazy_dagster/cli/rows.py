@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import csv
 import re
 from collections.abc import Sequence
 from enum import StrEnum
@@ -16,6 +15,7 @@ if TYPE_CHECKING:
 
 _BATCH = 10_000
 _NUMBER = re.compile(r"(?i)\w*(int(eger)?|float|double|decimal)\d*(\(.*\))?")
+_QUOTED = re.compile(r'[",\r\n]|\A\Z')
 _WIDEST_CELL = 60
 
 
@@ -26,10 +26,21 @@ class Format(StrEnum):
 
 
 def print_csv(relation: DuckDBPyRelation) -> None:
-    writer = csv.writer(Exact(), lineterminator="\n")
-    writer.writerow(relation.columns)
+    """As PostgreSQL and DuckDB write it: NULL is nothing, and empty text is a pair of quotes."""
+    file = Exact()
+    file.write(_csv_line(relation.columns))
     for batch in _as_text(relation).to_arrow_reader(_BATCH):
-        writer.writerows(zip(*(column.to_pylist() for column in batch.columns), strict=True))
+        rows = zip(*(column.to_pylist() for column in batch.columns), strict=True)
+        file.write("".join(map(_csv_line, rows)))
+
+
+def _csv_line(row: Sequence[str | None]) -> str:
+    """Python's own writer cannot tell None from "", and leaves a carriage return bare."""
+    cells = (
+        '"' + c.replace('"', '""') + '"' if c is not None and _QUOTED.search(c) else c or ""
+        for c in row
+    )
+    return (",".join(cells) or '""') + "\n"  # Most readers would skip a blank line.
 
 
 def print_json_rows(relation: DuckDBPyRelation) -> None:

@@ -51,6 +51,17 @@ def test_sql_keeps_every_digit_and_column(cli, home):
     assert cli("sql --json", "from t where false").json == []
 
 
+def test_csv_reads_back_as_it_was(cli, home):
+    notes = ["a\rb", "\r", "c\r\nd", '"', "", None, " e ", "f,g", "é\u2028"]
+    home.publish("t", pd.DataFrame({"n": range(len(notes)), "the\rnote": notes}))
+    text = cli("sql -f csv", "from t").out
+    header, *rows = csv.reader(io.StringIO(text, newline=""))
+    assert header == ["n", "the\rnote"]
+    assert [note for _, note in rows] == [note or "" for note in notes]
+    assert '\n4,""\n5,\n' in text
+    assert cli("sql -f csv", "select null as lone").out == 'lone\n""\n'
+
+
 def test_only_a_table_stops_early_and_it_says_so(cli, home):
     assert "The first 100 rows" in cli("sql", "from range(25000)").err
     assert len(cli("sql --json", "from range(25000)").json) == 25000

@@ -8,12 +8,17 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from lazy_dagster.codecs.tables import plain_class
 from lazy_dagster.orchestration.io_manager.errors import PartitionError, listed
 
 KEY_COLUMN = "partition"
 """What a read of many partitions adds. It is the key, so it is not stored with the rows."""
 
-_NOWHERE = -1
+_NOWHERE, _UNREAD = -1, -2
+# The forms of ISO 8601 that pandas reads. It would also take words, such as "today".
+_DATE = r"\s*\d{4}(?:[-/.]?\d\d?){0,2}"
+_LOCAL = _DATE + r"[T ]\d[\d:.]*"
+_ZONED = _LOCAL + r" ?(?:Z|[+-]\d\d?(?::?\d\d)?)"
 
 
 def split(
@@ -54,7 +59,7 @@ def split(
 
 def _by_columns(table: Any, partitions: Any, keys: Sequence[Any], columns: Any) -> Any:
     if not isinstance(partitions, dg.MultiPartitionsDefinition):
-        return _places(_column(table, columns), partitions, keys)
+        return _places(table, columns, partitions, keys)
     dimensions = partitions.partition_dimension_names
     if not isinstance(columns, Mapping) or set(columns) != set(dimensions):
         raise PartitionError(f"partition_expr must map each of {listed(dimensions)} to a column.")
@@ -62,15 +67,15 @@ def _by_columns(table: Any, partitions: Any, keys: Sequence[Any], columns: Any) 
     for dimension in partitions.partitions_defs:
         labels = [key.keys_by_dimension[dimension.name] for key in keys]
         codes, distinct = pd.factorize(np.array(labels, object))
-        column = _column(table, columns[dimension.name])
-        of_rows.append(_places(column, dimension.partitions_def, list(distinct)))
+        name = columns[dimension.name]
+        of_rows.append(_places(table, name, dimension.partitions_def, list(distinct)))
         of_keys.append(codes)
     return pd.MultiIndex.from_arrays(of_keys).get_indexer(pd.MultiIndex.from_arrays(of_rows))
 
 
-def _places(column: Any, partitions: Any, keys: Sequence[str]) -> Any:
+def _places(table: Any, name: Any, partitions: Any, keys: Sequence[str]) -> Any:
     """For each row, the position of its key among `keys`."""
-    codes, values = pd.factorize(column)
+    codes, values = pd.factorize(_column(table, name))
     if isinstance(values, pd.CategoricalIndex):
         values = values.astype(values.categories.dtype)
     places = _by_name(values, keys)
@@ -79,7 +84,14 @@ def _places(column: Any, partitions: Any, keys: Sequence[str]) -> Any:
         # A time is placed by its window, and text only if it is not itself a key.
         timed = places == _NOWHERE if values.inferred_type == "string" else slice(None)
         places[timed] = _by_time(values[timed], partitions, keys)
-    return np.append(places, _NOWHERE)[codes]  # A missing value has the code -1.
+    places = np.append(places, _NOWHERE)[codes]  # A missing value has the code -1.
+    if len(unread := np.flatnonzero(places == _UNREAD)):
+        raise PartitionError(
+            f"in {len(unread):,} of {len(places):,} rows, {name!r} is neither a key of this run "
+            f"({listed(keys)}) nor a date or time in ISO 8601; the first is row {unread[0]:,}. "
+            "Convert the column to dates or times."
+        )
+    return places
 
 
 def _by_name(values: Any, keys: Sequence[str]) -> Any:
@@ -87,21 +99,48 @@ def _by_name(values: Any, keys: Sequence[str]) -> Any:
 
 
 def _by_time(values: Any, partitions: Any, keys: Sequence[str]) -> Any:
+    places = np.full(len(values), _UNREAD)
     if not len(values):
-        return []
-    times = pd.to_datetime(values, format="ISO8601", errors="coerce")
+        return places
     windows = [partitions.time_window_for_partition_key(key) for key in keys]
-    starts, ends = (pd.to_datetime(list(edges), utc=True) for edges in zip(*windows, strict=True))
-    if times.tz is None:  # Wall-clock times, in the partitions' own zone.
-        starts, ends = (e.tz_convert(partitions.timezone).tz_localize(None) for e in (starts, ends))
-    order = np.argsort(starts, kind="stable")
-    latest = starts[order].as_unit(times.unit).searchsorted(times, side="right") - 1
-    inside = (latest >= 0) & (times < ends[order[latest]])
-    return np.where(inside, order[latest], _NOWHERE)
+    edges = [pd.to_datetime(list(each), utc=True) for each in zip(*windows, strict=True)]
+    local = [each.tz_convert(partitions.timezone).tz_localize(None) for each in edges]
+    # A date belongs to the window that starts on that day, at whatever hour. Only a window that is
+    # shorter than a day takes it for midnight.
+    has_days = (local[1] - local[0] >= pd.Timedelta(hours=23)).all()
+    days = [each.normalize() for each in local] if has_days else local
+    for form, chosen, times in _times(values):
+        starts, ends = {_DATE: days, _LOCAL: local, _ZONED: edges}[form]
+        order = np.argsort(starts, kind="stable")
+        latest = starts[order].as_unit(times.unit).searchsorted(times, side="right") - 1
+        inside = (latest >= 0) & (times < ends[order[latest]])
+        places[chosen] = np.select([times.isna(), inside], [_UNREAD, order[latest]], _NOWHERE)
+    return places
+
+
+def _times(values: Any) -> Iterator[tuple[str, Any, Any]]:
+    """For each form that the values take: which of them do, and their times. A period starts."""
+    if isinstance(values, pd.DatetimeIndex):
+        yield _ZONED if values.tz else _LOCAL, slice(None), values
+        return
+    if values.inferred_type != "string":
+        values = values.astype(object).map(_start)
+    texts = values.astype(str)
+    for form in (_DATE, _LOCAL, _ZONED):
+        if (chosen := np.asarray(texts.str.fullmatch(form + r"\s*"), bool)).any():
+            zoned = form == _ZONED
+            yield form, chosen, pd.to_datetime(texts[chosen], "coerce", utc=zoned, format="ISO8601")
+
+
+def _start(value: Any) -> str:
+    if not isinstance(value, pd.Period):
+        return str(value)
+    start = value.start_time
+    return str(start if value.end_time - start < pd.Timedelta(hours=23) else start.date())
 
 
 def _library(table: Any) -> str:
-    return type(table).__module__.partition(".")[0].lstrip("_")
+    return plain_class(type(table)).__module__.partition(".")[0].lstrip("_")
 
 
 def _in_memory(table: Any) -> Any:
@@ -123,7 +162,7 @@ def _column(table: Any, name: Any) -> Any:
             f"partition_expr names the column {name!r}, but the table has {listed(_names(table))}."
         )
     if _library(table) != "pandas":
-        return table[name].to_pandas()
+        return table[name].to_pandas(date_as_object=True)  # A date is not its midnight.
     return (
         table[name] if name in getattr(table, "columns", ()) else table.index.get_level_values(name)
     )

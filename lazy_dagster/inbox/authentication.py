@@ -1,23 +1,28 @@
-"""Read a receiver's `Authentication-Results` header (RFC 8601)."""
+"""Read the `Authentication-Results` headers (RFC 8601) that a trusted receiver wrote."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
+MICROSOFT_365 = "microsoft365"  # What stands in `receivers` for a header that begins with no name.
 _COMMENT_TOKEN = re.compile(r"\\.|[()]|[^\\()]+", re.DOTALL)
 _TOKEN = re.compile(r'"(?:\\.|[^"\\])*"|[(;]|[^"\\();]+', re.DOTALL)
+_IP_ADDRESS = re.compile(r"(?<=\[)(?:IPv6:)?([\da-f]*:[\da-f:.]*)|(\d+\.\d+\.\d+\.\d+)", re.I)
+_PRIVATE = re.compile(r"(127|10|192\.168|172\.(1[6-9]|2\d|3[01]))\.|::1$")
+_NO_DMARC_POLICY = (["dmarc=none"], ["dmarc=bestguesspass"])
+
+Trace = Iterable[tuple[str, str]]
+"""A message's `received` and `authentication-results` headers, from the top down."""
 
 
-def vouches_for(header: str, domain: str, receivers: Collection[str]) -> bool:
-    """Whether one of `receivers` wrote this, and found that the message comes from `domain`.
+def is_authenticated(trace: Trace, domain: str, receivers: Collection[str]) -> bool:
+    """Whether one of `receivers` found that the message comes from `domain`.
 
     That takes a DMARC pass for the domain or, where DMARC gave no result, a valid DKIM signature of
     that very domain. SPF alone checks the envelope, which says nothing of `From`.
     """
-    (receiver, *_), *results = _clauses(header) or [[""]]
-    if receiver not in receivers:
-        return False
+    results = _trusted_results(trace, receivers)
     dmarc = [words for words in results if words[0].startswith("dmarc=")]
-    if [words[0] for words in dmarc] not in ([], ["dmarc=none"]):
+    if dmarc and [words[0] for words in dmarc] not in _NO_DMARC_POLICY:
         # A receiver gives one result. A second came in with text that it copied from the sender.
         only, *others = dmarc
         return not others and only[0] == "dmarc=pass" and _domains(only, "header.from") == [domain]
@@ -27,6 +32,41 @@ def vouches_for(header: str, domain: str, receivers: Collection[str]) -> bool:
         if words[0] == "dkim=pass"
     )
     return [domain] in signers
+
+
+def _trusted_results(trace: Trace, receivers: Collection[str]) -> list[list[str]]:
+    """The results in the topmost header, and in those below it that the sender cannot have written.
+
+    Whatever lies below the `Received` line of the server that took the message in may have come
+    with it. A lower header adds only the methods that no higher one has reported.
+    """
+    results: list[list[str]] = []
+    taken_in = False
+    for name, value in trace:
+        if name == "received":
+            if results:
+                break
+            taken_in = taken_in or not _is_local_delivery(value)
+            continue
+        first, *clauses = _clauses(value) or [[""]]
+        receiver, nameless = first[0], "=" in first[0] and not results
+        if nameless:
+            receiver, clauses = MICROSOFT_365, [first, *clauses]
+        if receiver not in receivers:
+            break
+        reported = {words[0].partition("=")[0] for words in results}
+        results += [words for words in clauses if words[0].partition("=")[0] not in reported]
+        if taken_in or nameless or not clauses or ["none"] in clauses:
+            break
+    return results
+
+
+def _is_local_delivery(received: str) -> bool:
+    """Whether a `Received` line is a hand-over within the receiver: over loopback, or by LMTP."""
+    addresses = ["".join(found) for found in _IP_ADDRESS.findall(received)]
+    if re.search(r" by [^<]*\bLMTP", received):
+        return all(map(_PRIVATE.match, addresses))
+    return bool(addresses) and all(re.match(r"127\.|::1$", address) for address in addresses)
 
 
 def _domains(words: list[str], name: str) -> list[str]:

@@ -1,21 +1,24 @@
 """What a message's headers claim, and which sender they prove. Any bytes may be given."""
 
-import email.policy
 import re
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from email.errors import ObsoleteHeaderDefect
 from email.parser import HeaderParser
 from email.utils import getaddresses, parsedate_to_datetime
 
-from lazy_dagster.inbox.authentication import vouches_for
+from lazy_dagster.inbox.authentication import is_authenticated
 
 MAX_HEAD = 256_000
 _MAX_FROM = 2_000
 _END_OF_HEAD = re.compile(rb"(?:^|\n)\r?\n")
 ADDRESS = re.compile(r"[\w.!#$%&'*+/=?^`{|}~-]{1,64}@[a-z0-9.-]{1,255}", re.ASCII | re.IGNORECASE)
+_COMMENT = r"\((?:\\.|[^\\()])*\)"
+_QUOTED_TEXT = re.compile(rf'"(?:\\.|[^"\\])*"|{_COMMENT}|=\?[^?\s]*\?[bBqQ]\?[^?]*\?=')
+_FROM = re.compile(
+    rf"(?P<name>.*)< ?(?P<angled>[^<> ]+) ?>(?: ?{_COMMENT})?|(?P<bare>[^ (]+)(?: ?\([^@]*\))?"
+)
 
 
 @dataclass(frozen=True)
@@ -42,20 +45,22 @@ class Headers:
     def __init__(self, head: str) -> None:
         self._parsed = HeaderParser().parsestr(head)
 
+    def named(self, *names: str) -> list[tuple[str, str]]:
+        """The headers with these lower-case names, unfolded, from the top down."""
+        found = ((key.lower(), value) for key, value in self._parsed.raw_items())
+        return [(k, re.sub(r"[ \t\r\n]+", " ", v).strip(" ")) for k, v in found if k in names]
+
     def all(self, name: str) -> list[str]:
-        """The values of a header, unfolded, from the top down."""
-        values = (value for key, value in self._parsed.raw_items() if key.lower() == name.lower())
-        return [re.sub(r"[ \t\r\n]+", " ", value).strip(" ") for value in values]
+        return [value for _, value in self.named(name.lower())]
 
     def first(self, name: str) -> str:
         return next(iter(self.all(name)), "")
 
     def sender(self, receivers: Collection[str]) -> Sender:
         address = _sole_address(self.all("From"))
-        # A receiver writes its verdict above what it was sent. Any copy below may be the sender's.
-        verdict = self.first("Authentication-Results")
+        trace = self.named("received", "authentication-results")
         domain = address.rpartition("@")[2]
-        return Sender(address, bool(address) and vouches_for(verdict, domain, receivers))
+        return Sender(address, bool(address) and is_authenticated(trace, domain, receivers))
 
     def recipients(self) -> set[str]:
         """The addresses in the last `To` and `Cc`, which are those that a signature covers."""
@@ -74,16 +79,14 @@ class Headers:
 
 def _sole_address(values: list[str]) -> str:
     """Where parsers could disagree on the address, the receiver may have checked another one."""
-    if len(values) != 1 or len(values[0]) > _MAX_FROM:
+    found = len(values) == 1 and len(values[0]) <= _MAX_FROM and _FROM.fullmatch(values[0])
+    if not found:
         return ""
-    try:
-        header = email.policy.default.header_factory("From", values[0])
-        (address,) = (one.addr_spec for one in header.addresses)
-    except Exception:  # The parser fails in many ways on bad input, and they all mean the same.
+    address, name, removed = found["angled"] or found["bare"], found["name"] or "", 1
+    while removed:  # Comments nest.
+        name, removed = _QUOTED_TEXT.subn(" ", name)
+    # Any display name will do, unless it holds what could be read as another address.
+    others = re.sub(rf"(?i)(?<![^ <']){re.escape(address)}(?![^ >'])", "", name)
+    if re.search(r"@\s*[\w-]+\s*\.\s*\w", others) or re.search(r"=\?.*\?=", address):
         return ""
-    if not all(isinstance(defect, ObsoleteHeaderDefect) for defect in header.defects):
-        return ""
-    plainly = r"{0}|.*<{0}>|{0} \([^()@]*\)".format(re.escape(address))
-    return (
-        address.lower() if ADDRESS.fullmatch(address) and re.fullmatch(plainly, values[0]) else ""
-    )
+    return address.lower() if ADDRESS.fullmatch(address) else ""

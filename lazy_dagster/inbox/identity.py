@@ -26,11 +26,20 @@ class Identity(NamedTuple):
 
     @classmethod
     def of(cls, headers: Headers, body: bytes, receivers: Collection[str]) -> Self:
-        sender = headers.sender(receivers)
         lines = body.replace(b"\r\n", b"\n").rstrip(b"\n")
         content = _digest([*map(headers.all, _CONTENT), blake3(lines).hexdigest()])
-        name = _digest([sender.address, headers.first("Message-ID") or content])
-        return cls(name, content, "v" if sender.verified else "u")
+        return cls.of_content(headers, content, receivers)
+
+    @classmethod
+    def of_content(cls, headers: Headers, content: str, receivers: Collection[str]) -> Self:
+        sender = headers.sender(receivers)
+        return cls(
+            _name(sender.address, headers, content), content, "v" if sender.verified else "u"
+        )
+
+    def names(self, headers: Headers) -> set[str]:
+        """The names that a stored copy may have: its own, and the one of an unread `From`."""
+        return {self.name, _name("", headers, self.content)}
 
     @property
     def key(self) -> str:
@@ -44,6 +53,10 @@ class Identity(NamedTuple):
         """An earlier message of this name that may have been acted on as if it were this one."""
         alike = (other for other in earlier if other.proof == "v" or other.content == self.content)
         return next(alike, None)
+
+
+def _name(address: str, headers: Headers, content: str) -> str:
+    return _digest([address, headers.first("Message-ID") or content])
 
 
 def _digest(value: object) -> str:

@@ -13,35 +13,43 @@ from pydantic import SecretBytes, SecretStr
 from lazy_dagster.inbox.mailbox import Item, MailboxError
 
 _PORTS = {"tls": 993, "starttls": 143}
+_SASL = {"password": ("PLAIN", "\0{}\0{}"), "token": ("XOAUTH2", "user={}\1auth=Bearer {}\1\1")}
+_NOTHING = SecretBytes(b"")
 _FAILURES = (imaplib.IMAP4.error, OSError)
 
 
 class Imap:
     """Reads `folder` without changing it: no flag is set, and nothing is moved or deleted.
 
-    `password` is text, or a function that is called at each login. The connection is always
-    encrypted and the certificate checked, against the system's authorities or those in `cafile`.
+    Give a `password`, as text or a function, or a function that returns an OAuth 2 access `token`.
+    A function is called at each login. The connection is always encrypted and the certificate
+    checked, against the system's authorities or those in `cafile`.
     """
 
     def __init__(
         self,
         host: str,
         user: str,
-        password: str | Callable[[], str],
+        password: str | Callable[[], str] | None = None,
         *,
+        token: Callable[[], str] | None = None,
         folder: str = "INBOX",
         security: Literal["tls", "starttls"] = "tls",
         port: int | None = None,
         cafile: str | None = None,
         timeout: float = 30.0,
     ) -> None:
+        secret = token if password is None else password
+        if secret is None or (token is not None and (password is not None or not callable(token))):
+            raise ValueError("Give either a password, or token=, a function that gets a new token.")
         if security not in _PORTS:
             raise ValueError(f'security is "tls" or "starttls", not {security!r}.')
         if not (folder.isascii() and folder.isprintable()):
             raise ValueError(f"Give the folder {folder!r} as the server lists it, in IMAP's UTF-7.")
         self.host, self.user, self.folder, self.port = host, user, folder, port or _PORTS[security]
         self.security, self.cafile, self.timeout = security, cafile, timeout
-        self._password = password if callable(password) else SecretStr(password)
+        self._secret = secret if callable(secret) else SecretStr(secret)
+        self._kind = "token" if token else "password"
 
     def __repr__(self) -> str:
         return f"imap://{quote(self.user, safe='')}@{self.host}:{self.port}/{quote(self.folder)}"
@@ -79,17 +87,26 @@ class Imap:
         )
 
     def _log_in(self, client: imaplib.IMAP4) -> None:
-        password = self._password
-        secret = password if isinstance(password, SecretStr) else SecretStr(password())
-        # The cause is dropped: a server's reply or an encoding error may quote the password.
+        source = self._secret
+        try:
+            secret = source if isinstance(source, SecretStr) else SecretStr(source())
+        except Exception as error:
+            problem = f"the function that gets the {self._kind} raised {type(error).__name__}"
+            raise MailboxError(f"{self}: {problem}.") from error
+        mechanism, form = _SASL[self._kind]
+        offered = f"AUTH={mechanism}" in client.capabilities
+        if self._kind == "token" and not offered:
+            raise MailboxError(f"{self}: the server offers no OAuth 2 login ({mechanism}).")
+        # The cause is dropped: a server's reply or an encoding error may quote the secret.
         with suppress(*_FAILURES, ValueError):
-            if "AUTH=PLAIN" in client.capabilities:
-                plain = SecretBytes(f"\0{self.user}\0{secret.get_secret_value()}".encode())
-                client.authenticate("PLAIN", lambda _: plain.get_secret_value())
+            if offered:
+                proof = SecretBytes(form.format(self.user, secret.get_secret_value()).encode())
+                unsent = iter([proof])  # After refusing a token, a server awaits an empty line.
+                client.authenticate(mechanism, lambda _: next(unsent, _NOTHING).get_secret_value())
             elif (self.user + secret.get_secret_value()).isprintable():
                 client.login(_quoted(self.user), secret.get_secret_value())
         if client.state != "AUTH":
-            raise MailboxError(f"{self}: the login failed. Check the user and the password.")
+            raise MailboxError(f"{self}: the login failed. Check the user and the {self._kind}.")
 
     def _list(self, client: imaplib.IMAP4) -> list[Item]:
         _ok(client.select(_quoted(self.folder), readonly=True))

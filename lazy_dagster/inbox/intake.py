@@ -76,20 +76,37 @@ class Intake:
     def _store(self, request: Request, raw: bytes) -> str:
         registry = request.registry
         head, body = split(raw)
-        identity = Identity.of(Headers(head), body, self.receivers)
-        earlier = self._namesakes(registry, identity)
+        headers = Headers(head)
+        identity = Identity.of(headers, body, self.receivers)
+        earlier = self._namesakes(registry, identity, headers)
         if original := identity.duplicates(earlier):
-            return original.key
+            return earlier[original]
         repeated = identity.repeats(earlier)
         delivery = Delivery(
             head=head,
             raw=registry.put(raw, as_=bytes) if len(raw) <= self.max_bytes else None,
             received_at=datetime.now(UTC),
-            repeats=repeated.key if repeated else None,
+            repeats=earlier[repeated] if repeated else None,
         )
         request.enqueue(*request.open([identity.key], input=delivery))
         return identity.key
 
-    def _namesakes(self, registry: Registry, identity: Identity) -> list[Identity]:
-        keys = passes.keys_between(registry, self.plan, identity.name, f"{identity.name}z")
-        return [Identity(*parts) for key in keys if len(parts := key.split("-")) == 3]
+    def _namesakes(
+        self, registry: Registry, identity: Identity, headers: Headers
+    ) -> dict[Identity, str]:
+        """The keys of earlier messages of this name, by what each would be taken for today."""
+        found: dict[Identity, str] = {}
+        for name in sorted(identity.names(headers)):
+            for key in passes.keys_between(registry, self.plan, name, f"{name}z"):
+                if len(parts := key.split("-")) != 3:
+                    continue
+                stored = Identity(*parts)
+                may_match = identity.proof == "v" or identity.content == stored.content
+                if stored.proof == "u" and may_match:
+                    first = passes.numbered(registry, self.plan, key, 1)
+                    assert first and first.input, "every message is stored as an input"
+                    head = Headers(registry.get(first.input, as_=Delivery).head)
+                    stored = Identity.of_content(head, stored.content, self.receivers)
+                if stored.name == identity.name:
+                    found.setdefault(stored, key)
+        return found

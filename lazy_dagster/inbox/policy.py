@@ -26,9 +26,10 @@ class Screening(BaseModel, frozen=True):
 class InboxPolicy:
     """Allows a message, queues it for a person's approval, or rejects it, which is the default.
 
-    `receivers` names your own mail servers, as they sign `Authentication-Results`. `allow`, `queue`
-    and `reject` list the senders that those verify, as "a@b.example", "@b.example" or "*"; the
-    closest match decides. Other mail is `unverified`, and can never be allowed.
+    `receivers` names your own mail servers, as they sign `Authentication-Results`, or is
+    `["microsoft365"]`, which signs with no name. `allow`, `queue` and `reject` list the senders
+    that those verify, as "a@b.example", "@b.example" or "*"; the closest match decides. Other mail
+    is `unverified`, and can never be allowed.
 
     Genuine mail can be sent again by anyone who holds a copy. So a message is queued instead of
     allowed if it is dated over `max_age` from its arrival, or is to none of `addressed_to`.

@@ -2,6 +2,7 @@
 
 import grp
 import imaplib
+import json
 import os
 import pwd
 import shutil
@@ -9,8 +10,10 @@ import signal
 import socket
 import ssl
 import subprocess
+import threading
 import time
 from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 from lazy_dagster.inbox import Imap
 
@@ -31,8 +34,15 @@ default_internal_group = {group}
 default_login_user = {login}
 first_valid_uid = 1
 mail_location = maildir:{root}/mail
+auth_mechanisms = plain xoauth2
+passdb {{
+  driver = oauth2
+  mechanisms = xoauth2
+  args = {root}/oauth2.conf
+}}
 passdb {{
   driver = passwd-file
+  mechanisms = plain
   args = {root}/users
 }}
 userdb {{
@@ -57,6 +67,31 @@ service imap-login {{
 """
 
 
+OAUTH2 = """
+introspection_url = http://127.0.0.1:{port}/
+introspection_mode = auth
+username_attribute = username
+active_attribute = active
+active_value = true
+"""
+
+
+class Introspection(BaseHTTPRequestHandler):
+    """The endpoint at which Dovecot asks whose a token is."""
+
+    def do_GET(self):
+        user = self.server.tokens.get(self.headers["Authorization"].removeprefix("Bearer "))
+        body = json.dumps({"active": str(bool(user)).lower(), "username": user or "desk"}).encode()
+        self.send_response(200)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
 class Dovecot:
     def __init__(self, root):
         self.root, self.cafile = root, str(root / "cert.pem")
@@ -78,6 +113,11 @@ class Dovecot:
         group = grp.getgrgid(internal.pw_gid).gr_name
         config = CONFIG.format(root=root, owner=owner, group=group, **names, **self.ports)
         (root / "dovecot.conf").write_text(config)
+        self.issuer = HTTPServer(("127.0.0.1", 0), Introspection)
+        self.tokens = self.issuer.tokens = {}
+        threading.Thread(target=self.issuer.serve_forever, args=[0.05], daemon=True).start()
+        (root / "oauth2.conf").write_text(OAUTH2.format(port=self.issuer.server_port))
+        (root / "oauth2.conf").chmod(0o644)
         certify = (
             "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 "
             "-subj /CN=test -addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out cert.pem"

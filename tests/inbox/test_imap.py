@@ -29,6 +29,8 @@ def server():
             yield dovecot
         finally:
             dovecot.kill()
+            dovecot.issuer.shutdown()
+            dovecot.issuer.server_close()
 
 
 def test_the_password_is_in_no_repr_or_fingerprint():
@@ -70,6 +72,7 @@ def test_mail_is_read_and_left_as_it_was(server, desk, registry, security, caplo
         ({"cafile": None, "security": "starttls"}, "CERTIFICATE_VERIFY_FAILED"),
         ({"password": "wrong-w0rd"}, "the login failed"),
         ({"password": "w0rd\udce9"}, "the login failed"),
+        ({"password": None, "token": lambda: "expired-w0rd"}, "Check the user and the token"),
         ({"folder": 'No "such" folder'}, "Mailbox doesn't exist"),
     ],
 )
@@ -79,6 +82,55 @@ def test_a_failure_names_its_cause_and_not_the_password(server, options, message
     told = traceback.TracebackException.from_exception(caught.value, capture_locals=True)
     told.stack.pop(0)  # This test's own frame.
     assert "w0rd" not in "".join(told.format())
+
+
+@pytest.mark.parametrize("secrets", [{}, {"token": "text"}, {"password": "a", "token": str}])
+def test_a_login_needs_one_password_or_one_source_of_tokens(secrets):
+    with pytest.raises(ValueError, match="Give either a password, or token="):
+        Imap("127.0.0.1", "desk", **secrets)
+
+
+@services
+@pytest.mark.parametrize("security", ["tls", "starttls"])
+def test_each_oauth_2_login_gets_a_new_token(server, desk, registry, security, caplog):
+    numbers = count()
+
+    def issue():
+        server.tokens.clear()
+        server.tokens[token := f"w0rd.{next(numbers)}.{'x' * 2_000}"] = "desk"
+        return token
+
+    inbox = desk.inbox(mailbox=server.mailbox(None, security, token=issue))
+    for subject in "ab":
+        server.deliver(mail(subject))
+        inbox.drain(registry)
+    assert (desk.handled, next(numbers)) == (["a", "b"], 2)
+    assert (server.root / "log").read_text().count("Login: user=<desk>, method=XOAUTH2") == 2
+    files = (path for path in Path(registry.location).rglob("*") if path.is_file())
+    assert b"w0rd" not in b"".join(map(Path.read_bytes, files)) + caplog.text.encode()
+
+    desk.inbox(mailbox=server.mailbox(security=security)).drain(registry)
+    assert len(registry.heads("desk/mailbox/receipts")) == 2  # A password finds the same receipts.
+
+
+@services
+def test_stored_mail_runs_while_no_token_can_be_had(server, desk, registry):
+    def issue():
+        raise RuntimeError("invalid_grant")
+
+    server.deliver(mail("a"))
+    desk.inbox(mailbox=server.mailbox()).collect(registry)
+    with pytest.raises(MailboxError, match="gets the token raised RuntimeError"):
+        desk.inbox(mailbox=server.mailbox(None, token=issue)).drain(registry)
+    assert desk.handled == ["a"]
+
+
+@services
+def test_a_token_is_never_sent_as_a_password(server, monkeypatch):
+    monkeypatch.setattr(imaplib.IMAP4, "capability", lambda _: ("OK", [b"IMAP4rev1 AUTH=PLAIN"]))
+    mailbox = server.mailbox(None, token=lambda: PASSWORD)
+    with pytest.raises(MailboxError, match="offers no OAuth 2 login"), mailbox.open():
+        pass
 
 
 @services

@@ -5,18 +5,22 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
+from datetime import UTC, datetime
 from email.message import EmailMessage
 from itertools import count
 
 import pytest
 
 from lazy_dagster import Context, Registry
-from lazy_dagster.inbox import Folder, Inbox, Item, MailboxError, Message, intake
+from lazy_dagster.inbox import Delivery, Folder, Inbox, Item, MailboxError, Message, intake
+from lazy_dagster.inbox.headers import split
 from lazy_dagster.recipes import Router
 from lazy_dagster.registry import faults
 from lazy_dagster.runtime import pending
 from lazy_dagster.testing.agents import MockAgent
-from tests.inbox.mail import KNOWN, POLICY, TRUSTED, Desk, mail, states
+from tests.inbox.mail import KNOWN, POLICY, TODAY, TRUSTED, Desk, mail, states
+
+SEPARATE_CHECK = "Authentication-Results: mx.example; spf=pass\n"
 
 
 def test_each_message_has_its_own_key_input_and_lifecycle(desk, registry, tmp_path):
@@ -133,6 +137,47 @@ def test_what_may_be_a_second_copy_is_neither_run_nor_lost(desk, registry, earli
     assert (second.state, second.reason) == ("queued", f"it may be another copy of {first.key}")
 
 
+@pytest.mark.parametrize(
+    ("raw", "receivers", "key"),
+    [
+        (
+            mail("pay", f"Desk, Treasury <{TRUSTED}>"),
+            ["mx.example"],
+            "0f807ba4e3ea02a9-209fabe6865e364a-u",
+        ),
+        (
+            mail("pay", f"Desk, Treasury <{TRUSTED}>", id=""),
+            ["mx.example"],
+            "1722036d3546ef1d-209fabe6865e364a-u",
+        ),
+        (mail("pay", above=SEPARATE_CHECK), ["mx.example"], "b77688186b564553-f056227660010974-u"),
+        (
+            mail("pay").replace(b"mx.example;", b"spf=pass;"),
+            ["microsoft365"],
+            "b77688186b564553-f056227660010974-u",
+        ),
+    ],
+    ids=["odd name", "odd name and no id", "several headers", "Microsoft 365"],
+)
+def test_a_message_keeps_its_key_when_its_sender_becomes_verifiable(
+    desk, registry, raw, receivers, key
+):
+    """Each key is the one that version 0.1.0 gave, which could not verify these senders."""
+    raw = raw.replace(TODAY.encode(), b"Thu, 15 Jan 2015 10:30:00 +0100")
+    inbox = desk.inbox(policy=replace(POLICY, receivers=receivers))
+    stored = Delivery(head=split(raw)[0], raw=registry.put(raw), received_at=datetime.now(UTC))
+    inbox.run(key, input=stored, registry=registry)
+    desk.drop(raw, b"Received: from localhost by mx.example with LMTP\r\n" + raw)
+    assert inbox.drain(registry) == []
+    assert [status.key for status in inbox.statuses(registry)] == [key]
+    assert {registry.get(h.ref) for h in registry.heads("desk/mailbox/receipts").values()} == {key}
+
+    if b"Message-ID" in raw:
+        desk.drop(raw + b"A footer.")
+        inbox.drain(registry)
+        assert inbox.statuses(registry)[1].reason == f"it may be another copy of {key}"
+
+
 def nested(depth):
     part = "Content-Type: multipart/mixed; boundary=b{0}\n\n--b{0}\n"
     return "".join(map(part.format, range(depth))) + "\nHello.\n"
@@ -148,7 +193,6 @@ def nested(depth):
         (mail("wide", rest=nested(1) + "--b0\n\nx\n" * 2_000), "failed", "1,000 parts"),
         (mail("long", rest=f"Content-Type: a/b{';' * 50_000}\n\n"), "failed", "4,000 characters"),
         (mail("many", rest=nested(1) + f"--b0\nX: {'x' * 999}\n\n" * 300), "failed", "of headers"),
-        (mail("odd", rest="Content-Type: text/plain; charset=zz\n\nx"), "failed", "encoding: zz"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

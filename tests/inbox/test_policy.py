@@ -81,6 +81,75 @@ def test_nothing_else_verifies(verdicts):
     assert sender(*verdicts) == Sender(TRUSTED, False)
 
 
+OUTSIDE = "Received: from out.bank.example (out.bank.example [192.0.2.7]) by mx.example with ESMTPS"
+LMTP = "Received: from mx.example ([10.0.0.2]) by store.example with LMTP id 1"
+LOOPBACK = "Received: from filter (localhost [IPv6:::1]) by mx.example (Postfix) with ESMTP"
+SPF, DKIM = "mx.example; spf=pass", "mx.example; dkim=pass header.d=bank.example"
+MICROSOFT = (
+    "spf=pass (sender IP is 192.0.2.7)\n smtp.mailfrom=bank.example; dkim=pass (signature was "
+    "verified)\n header.d={};dmarc={} action=none\n header.from=bank.example;compauth=pass"
+).format
+
+
+def verified(lines, receiver="mx.example"):
+    named = (
+        x if x.startswith(("Received", "X-")) else f"Authentication-Results: {x}" for x in lines
+    )
+    return Headers("\n".join([*named, f"From: {TRUSTED}"])).sender([receiver]).verified
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        [SPF, DKIM, OUTSIDE],
+        [SPF, "X-Spam: no", PASS, OUTSIDE, "mx.example; dmarc=fail"],
+        [LMTP, LOOPBACK, "mx.example; x-ptr=pass", "mx.example; arc=none", PASS, OUTSIDE],
+        [LMTP, "mx.example; dmarc=none", DKIM, OUTSIDE],
+        [OUTSIDE, PASS, SPF],
+        [PASS, PASS],
+    ],
+)
+def test_a_receiver_may_write_a_header_for_each_check(lines):
+    assert verified(lines)
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        [SPF, OUTSIDE, PASS],
+        [OUTSIDE, SPF, PASS],
+        [LMTP, OUTSIDE, SPF, PASS, OUTSIDE],
+        [OUTSIDE, LMTP, SPF, DKIM, OUTSIDE],
+        ["Received: from out.bank.example by mx.example", SPF, PASS],
+        ["Received: from [127.0.0.1] (x [IPv6:2001:db8::1]) by mx.example", SPF, PASS],
+        ["Received: from x by y with LMTP (x [192.0.2.7]) by mx.example", SPF, PASS],
+        ["Received: from pc (pc [10.0.0.9]) by mx.example for <LMTP@firm.example>", SPF, PASS],
+        [SPF, "other.example; spf=pass", PASS, OUTSIDE],
+        ["mx.example; dkim=none", DKIM, OUTSIDE],
+        ["mx.example; dmarc=none", PASS, OUTSIDE],
+        [DKIM, "mx.example; dmarc=fail header.from=bank.example", OUTSIDE],
+    ],
+)
+def test_a_header_that_the_sender_could_have_written_counts_for_nothing(lines):
+    assert not verified(lines)
+
+
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        ([OUTSIDE, MICROSOFT("bank.onmicrosoft.example", "pass"), OUTSIDE], True),
+        ([MICROSOFT("bank.example", "bestguesspass")], True),
+        ([MICROSOFT("other.example", "bestguesspass")], False),
+        ([MICROSOFT("bank.example", "fail"), MICROSOFT("bank.example", "pass")], False),
+        (["spf=none", MICROSOFT("bank.example", "pass")], False),
+        (["other.example; none", MICROSOFT("bank.example", "pass")], False),
+    ],
+)
+def test_the_nameless_header_of_microsoft_365_counts_only_where_it_is_trusted(lines, expected):
+    assert verified(lines, "microsoft365") == expected
+    assert not verified(lines)
+
+
 @pytest.mark.parametrize(
     "from_",
     [
@@ -91,6 +160,15 @@ def test_nothing_else_verifies(verdicts):
         "=?utf-8?q?Tr=C3=A9sorerie?=\n <treasury@bank.example>",
         "treasury@bank.example (Treasury)",
         '"treasury@bank.example" <treasury@bank.example>',
+        '"=?iso-8859-1?Q?J=FCrg?=" <treasury@bank.example>',
+        "=?utf-8?q?Desk,_FX?=<treasury@bank.example>",
+        "=?zz?b?!?= <treasury@bank.example>",
+        "Desk, Treasury <treasury@bank.example>",
+        "[EXT] Treasury: FX; Zurich <treasury@bank.example>",
+        "Treasury @ Bank Inc. <treasury@bank.example>",
+        "Treasury@Bank.Example <treasury@bank.example>",
+        "Pat \"PJ O'Brien :) < treasury@bank.example > (FX)",
+        '"for intern@bank.example" (or (not) a@b.example) <treasury@bank.example>',
     ],
 )
 def test_the_usual_ways_to_write_a_sender_are_read(from_):
@@ -105,6 +183,12 @@ def test_the_usual_ways_to_write_a_sender_are_read(from_):
         "treasury@bank.example <intern@bank.example>",
         "intern@bank.example <treasury@bank.example>",
         "treasury@bank.example, intern@bank.example",
+        "<intern@bank.example>, <treasury@bank.example>",
+        '"intern"@bank.example <treasury@bank.example>',
+        "intern @ bank . example <treasury@bank.example>",
+        "not.treasury@bank.example <treasury@bank.example>",
+        "intern@bank.example (<treasury@bank.example>",
+        "<treasury@bank.example> intern@bank.example",
         "treasury@bank.example\nFrom: intern@bank.example",
         "=?utf-8?q?treasury?=@bank.example",
         "treasury@bank.example@other.example",

@@ -1,0 +1,163 @@
+from base64 import b64encode
+from email.message import EmailMessage
+from email.policy import SMTP
+
+import pytest
+from hypothesis import given, settings, strategies as st
+
+from lazy_dagster.inbox.mime import File, take_apart
+
+seeded = settings(derandomize=True, deadline=None, database=None)
+PDF = b"Content-Type: application/pdf; name=bill.pdf\n\n%PDF"
+BILL = File("bill.pdf", "application/pdf", b"%PDF")
+
+
+def text(body, kind="plain"):
+    return f"Content-Type: text/{kind}\n\n{body}".encode()
+
+
+def multipart(kind, *parts, boundary=None):
+    mark = (boundary or kind).encode()
+    body = b"".join(b"--%s\n%s\n" % (mark, part) for part in parts)
+    return b"Content-Type: multipart/%s; boundary=%s\n\n%s--%s--\n" % (
+        kind.encode(),
+        mark,
+        body,
+        mark,
+    )
+
+
+@pytest.mark.parametrize(
+    ("label", "codec", "words"),
+    [
+        ("GB2312", "gbk", "銀行轉賬"),
+        ("iso-8859-1", "cp1252", "5 € “net”"),
+        ("windows-874", "cp874", "ธนาคาร"),
+        ("ks_c_5601-1987", "cp949", "똠 송금"),
+        ("shift_jis", "cp932", "①振込"),
+        ("iso-8859-8-i", "iso-8859-8", "תשלום"),
+        ("iso-2022-jp", "iso-2022-jp", "振込"),
+        ("UTF-8", "utf-8", "Grüezi"),
+    ],
+)
+def test_text_is_read_under_the_labels_that_mail_bears(label, codec, words):
+    data = words.encode(codec)
+    word = f"=?{label}?B?{b64encode(data).decode()}?="
+    body = f'Content-Type: text/plain; charset="{label}"\n\n'.encode() + data
+    file = f'Content-Type: a/b; name="{word}"\n\n'.encode()
+    raw = f"Subject: {word}\n".encode() + multipart("mixed", body, file)
+    assert take_apart(raw) == (words, words, [File(words, "a/b", b"")])
+
+
+@pytest.mark.parametrize(
+    ("raw", "expected", "files"),
+    [
+        (multipart("mixed", text("Pay"), PDF, text("on Monday")), "Pay\non Monday", [BILL]),
+        (multipart("mixed", text("<p>Stop</p>", "html"), text("Legal")), "<p>Stop</p>\nLegal", []),
+        (multipart("alternative", text("Pay it"), text("<b>Pay</b> it", "html")), "Pay it", []),
+        (multipart("alternative", text("<b>Pay</b> it", "html"), text("Pay it")), "Pay it", []),
+        (multipart("alternative", text(" \n"), text("<img src=a>", "html")), "<img src=a>", []),
+        (
+            multipart("alternative", text("View in HTML"), text("<p>Stop it</p>", "html")),
+            "View in HTML\n<p>Stop it</p>",
+            [],
+        ),
+        (
+            multipart(
+                "alternative",
+                text("Pay für"),
+                multipart("mixed", text("<style>p {a: b; c: d}</style>Pay f&uuml;r", "html"), PDF),
+            ),
+            "Pay für",
+            [BILL],
+        ),
+        (multipart("mixed", text("Pay"), boundary="--=_Next=1"), "Pay", []),
+        (
+            multipart(
+                "mixed", multipart("related", text("Pay"), boundary="b1_a"), PDF, boundary="b1"
+            ),
+            "Pay",
+            [BILL],
+        ),
+        (b"Content-Type: multipart/mixed; boundary=never\n\nPay", "Pay", []),
+        (multipart("mixed", b"Content-Type: text/plain\nPay now"), "Pay now", []),
+        (b"Content-Type: text/plain (usual); charset=utf-8 (too)\n\n\xc3\xbc", "ü", []),
+        (b"Content-Transfer-Encoding: base64 \n\nUGF5IDU", "Pay 5", []),
+        ("Content-Transfer-Encoding: quoted-printable\n\n5 € f=C3=BCr".encode(), "5 € für", []),
+        (text("a,b", "plain; name=a.csv"), "a,b", [File("a.csv", "text/plain", b"a,b")]),
+        (b"Subject: nothing", "", []),
+    ],
+)
+def test_every_body_part_reaches_the_text(raw, expected, files):
+    assert take_apart(raw)[1:] == (expected, files)
+
+
+@pytest.mark.parametrize(
+    "raw",
+    [
+        b"Content-Type: text/plain; charset=zz\n\n5 \x80",
+        b"Content-Transfer-Encoding: base64\n\nUGF5IDU=\n-- \nA footer!\n",
+        b"Content-Type: a/b\nContent-Transfer-Encoding: base64\n\nUGF5I\n",
+    ],
+)
+def test_a_damaged_message_comes_with_its_original(raw):
+    assert take_apart(raw)[2][-1] == File("original.eml", "message/rfc822", raw)
+
+
+@pytest.mark.parametrize("kind", ["message/rfc822", "message/delivery-status"])
+def test_a_forwarded_message_keeps_its_bytes(kind):
+    inner = b"Subject:  two\r\n   spaces\r\nX: " + b"long " * 40 + b"\r\n\r\nFrom here \xe9\r\n"
+    raw = multipart("mixed", text("See this"), f"Content-Type: {kind}\n\n".encode() + inner + b"\r")
+    assert take_apart(raw)[1:] == ("See this", [File("", kind, inner)])
+
+
+@pytest.mark.parametrize(
+    ("parameter", "name"),
+    [
+        ('filename="a; b.pdf"', "a; b.pdf"),
+        ("filename=May bill.pdf", "May bill.pdf"),
+        ('filename="Zürich.pdf"', "Zürich.pdf"),
+        ("filename*0*=utf-8''Z%C3;\n filename*1*=%BCrich.pdf", "Zürich.pdf"),
+        ('filename="=?utf-8?q?Z=C3?=\n =?utf-8?q?=BCrich?=.pdf"', "Zürich.pdf"),
+    ],
+)
+def test_a_file_keeps_its_name(parameter, name):
+    raw = f"Content-Disposition: attachment; {parameter}\n\nx".encode()
+    assert take_apart(raw)[1:] == ("", [File(name, "text/plain", b"x")])
+
+
+words = st.text(st.characters(categories=["L", "N", "Sc"]), min_size=1)
+
+
+@seeded
+@given(st.lists(words | st.binary(), min_size=1), st.sampled_from(["base64", "quoted-printable"]))
+def test_parts_in_any_order_come_back_whole(parts, encoding):
+    mail = EmailMessage(SMTP)
+    mail.make_mixed()
+    for part in parts:
+        kind = () if isinstance(part, str) else ("application", "pdf")
+        mail.add_attachment(part, *kind, disposition="inline", cte=encoding)
+    _, body, files = take_apart(bytes(mail))
+    assert body.split() == [part for part in parts if isinstance(part, str)]
+    assert [file.content for file in files] == [part for part in parts if isinstance(part, bytes)]
+
+
+PIECES = [
+    *(
+        b"\nContent-Type: ",
+        b"multipart/mixed; boundary=b",
+        b"text/html",
+        b"; charset=",
+        b"; name*=",
+    ),
+    *(b"\nContent-Transfer-Encoding: ", b"base64", b"\nSubject: ", b"=?utf-8?b?", b"?=", b"'"),
+    *(b"\n--b\n", b"\n\n", b'"', b"%0A", b"/", b" "),
+]
+
+
+@settings(seeded, max_examples=500)
+@given(st.lists(st.sampled_from(PIECES) | st.binary(max_size=3), min_size=5))
+def test_any_bytes_give_text_that_can_be_stored(pieces):
+    subject, body, files = take_apart(b"X: " + b"".join(pieces))
+    told = "".join([subject, body, *(file.name + file.content_type for file in files)])
+    assert told.encode().decode() == told

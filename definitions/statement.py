@@ -7,13 +7,28 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import date, datetime
 from decimal import Decimal
+from functools import lru_cache
 from pathlib import Path
 
 from definitions.trades import CENT, Trade
 
 COLUMNS = list(Trade.model_fields)
 MAX_BYTES = 10_000_000
-_DATES = ("%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%b-%Y", "%d %b %Y")
+_DATES = [
+    *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d"),
+    *("%d.%m.%Y", "%d.%m.%y"),  # Those who write dots put the day first.
+    *(f"%d{m}%m{m}{year}" for m in ("/", "-", "") for year in ("%Y", "%y")),
+    *(f"%m{m}%d{m}{year}" for m in ("/", "-", "") for year in ("%Y", "%y")),
+    *("%y/%m/%d", "%y-%m-%d", "%y%m%d", "%Y%m%d"),
+    *(f"%d{m}%b{m}{year}" for m in ("-", " ", "") for year in ("%Y", "%y")),
+    *("%d %B %Y", "%b %d, %Y", "%B %d, %Y"),
+]
+_YEARS = range(1969, 2100)
+_TIME = re.compile(
+    r"((,? +|T)\d\d?:\d\d(:\d\d([.,]\d+)?)?|(?<=^\d{8})[ T]?\d{6})( ?[AP]M)?"
+    r"( ?[A-Z]{1,4})?( ?[+-]\d\d(:?\d\d)?)?$",
+    re.IGNORECASE,
+)
 _AMOUNT = re.compile(
     r"(?P<whole>\d{1,15}|[1-9]\d{0,2}(?P<group>[,.'\u2019\s])\d{3}(?:(?P=group)\d{3}){0,3})"
     r"(?:(?!(?P=group))[.,](?P<cents>\d{1,2})0{0,6})?"
@@ -54,9 +69,18 @@ def _records(text: str) -> Iterator[tuple[int, dict[str, str]]]:
     """Each row under the header that is not blank, with its line number."""
     lines = io.StringIO(text)
     above, delimiter, header = _header(lines)
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_BYTES))  # An open quote takes in the rest.
     rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    following = above + 1
     for row in rows:
-        line, cells = above + rows.line_num, [cell.strip() for cell in row]
+        line, following = following, above + rows.line_num + 1
+        cells = [cell.strip() for cell in row]
+        # A remark may have several lines, but one with as many cells as a trade has swallowed it.
+        if sum(cell.count(delimiter) for cell in row if "\n" in cell) >= len(COLUMNS) - 1:
+            raise ValueError(
+                f"line {line}: a quote opens here and runs on over what looks like another trade. "
+                "Close the quote, or remove it."
+            )
         if not any(cells):
             continue
         # An unquoted decimal comma would move every later cell one column to the right.
@@ -92,13 +116,19 @@ def _trade(cells: dict[str, str]) -> Trade:
     )
 
 
+@lru_cache(maxsize=1_000)
 def _date(text: str) -> date:
-    readings = set()
+    """The day as it is written: a time after it, in whatever zone, does not move it."""
+    day, readings = _TIME.sub("", text), set()
     for spelling in _DATES:
         with suppress(ValueError):
-            readings.add(datetime.strptime(text, spelling).date())
+            found = datetime.strptime(day, spelling).date()
+            # Without separators, only leading zeros show where the day and the month end.
+            if found.year in _YEARS and (not day.isdigit() or found.strftime(spelling) == day):
+                readings.add(found)
     if len(readings) != 1:
-        problem = "could be day or month first" if readings else "is not a date"
+        options = " or ".join(map(str, sorted(readings)))
+        problem = f"is ambiguous: it could be {options}" if readings else "is not a date"
         raise ValueError(f"{text!r} {problem}. Write it like 2015-01-31.")
     return readings.pop()
 

@@ -1,6 +1,8 @@
 """Storage that fails, answers late, or is not the registry's."""
 
 import os
+import re
+import time
 
 import pyarrow as pa
 import pytest
@@ -28,6 +30,49 @@ def test_requests_that_fail_in_passing_are_repeated(shared, wire):
     shared.publish("n", value)
     wire.cut(b"GET ", delivered=True, answer=lambda start: start)  # The body is cut short.
     assert (shared.load("n"), wire.faults, len(files(shared))) == (value, [], 1)
+
+
+def parts_sent(wire):
+    return sorted(map(int, re.findall(rb"PUT \S+partNumber=(\d+)", b"\n".join(wire.first_lines))))
+
+
+def test_a_part_that_fails_is_sent_again_alone(shared, wire):
+    value = os.urandom(35 << 20)
+    wire.cut(b"partNumber=3", delivered=False, answer=lambda _: SLOW_DOWN)
+    wire.cut(b"partNumber=3", delivered=False)
+    shared.publish("n", value)
+    assert (parts_sent(wire), wire.faults) == ([1, 2, 3, 3, 3, 4, 5], [])
+    assert shared.load("n") == value
+
+
+@pytest.mark.parametrize("forgets", [False, True], ids=["completed again", "upload is gone"])
+def test_an_upload_whose_last_answer_is_lost_is_not_repeated(shared, wire, forgets):
+    value, body = os.urandom(33 << 20), b"<Error><Code>NoSuchUpload</Code></Error>"
+    gone = b"HTTP/1.1 404 Not Found\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body)
+    wire.cut(b"<CompleteMultipartUpload", delivered=True)
+    if forgets:
+        wire.cut(b"<CompleteMultipartUpload", delivered=False, answer=lambda _: gone)
+    shared.publish("n", value)
+    assert (parts_sent(wire), wire.faults) == ([1, 2, 3, 4, 5], [])
+    assert shared.load("n") == value
+
+
+def test_an_upload_with_a_refused_part_leaves_nothing(storage, shared, wire):
+    denied = b"HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
+    wire.cut(b"partNumber=2", delivered=False, answer=lambda _: denied)
+    with pytest.raises(RegistryError, match=r"refused a request \(403\)"):
+        shared.publish("n", os.urandom(33 << 20))
+    prefix = shared.location.partition(f"{BUCKET}/")[2]
+    uploads = storage.s3.client().list_multipart_uploads(Bucket=BUCKET, Prefix=prefix)
+    assert (uploads.get("Uploads", []), list(files(shared))) == ([], [])
+
+
+def test_patience_counts_from_the_first_failure(location, wire):
+    value = os.urandom(300_000)
+    with Registry(f"{location}&patience=1") as registry:
+        wire.cut(b"PUT ", delivered=False, then=lambda: time.sleep(1.5))
+        registry.publish("n", value)
+        assert (registry.load("n"), wire.faults) == (value, [])
 
 
 def test_an_outage_is_not_taken_for_damage(location, key, wire):

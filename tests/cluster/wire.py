@@ -9,12 +9,12 @@ from tests.cluster.servers import HOST
 
 
 class Wire:
-    """While `is_down`, it hangs up on everyone."""
+    """While `is_down`, it hangs up on everyone. New connections go to the port `target`."""
 
     def __init__(self, port):
-        self._server, self._listener = (HOST, port), socket.create_server((HOST, 0))
+        self.target, self._listener = port, socket.create_server((HOST, 0))
         self.port = self._listener.getsockname()[1]
-        self.is_down, self.faults = False, []
+        self.is_down, self.faults, self.first_lines = False, [], []
         threading.Thread(target=self._accept, daemon=True).start()
 
     def cut(self, marker, *, delivered, then=lambda: None, answer=lambda real: b""):
@@ -31,11 +31,13 @@ class Wire:
                 threading.Thread(target=self._relay, args=(client,), daemon=True).start()
 
     def _relay(self, client):
-        with client, suppress(OSError), socket.create_connection(self._server) as server:
+        with client, suppress(OSError), socket.create_connection((HOST, self.target)) as server:
             while not self.is_down:
                 for end in select.select([client, server], [], [], 0.05)[0]:
                     if not (data := end.recv(1 << 16)) or self.is_down:
                         return
+                    if end is client:
+                        self.first_lines.append(data[:300].partition(b"\r\n")[0])
                     if end is client and self.faults and self.faults[0][0] in data:
                         self._break(client, server, data)
                         return

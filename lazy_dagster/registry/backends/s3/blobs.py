@@ -1,7 +1,10 @@
 """Blobs as objects under a prefix, beside an object that names the catalog they belong to."""
 
 import io
+import os
+import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from tempfile import SpooledTemporaryFile
@@ -14,7 +17,8 @@ from lazy_dagster.registry.errors import RegistryError
 from lazy_dagster.registry.faults import crash_point
 
 T = TypeVar("T")
-_ONE_REQUEST = 32 << 20  # More than this waits in a temporary file, and goes in pieces.
+_ONE_REQUEST = 32 << 20  # More than this waits in a temporary file, and goes in parts.
+_PART, _MAX_PARTS = 8 << 20, 10_000
 
 
 class S3Blobs:
@@ -48,7 +52,12 @@ class S3Blobs:
         with SpooledTemporaryFile(_ONE_REQUEST) as spool:
             name = write(spool)
             crash_point("blob.after_write")
-            self._request(partial(self._upload, spool, self._prefix + name))
+            size = spool.seek(0, io.SEEK_END)
+            spool.seek(0)
+            if size <= _ONE_REQUEST:
+                self._call("put_object", Key=self._prefix + name, Body=spool.read())
+            else:
+                self._upload_in_parts(name, spool.fileno(), size)
         crash_point("blob.after_upload")
         return name
 
@@ -95,13 +104,35 @@ class S3Blobs:
                 if latest and latest.timestamp() < before:
                     self._call("abort_multipart_upload", **at)
 
-    def _upload(self, spool: IO[bytes], key: str, s3: Any) -> None:
-        size = spool.seek(0, io.SEEK_END)
-        spool.seek(0)
-        if size <= _ONE_REQUEST:
-            s3.put_object(Bucket=self._bucket, Key=key, Body=spool.read())
-        else:
-            s3.upload_fileobj(spool, self._bucket, key)
+    def _upload_in_parts(self, name: str, file: int, size: int) -> None:
+        """Each part is a request of its own, so one that fails is sent again alone."""
+        at = {"Key": self._prefix + name}
+        at["UploadId"] = self._call("create_multipart_upload", **at)["UploadId"]
+        length, failed = max(_PART, size // _MAX_PARTS + 1), threading.Event()
+
+        def send(start: int) -> dict[str, Any]:
+            part = {"PartNumber": start // length + 1}
+            if failed.is_set():
+                return part
+            try:
+                sent = self._call("upload_part", **at, **part, Body=os.pread(file, length, start))
+            except BaseException:
+                failed.set()
+                raise
+            return part | {"ETag": sent["ETag"]}
+
+        try:
+            with ThreadPoolExecutor(8) as pool:
+                parts = list(pool.map(send, range(0, size, length)))
+            self._call("complete_multipart_upload", **at, MultipartUpload={"Parts": parts})
+        except RegistryError as error:
+            # A completion whose answer was lost is sent again, and finds its upload gone.
+            if isinstance(error, Refused) and error.code == "NoSuchUpload" and self.stat(name):
+                return
+            with suppress(RegistryError):  # Then gc ends it.
+                abort = {"Bucket": self._bucket, **at}
+                request(self._url, 0, lambda s3: s3.abort_multipart_upload(**abort))
+            raise
 
     def _fetch(self, name: str, start: int, length: int) -> tuple[bytes, int]:
         def get(s3: Any) -> tuple[bytes, int]:

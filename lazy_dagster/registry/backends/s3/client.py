@@ -1,11 +1,12 @@
 """Requests to S3 that wait out an outage, and whose errors quote no credential."""
 
 import os
+import time
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, TypeVar
 
-from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_random_exponential
+from tenacity import Retrying, retry_if_exception, wait_random_exponential
 
 from lazy_dagster.registry.errors import RegistryError, Unreachable
 
@@ -27,10 +28,18 @@ def request(url: str, patience: float, work: Callable[[Any], T]) -> T:
     from botocore.exceptions import BotoCoreError, ClientError
 
     settings = frozenset(item for item in os.environ.items() if item[0].startswith("AWS_"))
+    deadline = None
+
+    def is_out_of_patience(_: object) -> bool:
+        # It counts from the first failure, however long the request had been going well.
+        nonlocal deadline
+        deadline = deadline or time.monotonic() + patience
+        return time.monotonic() >= deadline
+
     retrying = Retrying(
         retry=retry_if_exception(_may_pass),
         wait=wait_random_exponential(0.05, 2),
-        stop=stop_after_delay(patience),
+        stop=is_out_of_patience,
         reraise=True,
     )
     try:

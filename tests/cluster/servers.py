@@ -1,5 +1,6 @@
 """Real servers on loopback, which tests can kill and start again."""
 
+import copy
 import json
 import os
 import pwd
@@ -102,11 +103,32 @@ class Postgres(Process):
             stdout=subprocess.DEVNULL,
             **options,
         )
+        self._serve(initdb.with_name("postgres"), "data", options)
+
+    def _serve(self, postgres, data, options):
         [self.port] = free_ports(1)
         self.url = f"postgresql://lazy@{HOST}:{self.port}/postgres"
         listen = ["-h", HOST, "-p", self.port, "-k", "", "-N", 300]
-        command = [initdb.with_name("postgres"), "-D", "data", *listen]
-        super().__init__(folder / "log", command, **options)
+        super().__init__(options["cwd"] / f"{data}.log", [postgres, "-D", data, *listen], **options)
+
+    def replica(self):
+        """A read-only standby with the data as it is now. It gets no later change."""
+        postgres, data = Path(self.command[0]), f"replica-{os.urandom(4).hex()}"
+        backup = [
+            postgres.with_name("pg_basebackup"),
+            "-d",
+            self.url,
+            "-D",
+            data,
+            "-c",
+            "fast",
+            "-N",
+        ]
+        subprocess.run(backup, check=True, **self.options)
+        (self.options["cwd"] / data / "standby.signal").touch()
+        replica = copy.copy(self)
+        replica._serve(postgres, data, self.options)
+        return replica
 
     @staticmethod
     def _runnable(options):

@@ -3,10 +3,13 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import psycopg
 import pytest
 
 from lazy_dagster import AtMostOnce, Plan, Step
 from lazy_dagster.registry import CommitUnknown, Registry, RegistryError, Unreachable
+from lazy_dagster.registry.backends.postgres import session
+from tests.cluster.servers import HOST
 from tests.cluster.wire import Wire
 
 pytestmark = pytest.mark.cluster
@@ -96,6 +99,85 @@ def test_an_effect_is_recorded_though_the_server_crashes_under_it(storage, share
     with ThreadPoolExecutor(1) as pool:
         assert plan.run("k", registry=shared).value == 8
     assert (world.log, shared.verify()) == (["pay", "after"], [])
+
+
+def test_a_run_waits_while_its_server_is_a_standby(storage, shared):
+    with storage.postgres.replica() as replica, ThreadPoolExecutor(1) as pool:
+        location = shared.location.replace(f":{storage.postgres.port}/", f":{replica.port}/")
+        with Registry(location) as registry:
+            assert registry.names() == []  # A standby can still be read.
+            running = pool.submit(Plan("p", one).run, "k", registry=registry)
+            while "read-only transaction" not in replica.log.read_text():
+                assert not running.done() or running.result()
+                time.sleep(0.05)
+            replica.execute("SELECT pg_promote()")
+            assert running.result().value == 1
+
+
+def test_reads_and_writes_move_to_the_host_that_takes_writes(storage, shared):
+    with storage.postgres.replica() as replica:
+        hosts = f"@{HOST}:{replica.port},{HOST}:"
+        with Registry(shared.location.replace(f"@{HOST}:", hosts)) as registry:
+            assert counted(registry) == ""
+            with registry.catalog.write() as tx:
+                tx.execute(COUNT)
+            assert counted(registry) == counted(shared) == "x"
+
+
+def test_a_standby_that_lags_is_not_asked_whether_a_commit_landed(storage, remote, shared, wire):
+    with storage.postgres.replica() as replica, ThreadPoolExecutor(1) as pool:
+
+        def write():
+            with remote.catalog.write() as tx:
+                tx.execute(COUNT)
+
+        wire.cut(b"COMMIT", delivered=True, then=lambda: setattr(wire, "target", replica.port))
+        writing = pool.submit(write)
+        while "ERROR" not in replica.log.read_text() and not writing.done():
+            time.sleep(0.02)
+        wire.target = storage.postgres.port
+        writing.result()
+    assert counted(shared) == "x"
+
+
+def test_a_server_that_stays_read_only_is_named(storage, shared):
+    with storage.postgres.replica() as replica:
+        location = shared.location.replace(f":{storage.postgres.port}/", f":{replica.port}/")
+        registry = Registry(f"{location}&patience=0.3")
+        with registry, pytest.raises(Unreachable, match="read-only"):
+            registry.publish("n", 1)
+
+
+@pytest.mark.parametrize(
+    ("limit", "refusal"), [(-1, "remaining connection slots"), (1, "too many connections")]
+)
+def test_a_first_connection_waits_for_a_free_slot(storage, location, monkeypatch, limit, refusal):
+    role = location.partition("schema=")[2].partition("&")[0]
+    storage.postgres.execute(
+        f"CREATE ROLE {role} LOGIN PASSWORD 'own' CONNECTION LIMIT {limit}; "
+        f"CREATE SCHEMA AUTHORIZATION {role}"
+    )
+    monkeypatch.setattr(session, "_FIRST_PATIENCE", 0.1)
+    with storage.postgres.replica() as server, ThreadPoolExecutor(1) as pool:
+        server.execute("SELECT pg_promote()")
+        server.command[-1] = "8"  # max_connections
+        server.kill()
+        server.start()
+        location = location.replace(storage.postgres.url, url := server.url.replace("lazy", role))
+        monkeypatch.setenv("PGPASSWORD", "own")
+        others = []
+        with pytest.raises(psycopg.OperationalError, match=refusal):
+            while True:
+                others.append(psycopg.connect(url))
+
+        opening = pool.submit(Registry, location)
+        time.sleep(1)
+        assert not opening.done()
+        server.execute(f"ALTER ROLE {role} CONNECTION LIMIT -1")
+        for connection in others:
+            connection.close()
+        with opening.result() as registry:
+            assert Plan("p", one).run("k", registry=registry).value == 1
 
 
 def test_free_text_with_a_nul_is_kept(shared):

@@ -1,6 +1,7 @@
 """A connection that opens when it is needed, and again after a restart or a fork."""
 
 import os
+import re
 import threading
 import time
 import weakref
@@ -35,6 +36,8 @@ _SETUP = """
     SELECT set_config('synchronous_commit', 'on', false)
     WHERE current_setting('synchronous_commit') = 'off';"""
 _FIRST_PATIENCE = 10.0  # A server that has never answered may just be misspelt.
+# SQLSTATE 53300. For a connection that was refused, libpq gives the text alone.
+_SLOTS_FULL = re.compile("too many (clients|connections)|remaining connection slots")
 
 
 class Server:
@@ -48,10 +51,13 @@ class Server:
         self.url = url
         self._conninfo = make_conninfo("", **{**_DEFAULTS, **given, "client_encoding": "UTF8"})
         self._has_answered = False
+        self.patience = min(url.patience, _FIRST_PATIENCE)
+        self.failovers = 0
 
-    @property
-    def patience(self) -> float:
-        return self.url.patience if self._has_answered else min(self.url.patience, _FIRST_PATIENCE)
+    def fail_over(self) -> None:
+        """Have every session connect again, to a server that takes writes."""
+        self._conninfo = make_conninfo(self._conninfo, target_session_attrs="read-write")
+        self.failovers += 1
 
     def connect(self) -> Connection:
         """Raises psycopg's `OperationalError` where trying again may help."""
@@ -63,14 +69,15 @@ class Server:
             try:  # It is up, so either it has only just come back or it is turning us away.
                 connection = self._dial()
             except psycopg.OperationalError as error:
-                if self._has_answered or "too many" in str(error):
-                    raise
-                raise self.error("refused the connection", error) from None
+                if not (self._has_answered or _SLOTS_FULL.search(str(error))):
+                    raise self.error("refused the connection", error) from None
+                self.patience = self.url.patience
+                raise
         if connection.info.parameter_status("server_encoding") != "UTF8":
             connection.close()
             raise RegistryError(f"The database at {self.url.server} must have the encoding UTF8.")
         connection.adapters.register_loader("numeric", NumberLoader)
-        self._has_answered = True
+        self._has_answered, self.patience = True, self.url.patience
         return connection
 
     def error(
@@ -91,6 +98,7 @@ class Session:
         self.server, self.mutex = server, threading.RLock()
         self._setup = (_SETUP.format(schema=server.url.schema) + setup).encode()
         self._open: list[Connection] = []
+        self._failovers = server.failovers
         _sessions.add(self)
         weakref.finalize(self, _close, self._open)
 
@@ -99,16 +107,18 @@ class Session:
         return bool(self._open)
 
     def run(self, work: Callable[[Connection], T], patient: bool = True) -> T:
-        """Call `work`, again on a new connection for as long as the server is away."""
+        """Call `work`, again on a new connection for as long as the server is away or read-only."""
         deadline, pause = None, 0.01
         with self.mutex:
             while True:
                 try:
-                    if not self._open:
+                    if not self._open or self._failovers != self.server.failovers:
                         self._connect()
                     return work(self._open[0])
                 except psycopg.Error as error:
-                    if self._open and not self._open[0].closed:
+                    if isinstance(error, psycopg.errors.ReadOnlySqlTransaction):
+                        self.server.fail_over()
+                    elif self._open and not self._open[0].closed:
                         raise self.server.error("refused a statement", error) from None
                     self.close()
                     deadline = deadline or time.monotonic() + self.server.patience * patient
@@ -118,6 +128,8 @@ class Session:
                     pause = min(pause * 2, 1.0)
 
     def _connect(self) -> None:
+        self.close()
+        self._failovers = self.server.failovers
         self._open.append(connection := self.server.connect())
         try:
             connection.execute(self._setup)

@@ -70,7 +70,8 @@ class Statements:
             nonlocal sent
             if connection is not self._connection:
                 connection.execute(self._begin)  # Our turn comes only once the old one has ended.
-                query = b"SELECT 1 FROM receipts WHERE writer = $1 AND receipt = $2"
+                # A replica, which may not have the receipt yet, refuses FOR UPDATE.
+                query = b"SELECT 1 FROM receipts WHERE writer = $1 AND receipt = $2 FOR UPDATE"
                 if sent and connection.execute(query, (writer, receipt)).fetchall():
                     return
                 sent = False

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import IO, Any
 
 from lazy_dagster.agents import sql_worker
-from lazy_dagster.agents.errors import ToolError
+from lazy_dagster.agents.errors import AgentError, ToolError
 from lazy_dagster.codecs import ArtifactRef
 from lazy_dagster.registry import Registry
 
@@ -46,7 +46,10 @@ def run_query(
     limits: SqlLimits,
     chars: int,
 ) -> str:
-    """The result of one SELECT as CSV of about `chars` at most, or a `ToolError` that says why."""
+    """The result of one SELECT as CSV of about `chars` at most, or a `ToolError` that says why.
+
+    A sandbox that cannot start is no fault of the query, so that is an `AgentError`.
+    """
     if len(query) > MAX_QUERY_CHARS:
         raise ToolError(f"A query may have {MAX_QUERY_CHARS:,} characters at most.")
     words = set(re.findall(r"\w+", query.lower()))
@@ -57,24 +60,29 @@ def run_query(
         [sys.executable, "-I", "-c", _START, sql_worker.__file__, *filter(None, sys.path)],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
         env=_ENVIRONMENT | {name: os.environ[name] for name in _NEEDED & os.environ.keys()},
     ) as worker:
         assert worker.stdin is not None
         try:
-            with suppress(BrokenPipeError):  # its reply says why it stopped reading
+            with suppress(BrokenPipeError):  # its errors say why it stopped reading
                 worker.stdin.write(json.dumps(job).encode() + b"\n")
                 _send_tables(worker.stdin, named, registry, limits.table_bytes)
-            output, _ = worker.communicate()
+            output, errors = worker.communicate()
         finally:
             worker.kill()
             with suppress(BrokenPipeError):  # unsent bytes must not hide the error on its way out
                 worker.stdin.close()
+    _, ready, answer = output.decode().partition(sql_worker.READY)
+    if not ready:
+        said = errors.decode(errors="replace").strip().rpartition("\n")[2]
+        cause = said or f"it ended with status {worker.returncode}"
+        raise AgentError(f"The sandbox for an agent's SQL could not start: {cause}")
     if worker.returncode == -signal.SIGALRM:
         raise ToolError(f"The query was stopped after {limits.seconds:g} seconds.")
     if worker.returncode:
         raise ToolError("The query ended its process, most likely by running out of memory.")
-    reply: dict[str, str] = json.loads(output)
+    reply: dict[str, str] = json.loads(answer)
     if "error" in reply:
         raise ToolError(f"{reply['error']}\nThe tables are: {', '.join(tables) or 'none'}.")
     return reply["rows"]

@@ -1,18 +1,23 @@
 """The process that runs one query written by a model, and then ends.
 
 It is started as a script, with no secrets in its environment. It reads a JSON line and an Arrow
-stream per table from stdin, and writes one JSON object. It is never told where the registry is.
+stream per table from stdin. It writes `READY` once it is locked down, and then one JSON object.
+It is never told where the registry is.
 """
 
 import csv
 import io
 import json
+import os
 import signal
 import sys
+import threading
+import time
 from collections.abc import Iterator
 from typing import Any
 
 CELL_CHARS = 500
+READY = "The sandbox is ready."
 _TABLE_FUNCTIONS = {"range", "generate_series", "unnest", "json_each", "json_tree"}
 _READING_NODES = {"SELECT_NODE", "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE", "CTE_NODE"}
 _INTERPRETER_BYTES = 512 << 20
@@ -67,7 +72,8 @@ def _require_reading(connection: Any, query: str) -> None:
                 raise ValueError(f"The table function {name} is not allowed.")
 
 
-def _answer(job: dict[str, Any]) -> str:
+def _open_sandbox(job: dict[str, Any]) -> Any:
+    """A DuckDB connection that holds the tables, in a process that is under its limits."""
     import resource
 
     import duckdb
@@ -92,19 +98,39 @@ def _answer(job: dict[str, Any]) -> str:
         held += table.nbytes
 
     # DuckDB's own limit misses some allocations and its interrupt some loops; the kernel's do not.
-    ceiling = _INTERPRETER_BYTES + held + job["memory"]
-    resource.setrlimit(resource.RLIMIT_DATA, (ceiling, ceiling))
+    allowed = _INTERPRETER_BYTES + job["memory"]
+    try:
+        resource.setrlimit(resource.RLIMIT_DATA, (allowed + held, allowed + held))
+    except (ValueError, OSError):  # macOS does not let it be lowered.
+        threading.Thread(target=_exit_on_growth, args=[allowed], daemon=True).start()
     resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.setitimer(signal.ITIMER_REAL, job["seconds"])
-    _require_reading(connection, job["query"])
-    return as_csv(connection.sql(job["query"]), job["rows"], job["chars"])
+    return connection
 
 
-if __name__ == "__main__":
+def _exit_on_growth(allowed: int) -> None:
+    """End the process once its peak memory has grown by `allowed` bytes."""
+    from resource import RUSAGE_SELF, getrusage
+
+    unit, start = 1 if sys.platform == "darwin" else 1024, getrusage(RUSAGE_SELF).ru_maxrss
+    while (getrusage(RUSAGE_SELF).ru_maxrss - start) * unit < allowed:
+        time.sleep(0.02)
+    os._exit(1)
+
+
+def _main() -> None:
+    job = json.loads(sys.stdin.buffer.readline())
+    connection = _open_sandbox(job)
+    print(READY, flush=True)
     try:
-        reply = {"rows": _answer(json.loads(sys.stdin.buffer.readline()))}
+        _require_reading(connection, job["query"])
+        reply = {"rows": as_csv(connection.sql(job["query"]), job["rows"], job["chars"])}
     except Exception as error:
         reply = {"error": f"{type(error).__name__}: {error}"[:2000]}
     print(json.dumps(reply))
+
+
+if __name__ == "__main__":
+    _main()

@@ -3,8 +3,11 @@
 import pandas as pd
 import pytest
 
-from lazy_dagster.agents import SqlLimits, ToolError
+from lazy_dagster import Plan
+from lazy_dagster.agents import AgentError, SqlLimits, ToolError, sandbox
 from lazy_dagster.agents.sandbox import run_query
+from lazy_dagster.testing.replies import call
+from tests.agents.support import cause, claude, last_result
 
 SECRET = "not-for-the-model"
 
@@ -120,3 +123,45 @@ def test_size_of_tables_and_query_is_limited(ask):
         ask("from t_rates", table_bytes=100)
     with pytest.raises(ToolError, match="20,000 characters"):
         ask("select " + "1 + " * 10_000)
+
+
+@pytest.fixture
+def macos(monkeypatch):
+    """The worker meets the error with which macOS refuses to lower this limit."""
+    refusal = """
+import resource
+def setrlimit(which, limits, real=resource.setrlimit):
+    if which == resource.RLIMIT_DATA:
+        raise ValueError("current limit exceeds maximum limit")
+    real(which, limits)
+resource.setrlimit = setrlimit
+"""
+    monkeypatch.setattr(sandbox, "_START", refusal + sandbox._START)
+
+
+def test_queries_work_where_the_data_limit_cannot_be_lowered(ask, macos):
+    assert ask("select sum(n) as total from t_rates") == "total\n499500\n"
+
+
+@pytest.mark.slow
+def test_memory_is_limited_there_too(ask, macos):
+    with pytest.raises(ToolError, match="ended its process"):
+        ask("select md5(repeat('x', 3000000000))", memory_bytes=32 << 20)
+
+
+def test_a_sandbox_that_cannot_start_fails_the_step_and_the_model_is_not_told(reg, monkeypatch):
+    def rates() -> pd.DataFrame:
+        return pd.DataFrame({"n": range(100_000)})
+
+    agent, api = claude(call("query_tables", sql="select 6 * 7 as n"), "42")
+    plan = Plan("p", rates, agent)
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            sandbox, "_START", f"import sys; sys.modules['duckdb'] = None; {sandbox._START}"
+        )
+        error = cause(plan.run, "k", registry=reg)
+    assert isinstance(error, AgentError) and len(api.requests) == 1
+    assert "could not start: ModuleNotFoundError: import of duckdb" in str(error)
+
+    assert plan.run("k", registry=reg, mode="resume").value == "42"
+    assert (len(api.requests), last_result(api.requests[1])["content"]) == (2, "n\n42\n")

@@ -6,13 +6,14 @@ BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -c constraints.txt
 PYTEST := $(BIN)/pytest $(ARGS)
 NEEDS_PROGRAMS := browser or services or model or cluster
+QUICK := -n 2 -m "not (slow or $(NEEDS_PROGRAMS))"
 
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.tools/bin:$(PATH)
 export DAGSTER_DISABLE_TELEMETRY := 1
 export DO_NOT_TRACK := 1
 
-.PHONY: help demo dev check test lint slow-test browser-test services-test model-test cluster-test \
-	bench constraints clean
+.PHONY: help demo dev check test lowest-test lint slow-test browser-test services-test model-test \
+	cluster-test bench constraints clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' Makefile
@@ -33,7 +34,12 @@ check: .venv/.demo ## Check the data that `make demo` left, as a project's CI wo
 	$(BIN)/lazy-dagster check settlement --from 2015-01-14 --to 2015-01-16 --allow-warnings
 
 test: .venv/.dev ## Run the quick tests (ARGS goes to pytest)
-	$(PYTEST) -n 2 -m "not (slow or $(NEEDS_PROGRAMS))"
+	$(PYTEST) $(QUICK)
+
+# The hashes in tests/upgrade were recorded under the pinned pandas, whose types have other names.
+lowest-test: export PATH := $(CURDIR)/.venv-lowest/bin:$(PATH)
+lowest-test: .venv-lowest/.installed ## Run the quick tests on the lowest versions that we allow
+	.venv-lowest/bin/pytest $(ARGS) $(QUICK) --ignore tests/upgrade
 
 lint: .venv/.dev ## Check style, types and the order of the layers
 	$(BIN)/ruff check .
@@ -64,8 +70,8 @@ constraints: | $(BIN)/uv ## Pin the versions that .venv holds in constraints.txt
 	{ echo '# The versions that development and CI use. `make constraints` writes this file.'; \
 	  sed -nE 's/^([A-Za-z0-9_.-]+==[^+]+).*/\1/p' .venv/frozen.txt; } > constraints.txt
 
-clean: ## Remove .venv, .tools, the demo's data and caches
-	rm -rf .venv .tools .demo .hypothesis .*_cache build dist dbt_project/target dbt_project/logs
+clean: ## Remove the environments, .tools, the demo's data and caches
+	rm -rf .venv .venv-lowest .tools .demo .hypothesis .*_cache build dist dbt_project/target dbt_project/logs
 	find . -name __pycache__ -prune -exec rm -rf {} +
 
 $(BIN)/uv:
@@ -82,6 +88,15 @@ $(BIN)/uv:
 .venv/.local: .venv/.dev
 	$(BIN)/python -m pip install --quiet -c constraints.txt torch==2.13.0
 	$(INSTALL) -e ".[local]" gguf
+	@touch $@
+
+# Our own dependencies are as old as pyproject.toml allows. What only the tests need stays pinned.
+.venv-lowest/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check -c constraints.txt uv
+	$(@D)/bin/uv pip install --quiet --python $(@D)/bin/python --compile-bytecode \
+	  --resolution lowest-direct -e ".[agents,dbt,encryption,mcp,otel,polars,postgres,s3]" \
+	  $$(grep -E '^(currencyconverter|griffelib|hypothesis|import-linter|playwright|pytest)' constraints.txt)
 	@touch $@
 
 .demo/dagster/dagster.yaml: definitions/dagster.yaml

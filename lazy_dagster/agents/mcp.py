@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
+from lazy_dagster._extras import require_extra
 from lazy_dagster.agents.errors import ToolError
 from lazy_dagster.agents.tools import Options, Tool
 from lazy_dagster.plan import AtMostOnce
@@ -43,6 +44,7 @@ def mcp_tools(
     picks tools by name, and as a mapping also sets their options. A tool that the server does not
     mark read-only is an `AtMostOnce` effect, unless its options say otherwise.
     """
+    require_extra("An MCP server", "mcp", "mcp")
     listed = {tool.name: tool for tool in _with_client(server, timeout, _list)}
     names = list(listed if only is None else only)
     if missing := [name for name in names if name not in listed]:

@@ -10,6 +10,7 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cache
 from typing import TYPE_CHECKING, Any, cast
 
+from lazy_dagster._extras import require_extra
 from lazy_dagster.agents import errors
 from lazy_dagster.agents.conversation import Json
 from lazy_dagster.agents.pricing import Price, priced
@@ -52,6 +53,10 @@ class Model:
     def __post_init__(self) -> None:
         if unknown := sorted(set(self.params) - _PARAMS):
             raise ValueError(f"{self.name}: params cannot set {unknown}, only {sorted(_PARAMS)}.")
+        if type(self).send is Model.send:  # A scripted model needs no SDK.
+            require_extra(f"The model {self.name}", "agents", "anthropic")
+        if self.price is None:
+            require_extra(f"The price of {self.name}", "agents", "genai_prices")
 
     @classmethod
     def of(cls, model: str | Model, client: Any) -> Model:
@@ -163,8 +168,6 @@ def _translate(error: APIStatusError, model: str) -> Exception:
 @cache
 def _default_client(pid: int) -> Anthropic:
     """One client per process: a forked child must not share its parent's connections."""
-    try:
-        from anthropic import Anthropic
-    except ImportError as error:
-        raise ImportError("A real model needs the `agents` extra of lazy-dagster.") from error
+    from anthropic import Anthropic
+
     return Anthropic()

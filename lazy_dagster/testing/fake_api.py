@@ -11,6 +11,7 @@ from datetime import UTC, datetime
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
+from lazy_dagster._extras import require_extra
 from lazy_dagster.agents.conversation import Json
 from lazy_dagster.testing.api_rules import Invalid, check_request, signature
 from lazy_dagster.testing.replies import Reply, as_reply
@@ -69,6 +70,7 @@ class FakeAPI:
 
     def client(self) -> Anthropic:
         """A real SDK client that talks to this fake."""
+        require_extra("FakeAPI", "agents", "anthropic")
         import httpx2
         from anthropic import Anthropic
 

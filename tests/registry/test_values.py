@@ -125,7 +125,8 @@ def test_a_damaged_blob_is_named_and_putting_the_value_again_repairs_it(registry
 
 
 def test_damage_is_named_when_only_some_columns_are_read(registry):
-    ref = registry.put(table(*range(9999)))
+    # Values that pack badly, so that the middle of the file is data and not its footer.
+    ref = registry.put(table(*(n**3 % 1_000_003 for n in range(9999))))
     overwrite(registry, files(registry)[0], flip)
     with pytest.raises(CorruptArtifact, match=ref.hash):
         registry.get(ref, columns=["x"])

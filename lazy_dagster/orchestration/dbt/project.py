@@ -4,12 +4,13 @@ import json
 import os
 import subprocess
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import jinja2
 import yaml
+
+from lazy_dagster._extras import require_extra
 
 PROJECT_KEY = "lazy_dagster/dbt_project"
 Folder = str | os.PathLike[str]
@@ -30,8 +31,7 @@ class Project:
         self.folder = Path(folder).resolve()
         if not (self.folder / "dbt_project.yml").is_file():
             raise DbtError(f"{self.folder} has no dbt_project.yml. Give the dbt project's folder.")
-        if not (find_spec("dagster_dbt") and find_spec("dbt.adapters.duckdb")):
-            raise DbtError("dbt-duckdb or dagster-dbt is missing. Install lazy-dagster[dbt].")
+        require_extra("A dbt project", "dbt", "dagster_dbt", "dbt.adapters.duckdb", error=DbtError)
         self.settings = _read(self.folder / "dbt_project.yml")
         self.profile = _render(self.settings.get("profile", "default"))
         self.target, self.output = self._output(target)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal
 
 from blake3 import blake3
 
+from lazy_dagster._extras import require_extra
 from lazy_dagster.patterns.local.errors import WrongModel
 
 if TYPE_CHECKING:
@@ -29,6 +30,10 @@ class LocalModel:
     revision: str | None = None
     dtype: Literal["float32", "bfloat16", "float16"] = "float32"
     device: str | None = None
+
+    def __post_init__(self) -> None:
+        if type(self).load is LocalModel.load:  # A subclass may bring its own engine.
+            require_extra("A local model", "local", "torch", "transformers", "llguidance")
 
     @property
     def identity(self) -> str:
@@ -66,9 +71,6 @@ def _hash_folder(folder: Path) -> str:
 def _load(source: str, version: str, dtype: str, device: str | None) -> "Engine":
     if Path(source).is_dir() and _hash_folder(Path(source)) != version:
         raise WrongModel(f"{source} changed after it was fingerprinted. Declare the model again.")
-    try:
-        from lazy_dagster.patterns.local.engine import Engine
-    except ModuleNotFoundError as error:
-        error.add_note("Local models need an extra: pip install 'lazy-dagster[local]'")
-        raise
+    from lazy_dagster.patterns.local.engine import Engine
+
     return Engine(source, version, dtype, device)

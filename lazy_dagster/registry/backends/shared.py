@@ -5,8 +5,8 @@ pair either with another, and no registry's gc meets another's files.
 """
 
 import os
-from importlib.util import find_spec
 
+from lazy_dagster._extras import require_extra
 from lazy_dagster.registry.backends.base import Backend
 from lazy_dagster.registry.backends.postgres.url import EXAMPLE, SharedUrl, parse
 from lazy_dagster.registry.catalog import Catalog
@@ -18,8 +18,7 @@ _RECORD = "INSERT INTO pairing VALUES (?, ?) ON CONFLICT DO NOTHING"
 def open_shared(location: str, lease: float, create: bool) -> Backend:
     """See `open_backend`."""
     url = parse(location)
-    if not (find_spec("psycopg") and find_spec("boto3")):
-        raise RegistryError("A shared registry needs: pip install 'lazy-dagster[postgres,s3]'")
+    require_extra("A shared registry", "postgres,s3", "psycopg", "boto3", error=RegistryError)
     from lazy_dagster.registry.backends.postgres.catalog import PostgresCatalog
     from lazy_dagster.registry.backends.s3.blobs import S3Blobs
 

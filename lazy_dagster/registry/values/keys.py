@@ -4,6 +4,7 @@ import base64
 import os
 from collections.abc import Sequence
 
+from lazy_dagster._extras import require_extra
 from lazy_dagster.registry.catalog import Catalog
 from lazy_dagster.registry.errors import EncryptionError
 from lazy_dagster.registry.schema import migrate
@@ -27,10 +28,9 @@ def unlock(catalog: Catalog, key: Keys, shown: str) -> Cipher:
                 f"The registry at {shown} is encrypted. Set LAZY_DAGSTER_KEY or pass key=."
             )
         return Cipher()
-    try:
-        from lazy_dagster.registry.values.encryption import KeyedCipher, new_keyring, parse_keys
-    except ModuleNotFoundError as error:
-        raise EncryptionError("Encryption needs: pip install 'lazy-dagster[encryption]'") from error
+    require_extra("Encryption", "encryption", "cryptography", error=EncryptionError)
+    from lazy_dagster.registry.values.encryption import KeyedCipher, new_keyring, parse_keys
+
     keys = parse_keys(key)
     if "keyring" not in migrate(catalog, {"keyring": new_keyring(keys[0])}):
         raise EncryptionError(

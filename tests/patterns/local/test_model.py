@@ -6,7 +6,8 @@ import pytest
 from lazy_dagster.patterns.local import LocalModel, WrongModel
 
 
-def test_a_folder_is_identified_by_its_content_and_precision(tmp_path):
+def test_a_folder_is_identified_by_its_content_and_precision(tmp_path, monkeypatch):
+    monkeypatch.setattr("lazy_dagster._extras.find_spec", bool)  # No weights are loaded here.
     weights = tmp_path / "model.safetensors"
     weights.write_bytes(b"one")
     model = LocalModel(tmp_path)

@@ -9,47 +9,29 @@ import typer
 
 from lazy_dagster.cli.errors import report
 
-# Under each heading of the help: `module:function` in `commands/`.
+# Under each heading of the help: the modules in `commands/`, and the commands that each holds.
 COMMANDS = {
-    "Plans": [
-        "init:init",
-        "run:run",
-        "status:status",
-        "why:why",
-        "replay:replay",
-        "check:check",
-        "graph:graph",
-        "transcript:transcript",
-    ],
-    "Decisions": [
-        "pending:pending",
-        "decide:approve",
-        "decide:reject",
-        "decide:reopen",
-        "decide:settle",
-    ],
-    "Data": [
-        "browse:ls",
-        "browse:show",
-        "query:sql",
-        "query:snapshot",
-        "revisions:history",
-        "revisions:diff",
-        "revisions:lineage",
-    ],
-    "Upkeep": [
-        "heads:rollback",
-        "heads:rm",
-        "heads:pin",
-        "heads:unpin",
-        "upkeep:du",
-        "upkeep:gc",
-        "upkeep:verify",
-        "upkeep:backup",
-        "copy:copy",
-        "encryption:new_key",
-        "encryption:rotate_key",
-    ],
+    "Plans": {
+        "init": ["init"],
+        "run": ["run"],
+        "status": ["status"],
+        "why": ["why"],
+        "replay": ["replay"],
+        "check": ["check"],
+        "graph": ["graph"],
+        "transcript": ["transcript"],
+    },
+    "Decisions": {"pending": ["pending"], "decide": ["approve", "reject", "reopen", "settle"]},
+    "Data": {
+        "browse": ["ls", "show"],
+        "query": ["sql", "snapshot"],
+        "revisions": ["history", "diff", "lineage"],
+    },
+    "Upkeep": {
+        "heads": ["rollback", "rm", "pin", "unpin"],
+        "upkeep": ["du", "gc", "verify", "backup", "copy"],
+        "encryption": ["new-key", "rotate-key"],
+    },
 }
 
 
@@ -67,14 +49,15 @@ def _app(wanted: str) -> typer.Typer:
     app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode="markdown")
     app.callback()(_root)
     entries = {
-        entry.partition(":")[2].replace("_", "-"): (heading, *entry.split(":"))
-        for heading, listed in COMMANDS.items()
-        for entry in listed
+        name: (heading, module)
+        for heading, modules in COMMANDS.items()
+        for module, names in modules.items()
+        for name in names
     }
     for name in [wanted] if wanted in entries else entries:
-        heading, module, function = entries[name]
-        command = getattr(import_module(f"lazy_dagster.cli.commands.{module}"), function)
-        app.command(name, rich_help_panel=heading)(command)
+        heading, module = entries[name]
+        functions = vars(import_module(f"lazy_dagster.cli.commands.{module}"))
+        app.command(name, rich_help_panel=heading)(functions[name.replace("-", "_")])
     return app
 
 

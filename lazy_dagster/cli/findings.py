@@ -1,12 +1,12 @@
-"""Check a plan's heads: each value that is owed exists, and passes its checks."""
+"""Check a plan's heads: each value that is expected exists, and passes its checks."""
 
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from lazy_dagster.cli.formats import count
 from lazy_dagster.cli.output import as_json
-from lazy_dagster.cli.spelling import count
 from lazy_dagster.journal.states import CheckpointState, PassState
 from lazy_dagster.runtime import CheckReport, Request, run_checks
 from lazy_dagster.runtime.status import KeyStatus, status_of
@@ -36,7 +36,7 @@ def of_key(request: Request, key: str | None, allow_paused: bool) -> list[Findin
     found = list(_of_assets(request, key, status, allow_paused))
     unfinished = [PassState.FAILED] if allow_paused else [PassState.FAILED, PassState.PAUSED]
     if status.state in unfinished and all(finding.outcome != "failed" for finding in found):
-        # No value is lacking when, say, the key waits on an effect that has left the plan.
+        # No value is missing when, say, the key waits on an effect that has left the plan.
         why = f"the key is {status.state}: {status.reason}"
         found.append(Finding(plan, plan, key or "", "has finished", "failed", why))
     return found
@@ -48,15 +48,13 @@ def _of_assets(
     excused = ("never", "later") if allow_paused else ("never",)
     for asset in request.wiring.assets.values():
         about = (request.wiring.name, asset.artifact, key or "")
-        if (
-            row := status.checkpoints.get((asset.name, ""))
-        ) and row.state is CheckpointState.BLOCKED:
+        row = status.checkpoints.get((asset.name, ""))
+        if row and row.state is CheckpointState.BLOCKED:
             # The value that was refused never became the head.
             yield from (_finding(about, report) for report in row.checks)
-        elif lack := status.why_no_value(asset):
-            yield Finding(
-                *about, EXISTS, "skipped" if lack.owes in excused else "failed", lack.reason
-            )
+        elif missing := status.why_no_value(asset):
+            outcome: Outcome = "skipped" if missing.owes in excused else "failed"
+            yield Finding(*about, EXISTS, outcome, missing.reason)
         else:
             yield Finding(*about, EXISTS, "passed")
             for check in asset.checks:

@@ -30,9 +30,8 @@ class Location:
             return Registry(home, create=create)
         if isinstance(resource, RegistryResource):
             place = resource.location
-            return Registry(
-                place.get_value() if isinstance(place, dg.EnvVar) else place, create=create
-            )
+            location = place.get_value() if isinstance(place, dg.EnvVar) else place
+            return Registry(location, create=create)
         with dg.build_resources({REGISTRY_KEY: resource}) as built:
             registry: Registry = getattr(built, REGISTRY_KEY)
             return registry  # A closed registry reopens when it is used.

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from lazy_dagster.cli.errors import CliError
-from lazy_dagster.cli.spelling import some
+from lazy_dagster.cli.formats import some
 from lazy_dagster.registry import Head, Registry, RegistryError
 from lazy_dagster.registry.errors import address
 

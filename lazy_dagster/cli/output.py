@@ -2,12 +2,12 @@
 
 import shlex
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from rich import box
-from rich.console import Console, RenderableType
+from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
@@ -16,15 +16,15 @@ from lazy_dagster.registry import Registry, default_location
 out = Console(markup=False, emoji=False, highlight=False)
 err = Console(markup=False, emoji=False, highlight=False, stderr=True)
 
+T = TypeVar("T")
 _UNBOUNDED = 100_000
-_LOOKS = {
-    "✓ green": ("done", "ran", "kept", "passed"),
-    "✗ red": ("failed", "blocked", "rejected"),
-    "‖ yellow": ("paused",),
-    "! yellow": ("warning",),
-    "○ cyan": ("due", "open"),
+_MARKS = {
+    **dict.fromkeys(["done", "ran", "kept", "passed"], ("✓", "green")),
+    **dict.fromkeys(["failed", "blocked", "rejected"], ("✗", "red")),
+    **dict.fromkeys(["due", "open"], ("○", "cyan")),
+    "paused": ("‖", "yellow"),
+    "warning": ("!", "yellow"),
 }
-_LOOK = {state: look.split() for look, states in _LOOKS.items() for state in states}
 
 
 def text(value: object, style: str = "") -> Text:
@@ -44,8 +44,13 @@ def lines(value: str, style: str = "") -> Text:
 
 def state(name: str) -> Text:
     """A state with its mark, in its colour."""
-    mark, colour = _LOOK.get(name, ("-", "dim"))
+    mark, colour = _MARKS.get(name, ("-", "dim"))
     return text(f"{mark} {name}", colour)
+
+
+def state_counts(counts: Mapping[str, int]) -> Text:
+    """Each state that occurs, and how often."""
+    return Text("  ").join(state(name) + text(f" {n:,}") for name, n in counts.items() if n)
 
 
 def say(*parts: object, to: Console = out) -> None:
@@ -53,19 +58,13 @@ def say(*parts: object, to: Console = out) -> None:
     to.print(Text(" ").join(text(part) for part in parts if part), soft_wrap=True)
 
 
-def draw(picture: RenderableType, to: Console = out) -> None:
-    """Print a table. In a pipe nothing is wrapped or cut, and no line ends in blanks."""
-    options = to.options if to.is_terminal else to.options.update_width(_UNBOUNDED)
-    for line in to.render_lines(picture, options, pad=False):
-        row = Text.assemble(*((part.text, part.style or "") for part in line))
-        row.rstrip()
-        to.print(row, soft_wrap=True)
+def print_table(
+    headings: Sequence[str] | None, rows: Iterable[Sequence[object]], align: str
+) -> None:
+    """`align` has a letter for each column: `r` right, `w` wraps if need be, `l` left.
 
-
-def table(
-    headings: Sequence[str] | None, rows: Iterable[Sequence[object]], align: str = ""
-) -> Table:
-    """`align` has a letter for each column: `r` right, `w` wraps if need be, `l` left."""
+    In a pipe nothing is wrapped or cut, and no line ends in blanks.
+    """
     grid = Table(
         box=box.SIMPLE_HEAD if headings else None,
         show_header=bool(headings),
@@ -74,8 +73,7 @@ def table(
         padding=(0, 0 if headings else 1, 0, 1),
         border_style="dim",
     )
-    for position, heading in enumerate(headings or [""] * len(align)):
-        letter = align[position : position + 1]
+    for heading, letter in zip(headings or [""] * len(align), align, strict=True):
         grid.add_column(
             text(heading),
             justify="right" if letter == "r" else "left",
@@ -84,26 +82,33 @@ def table(
         )
     for row in rows:
         grid.add_row(*map(text, row))
-    return grid
+    options = out.options if out.is_terminal else out.options.update_width(_UNBOUNDED)
+    for parts in out.render_lines(grid, options, pad=False):
+        line = Text.assemble(*((part.text, part.style or "") for part in parts))
+        line.rstrip()
+        out.print(line, soft_wrap=True)
 
 
-def facts(pairs: Iterable[tuple[str, object]]) -> Table:
+def print_fields(pairs: Iterable[tuple[str, object]]) -> None:
     """Labelled lines. Those with no value are left out."""
-    return table(None, ((text(label, "dim"), value) for label, value in pairs if value), "lw")
+    print_table(None, ((text(label, "dim"), value) for label, value in pairs if value), "lw")
 
 
-def hint(purpose: str, *words: object, registry: Registry) -> None:
+def tree_lines(
+    items: Sequence[T], children: Callable[[T], Sequence[T]], indent: str = ""
+) -> Iterator[tuple[Text, T]]:
+    """Each item of a tree, depth first, after the lines that join it to its parent."""
+    for number, item in enumerate(items, 1):
+        last = number == len(items)
+        yield text(indent + ("└─ " if last else "├─ "), "dim"), item
+        yield from tree_lines(children(item), children, indent + ("   " if last else "│  "))
+
+
+def hint(purpose: str, *words: str, registry: Registry) -> None:
     """Print a command to type next, with `--registry` if it would not find this one."""
-    default = default_location()
-    is_default = registry.arguments["location"] in (
-        default,
-        str(Path(default).expanduser().resolve()),
-    )
-    command = [
-        "lazy-dagster",
-        *map(str, words),
-        *["--registry", registry.location] * (not is_default),
-    ]
+    command, default = ["lazy-dagster", *words], default_location()
+    if registry.arguments["location"] not in (default, str(Path(default).expanduser().resolve())):
+        command += ["--registry", registry.location]
     say(text(f"{purpose}:", "dim"), text(shlex.join(command), "bold"), to=err)
 
 
@@ -119,7 +124,7 @@ def print_json(value: Any) -> None:
     print(as_json(value, indent=2))
 
 
-class Exact:
+class RawOutput:
     """A file for data: it reaches a pipe as it is, and a terminal without its control codes."""
 
     def write(self, data: str) -> None:

@@ -5,9 +5,9 @@ from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
+from lazy_dagster.cli.formats import count
 from lazy_dagster.cli.output import lines, say, text
-from lazy_dagster.cli.rows import is_number, print_grid
-from lazy_dagster.cli.spelling import count
+from lazy_dagster.cli.rows import print_grid
 from lazy_dagster.codecs import ArtifactRef
 from lazy_dagster.registry import Provenance, Registry, Revision
 
@@ -37,7 +37,7 @@ def print_preview(registry: Registry, ref: ArtifactRef[Any], label: str = "") ->
     height, width = summary.rows or 0, summary.width or 0
     say(*title, f"{count(height, 'row')}, {count(width, 'column')}")
     columns = summary.columns[: len(summary.preview[0])] if summary.preview else summary.columns
-    print_grid([c for c, _ in columns], summary.preview, [is_number(kind) for _, kind in columns])
+    print_grid([c for c, _ in columns], summary.preview, [kind for _, kind in columns])
     if more := height - len(summary.preview):
         say(text(count(more, "more row"), "dim"))
     return True

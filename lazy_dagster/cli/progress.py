@@ -20,18 +20,18 @@ def progress(plan: str, total: int) -> Iterator[Callable[[Result], None]]:
     bar = Progress(
         TextColumn("{task.description}", markup=False),
         *columns,
-        TextColumn("{task.fields[trouble]}", style="yellow", markup=False),
+        TextColumn("{task.fields[not_done]}", style="yellow", markup=False),
         console=err,
         transient=True,
         disable=not err.is_terminal or total == 1,
         redirect_stdout=sys.stdout.isatty(),
     )
-    task, seen = bar.add_task(text(plan).plain, total=total, trouble=""), Counter[str]()
+    task, seen = bar.add_task(text(plan).plain, total=total, not_done=""), Counter[str]()
 
     def advance(result: Result) -> None:
         seen[result.status] += 1
-        trouble = ", ".join(f"{n} {name}" for name, n in list(seen.items()) if name != "done")
-        bar.update(task, advance=1, trouble=trouble)
+        not_done = ", ".join(f"{n} {name}" for name, n in list(seen.items()) if name != "done")
+        bar.update(task, advance=1, not_done=not_done)
         if total > 1 and not err.is_terminal:
             say(f"[{seen.total()}/{total}]", result.key, result.status, to=err)
 
@@ -41,9 +41,8 @@ def progress(plan: str, total: int) -> Iterator[Callable[[Result], None]]:
 
 class _StepLog(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        say(
-            lines(record.getMessage(), "yellow" if record.levelno > logging.INFO else "dim"), to=err
-        )
+        style = "yellow" if record.levelno > logging.INFO else "dim"
+        say(lines(record.getMessage(), style), to=err)
         error = record.exc_info[1] if record.exc_info else None
         print_traceback(error.__cause__ if isinstance(error, PlanFailed) else error)
 

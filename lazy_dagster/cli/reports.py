@@ -1,4 +1,4 @@
-"""Findings as JUnit XML and as Markdown, for CI."""
+"""Findings for the terminal, and as JUnit XML and Markdown for CI."""
 
 import re
 from collections import Counter
@@ -7,14 +7,26 @@ from itertools import groupby
 from xml.etree import ElementTree
 
 from lazy_dagster.cli.findings import Finding
-from lazy_dagster.cli.output import lines, text
+from lazy_dagster.cli.output import lines, print_table, say, state, state_counts, text
+from lazy_dagster.registry.errors import address
 
-_ROWS_SHOWN = 100
+_ROWS_PRINTED = 30
+_ROWS_IN_MARKDOWN = 100
 
 
-def tally(findings: Sequence[Finding]) -> dict[str, int]:
-    counts = Counter[str](finding.outcome for finding in findings)
-    return {name: counts[name] for name in ("failed", "warning", "passed", "skipped")}
+def print_summary(findings: Sequence[Finding]) -> None:
+    """The first checks that did not pass, then the counts of each suite."""
+    problems = _problems(findings)
+    listing = [
+        (state(f.outcome), address(f.asset, f.key), text(f.check, "bold"), lines(f.message))
+        for f in problems[:_ROWS_PRINTED]
+    ]
+    print_table(None, listing, "lwww")
+    if more := problems[_ROWS_PRINTED:]:
+        say(text(f"and {len(more):,} more; see --json", "dim"))
+    suites = dict.fromkeys(f.suite for f in findings)
+    counts = {suite: _counts([f for f in findings if f.suite == suite]) for suite in suites}
+    print_table(None, [(text(name, "bold"), state_counts(n)) for name, n in counts.items()], "ll")
 
 
 def junit(findings: Sequence[Finding], failing: Sequence[str]) -> bytes:
@@ -42,22 +54,30 @@ def junit(findings: Sequence[Finding], failing: Sequence[str]) -> bytes:
 
 def markdown(findings: Sequence[Finding], failing: Sequence[str]) -> str:
     """The verdict, the counts, and a row for each check that did not pass."""
-    counts = tally(findings)
+    counts = _counts(findings)
     verdict = "failed" if any(counts[outcome] for outcome in failing) else "passed"
     page = [f"## Checks {verdict}", "", ", ".join(f"{n:,} {k}" for k, n in counts.items() if n)]
-    troubles = [f for outcome in ("failed", "warning") for f in findings if f.outcome == outcome]
-    if troubles:
+    if problems := _problems(findings):
         page += ["", "| Outcome | Asset | Key | Check | Message |", "|---|---|---|---|---|"]
-    for f in troubles[:_ROWS_SHOWN]:
+    for f in problems[:_ROWS_IN_MARKDOWN]:
         cells = (f.outcome, *map(_escaped, (f.asset, f.key, f.check, f.message[:500])))
         page.append(f"| {' | '.join(cells)} |")
-    if more := troubles[_ROWS_SHOWN:]:
+    if more := problems[_ROWS_IN_MARKDOWN:]:
         page += ["", f"And {len(more):,} more."]
     return "\n".join(page) + "\n"
 
 
+def _problems(findings: Sequence[Finding]) -> list[Finding]:
+    return [f for outcome in ("failed", "warning") for f in findings if f.outcome == outcome]
+
+
+def _counts(findings: Sequence[Finding]) -> dict[str, int]:
+    counts = Counter[str](finding.outcome for finding in findings)
+    return {name: counts[name] for name in ("failed", "warning", "passed", "skipped")}
+
+
 def _totals(name: str, findings: Sequence[Finding], failing: Sequence[str]) -> dict[str, str]:
-    counts = tally(findings)
+    counts = _counts(findings)
     return {
         "name": text(name).plain,
         "tests": str(len(findings)),

@@ -4,30 +4,24 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
-from lazy_dagster.cli import spelling
-from lazy_dagster.cli.output import Exact, as_json, draw, out, say, table, text
+from lazy_dagster.cli import formats
+from lazy_dagster.cli.output import RawOutput, as_json, out, print_table, say, text
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyRelation
 
 _BATCH = 10_000
+# A column of one of these DuckDB, Arrow or pandas types is aligned to the right.
 _NUMBER = re.compile(r"(?i)\w*(int(eger)?|float|double|decimal)\d*(\(.*\))?")
 _QUOTED = re.compile(r'[",\r\n]|\A\Z')
 _WIDEST_CELL = 60
 
 
-class Format(StrEnum):
-    table = "table"
-    csv = "csv"
-    json = "json"
-
-
 def print_csv(relation: DuckDBPyRelation) -> None:
     """As PostgreSQL and DuckDB write it: NULL is nothing, and empty text is a pair of quotes."""
-    file = Exact()
+    file = RawOutput()
     file.write(_csv_line(relation.columns))
     for batch in _as_text(relation).to_arrow_reader(_BATCH):
         rows = zip(*(column.to_pylist() for column in batch.columns), strict=True)
@@ -59,19 +53,14 @@ def first_rows(relation: DuckDBPyRelation, limit: int) -> list[dict[str, Any]]:
     return rows
 
 
-def print_table(relation: DuckDBPyRelation, limit: int) -> bool:
+def print_rows(relation: DuckDBPyRelation, limit: int) -> bool:
     """Print at most `limit` rows. True if there are more."""
     rows = _as_text(relation.limit(limit + 1)).fetchall()
-    print_grid(relation.columns, rows[:limit], [is_number(str(kind)) for kind in relation.types])
+    print_grid(relation.columns, rows[:limit], [str(kind) for kind in relation.types])
     return len(rows) > limit
 
 
-def is_number(kind: str) -> bool:
-    """Whether a column of this DuckDB, Arrow or pandas type is aligned to the right."""
-    return bool(_NUMBER.fullmatch(kind))
-
-
-def print_grid(columns: Sequence[str], rows: Sequence[Sequence[Any]], numeric: list[bool]) -> None:
+def print_grid(columns: Sequence[str], rows: Sequence[Sequence[Any]], types: list[str]) -> None:
     """On a terminal, whole columns are left out if need be: a number is never cut short."""
     cells = [[text("NULL", "dim") if cell is None else text(cell) for cell in row] for row in rows]
     shown = len(columns)
@@ -85,12 +74,12 @@ def print_grid(columns: Sequence[str], rows: Sequence[Sequence[Any]], numeric: l
             if room < 0:
                 shown = max(position, 1)
                 break
-    align = "".join("r" if number else "l" for number in numeric)
-    draw(table(columns[:shown], (row[:shown] for row in cells), align))
+    align = "".join("r" if _NUMBER.fullmatch(kind) else "l" for kind in types[:shown])
+    print_table(columns[:shown], (row[:shown] for row in cells), align)
     if hidden := columns[shown:]:
-        say(text(f"{spelling.count(len(hidden), 'more column')}: {spelling.some(hidden)}", "dim"))
+        say(text(f"{formats.count(len(hidden), 'more column')}: {formats.some(hidden)}", "dim"))
 
 
 def _as_text(relation: DuckDBPyRelation) -> DuckDBPyRelation:
-    """DuckDB spells every one of its types exactly, which Python's types do not."""
+    """DuckDB writes every one of its types exactly, which Python's types do not."""
     return relation.select(", ".join(f"#{n + 1}::VARCHAR" for n in range(len(relation.columns))))

@@ -6,11 +6,10 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import groupby
 
-from rich.table import Table
 from rich.text import Text
 
-from lazy_dagster.cli import spelling
-from lazy_dagster.cli.output import lines, state, table, text
+from lazy_dagster.cli import formats
+from lazy_dagster.cli.output import lines, print_table, state, text, tree_lines
 from lazy_dagster.journal import scopes
 from lazy_dagster.journal.reasons import Cause
 from lazy_dagster.journal.states import WORST_FIRST, worst
@@ -48,11 +47,8 @@ def of_result(result: Result) -> list[Line]:
     def visit(node: Wired) -> list[Line]:
         inside = [line for child in node.children for line in visit(child)]
         if isinstance(node, WiredChain):
-            return (
-                [Line(node.name, worst(line.state for line in inside), steps=inside)]
-                if inside
-                else []
-            )
+            states = [line.state for line in inside]
+            return [Line(node.name, worst(states), steps=inside)] if inside else []
         unreached = [result.nodes[node.name]] if node.name in result.nodes else []
         own = [_of_report(report) for report in reports[node.name] or unreached]
         if own:
@@ -85,42 +81,38 @@ def walk(steps: Sequence[Line]) -> Iterator[Line]:
         yield from walk(line.steps)
 
 
-def tree(steps: Sequence[Line], times: bool = True) -> Table:
+def print_tree(steps: Sequence[Line], times: bool = True) -> None:
     """Each step with its state, its time and its reason."""
     rows = []
-    for guide, line in _with_guides(steps, ""):
-        name = text(guide, "dim") + text(line.name + line.scope, "dim" * (line.state == "skipped"))
-        took = spelling.duration(line.seconds) if line.seconds else ""
-        rows.append((name, state(line.state), *[text(took, "dim")] * times, _remark(line)))
-    return table(None, rows, "llrw" if times else "llw")
+    for guide, line in tree_lines(_folded(steps), lambda line: _folded(line.steps)):
+        name = guide + text(line.name + line.scope, "dim" if line.state == "skipped" else "")
+        took = [text(formats.duration(line.seconds) if line.seconds else "", "dim")]
+        rows.append((name, state(line.state), *(took if times else []), _remark(line)))
+    print_table(None, rows, "llrw" if times else "llw")
 
 
 def _remark(line: Line) -> Text:
     # A node's reason is that of the step inside it, which is shown there.
     repeated = any(inner.reason == line.reason for inner in walk(line.steps))
     trivial = line.state in _FINISHED and line.cause in _SELF_EVIDENT
-    remarks = [] if repeated or trivial else [lines(line.reason, "dim" * (line.state in _FINISHED))]
+    style = "dim" if line.state in _FINISHED else ""
+    remarks = [] if repeated or trivial else [lines(line.reason, style)]
     remarks += [lines(str(c), "yellow") for c in line.checks if not c.passed and not c.blocking]
     return Text("\n").join(filter(None, remarks))
 
 
-def _with_guides(steps: Sequence[Line], indent: str) -> Iterator[tuple[str, Line]]:
-    shown = [line for _, same in groupby(steps, lambda s: s.name) for line in _folded(list(same))]
-    for line in shown:
-        last = line is shown[-1]
-        yield indent + ("└─ " if last else "├─ "), line
-        yield from _with_guides(line.steps, indent + ("   " if last else "│  "))
-
-
-def _folded(items: list[Line]) -> list[Line]:
+def _folded(steps: Sequence[Line]) -> list[Line]:
     """Of a long map or loop: the first few unfinished items, and a count of the rest by state."""
-    if len(items) <= _ITEMS_SHOWN:
-        return items
-    ranked = sorted(items, key=lambda line: WORST_FIRST.index(line.state))
-    shown = [line for line in ranked[:_ITEMS_SHOWN] if line.state not in _FINISHED]
-    rest = Counter(line.state for line in ranked[len(shown) :])
-    shown += [Line(items[0].name, name, f" (x{number:,})") for name, number in rest.items()]
-    shown[-1].steps = shown[-1].steps or items[-1].steps
+    shown = []
+    for name, group in groupby(steps, lambda line: line.name):
+        if len(items := list(group)) <= _ITEMS_SHOWN:
+            shown += items
+            continue
+        ranked = sorted(items, key=lambda line: WORST_FIRST.index(line.state))
+        unfinished = [line for line in ranked[:_ITEMS_SHOWN] if line.state not in _FINISHED]
+        rest = Counter(line.state for line in ranked[len(unfinished) :])
+        shown += unfinished + [Line(name, each, f" (x{n:,})") for each, n in rest.items()]
+        shown[-1].steps = items[-1].steps
     return shown
 
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -34,18 +34,13 @@ class Target:
         location = self.location or (None if home else self._deployed_at)
         return location.registry(home, create) if location else Registry(home, create=create)
 
-    @contextmanager
     def options(
         self, registry: Registry, resources: Collection[str] | None = None
-    ) -> Iterator[dict[str, Any]]:
-        """The options of a `Request`. `resources` are those to start, by default all it needs."""
+    ) -> AbstractContextManager[dict[str, Any]]:
+        """A `Request`'s registry and options. `resources` are those to start, by default all."""
         if self.deployment is None:
-            yield {}
-            return
-        with self.deployment.options(
-            self._instance, registry=registry, resources=resources
-        ) as made:
-            yield {name: value for name, value in made.items() if name != "registry"}
+            return nullcontext({"registry": registry})
+        return self.deployment.options(self._instance, registry=registry, resources=resources)
 
     @cached_property
     def partitions(self) -> Sequence[str] | None:
@@ -81,10 +76,10 @@ class Target:
         elif not keys:
             example = self.last_key(registry) or next(iter(self.partitions or ()), None)
             raise CliError(f"{name} needs a key{f', such as {example}' if example else ''}.")
-        elif strays := [key for key in keys if not self.has_key(key)]:
+        elif unknown := [key for key in keys if not self.has_key(key)]:
             known = self.partitions
             span = f"Its keys run from {known[0]} to {known[-1]}." if known else "It has none yet."
-            raise CliError(f"{name} has no partition {strays[0]!r}. {span}")
+            raise CliError(f"{name} has no partition {unknown[0]!r}. {span}")
 
     @cached_property
     def _deployed_at(self) -> Location | None:
@@ -178,8 +173,7 @@ def _imported(source: str, attribute: str = "") -> Target:
         attribute = next(iter(plans))
     if attribute not in plans:
         problem = f"has no plan called {attribute!r}" if attribute else "needs :NAME after it"
-        raise CliError(
-            f"{source} {problem}.{suggestion(attribute, list(plans)) or ' It has none.'}"
-        )
+        advice = suggestion(attribute, list(plans)) or " It has none."
+        raise CliError(f"{source} {problem}.{advice}")
     plan = plans[attribute]
     return next((target for target in deployed if target.plan is plan), Target(plan))

@@ -56,9 +56,8 @@ def parse_input(given: str, type_: Any, registry: Registry) -> Any:
         parse_json("--input", source)
         return TypeAdapter(type_).validate_json(source)
     except ValidationError as error:
-        faults = [
-            ".".join(map(str, e["loc"])) + ": " * bool(e["loc"]) + e["msg"] for e in error.errors()
-        ]
+        found = [(".".join(map(str, e["loc"])), e["msg"]) for e in error.errors()]
+    faults = [f"{field}: {message}" if field else message for field, message in found]
     raise CliError(f"--input does not fit {type_name(type_)}: {'; '.join(faults[:10])}.")
 
 

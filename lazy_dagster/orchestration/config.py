@@ -1,5 +1,6 @@
 """A plan's run config, and what it means for one attempt of one op."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, get_args
 
@@ -44,6 +45,12 @@ def run_config(
     if keys:
         config["keys"] = keys
     return {"resources": {config_key(plan): {"config": config}}}
+
+
+def keys_in_runs(plan: Plan, runs: Iterable[Any]) -> set[str]:
+    """The `keys` in the run config of these runs."""
+    resources = (run.run_config.get("resources", {}).get(config_key(plan), {}) for run in runs)
+    return {key for resource in resources for key in resource.get("config", {}).get("keys", ())}
 
 
 class PlanConfig(dg.ResourceDefinition):

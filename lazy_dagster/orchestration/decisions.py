@@ -79,12 +79,12 @@ def _op_name(plan: Plan) -> str:
 def _decide(context: dg.OpExecutionContext, plan: Plan, require_name: bool) -> str:
     config, registry = context.op_config, context.resources.registry
     id, verdict, answer = config["id"], config["verdict"], config.get("answer")
-    ask = approvals.by_ids(registry, [id]).get(id)
-    subject = ask or effects.by_ids(registry, [id]).get(id)
+    request = approvals.by_ids(registry, [id]).get(id)
+    subject = request or effects.by_ids(registry, [id]).get(id)
     if subject and subject.plan != plan.name:  # That plan's own job may require a name.
         raise DecisionError(f"{id} belongs to the plan {subject.plan!r}. Use its decision job.")
     if not (by := config["by"].strip()):
-        if require_name or (verdict == "approve" and ask and ask.quorum > 1):
+        if require_name or (verdict == "approve" and request and request.quorum > 1):
             raise DecisionError("this decision needs a name. Fill in `by`, and launch it again.")
         by = f"Dagster run {context.run.run_id}"
     signed = {"by": by, "comment": config["comment"]}

@@ -57,11 +57,7 @@ class Deployment:
                 "partitions": self.partitions_def and calendar_of(self.partitions_def, instance),
                 "resources": {name: getattr(built, name) for name in resources},
                 "load_asset": AssetLoader(
-                    opened,
-                    repository.asset_graph,
-                    offered,
-                    values.load_asset_value,
-                    instance,
+                    opened, repository.asset_graph, offered, values.load_asset_value, instance
                 ),
             }
 

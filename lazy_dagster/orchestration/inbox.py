@@ -9,14 +9,13 @@ import dagster as dg
 from lazy_dagster.inbox import Inbox, MailboxError, lifecycle
 from lazy_dagster.journal import passes
 from lazy_dagster.journal.states import PassState
-from lazy_dagster.orchestration import _dagster
 from lazy_dagster.orchestration.assets.options import AssetOptions
 from lazy_dagster.orchestration.assets.specs import identifier
-from lazy_dagster.orchestration.config import config_key, run_config
+from lazy_dagster.orchestration.config import keys_in_runs, run_config
 from lazy_dagster.orchestration.definitions import build_definitions
 from lazy_dagster.orchestration.ops.build import Ops
 from lazy_dagster.orchestration.resource import REGISTRY_KEY, RegistryLike
-from lazy_dagster.orchestration.sensor import ACTIVE, MAX_RUNS_PER_TICK
+from lazy_dagster.orchestration.sensor import ACTIVE, MAX_RUNS_PER_TICK, partition_target
 
 # Dagster ends a tick after a minute, and the runs have yet to be requested.
 COLLECT_SECONDS = 20.0
@@ -66,21 +65,21 @@ def build_inbox_definitions(
             inbox.collect(registry, limit=limit, within=COLLECT_SECONDS)
         except MailboxError as error:
             outage = error
-        # Asked first: a run that ends between the two questions has then recorded its keys.
-        busy = _in_runs(context.instance, name, inbox)
-        starts = {
-            k: n for k, n in lifecycle.runnable(registry, inbox.name).items() if k not in busy
-        }
+        # Runs are read first: one that ends between the two reads has then recorded its keys.
+        active = context.instance.get_runs(dg.RunsFilter(job_name=name, statuses=ACTIVE))
+        busy = keys_in_runs(inbox, active)
+        runnable = lifecycle.runnable(registry, inbox.name)
+        starts = {key: count for key, count in runnable.items() if key not in busy}
         known = partitions.get_partition_keys(dynamic_partitions_store=context.instance)
         # A message that `drain` took outside Dagster needs a partition to be resumed in.
         wanted = [*starts, *(p.key for p in passes.of_plan(registry, inbox.name, PassState.PAUSED))]
-        places = {key: place for place, key in enumerate(dict.fromkeys([*known, *wanted]))}
-        added = list(places)[len(known) :]
+        positions = {key: n for n, key in enumerate(dict.fromkeys([*known, *wanted]))}
+        added = list(positions)[len(known) :]
         if outage and not (starts or added):
             raise outage
         if outage:
             context.log.error(str(outage))
-        batches = list(islice(_batches(starts, places), MAX_RUNS_PER_TICK))
+        batches = list(islice(_batches(starts, positions), MAX_RUNS_PER_TICK))
         for key in (key for batch in batches for key in batch):
             lifecycle.count_start(registry, inbox.name, key)
         return dg.SensorResult(
@@ -92,27 +91,15 @@ def build_inbox_definitions(
     return dg.Definitions.merge(definitions, dg.Definitions(sensors=[mail]))
 
 
-def _in_runs(instance: dg.DagsterInstance, job: str, inbox: Inbox) -> set[str]:
-    runs = instance.get_runs(dg.RunsFilter(job_name=job, statuses=ACTIVE))
-    configs: Iterator[Any] = (run.run_config.get("resources", {}) for run in runs)
-    own = (resources.get(config_key(inbox), {}).get("config", {}) for resources in configs)
-    return {key for config in own for key in config.get("keys", ())}
-
-
-def _batches(starts: Mapping[str, int], places: Mapping[str, int]) -> Iterator[list[str]]:
+def _batches(starts: Mapping[str, int], positions: Mapping[str, int]) -> Iterator[list[str]]:
     """New neighbours share a run. After a run has died, each goes alone: one may be the cause."""
-    new = sorted((key for key, count in starts.items() if not count), key=places.__getitem__)
-    for _, neighbours in groupby(enumerate(new), lambda pair: places[pair[1]] - pair[0]):
+    new = sorted((key for key, count in starts.items() if not count), key=positions.__getitem__)
+    for _, neighbours in groupby(enumerate(new), lambda pair: positions[pair[1]] - pair[0]):
         yield [key for _, key in neighbours]
     yield from ([key] for key, count in starts.items() if count)
 
 
 def _run_request(inbox: Inbox, keys: list[str], concurrency: int) -> dg.RunRequest:
     config = run_config(inbox, mode="resume", concurrency=concurrency, keys=keys)
-    if len(keys) == 1:
-        return dg.RunRequest(run_config=config, partition_key=keys[0])
-    tags = {
-        _dagster.ASSET_PARTITION_RANGE_START_TAG: keys[0],
-        _dagster.ASSET_PARTITION_RANGE_END_TAG: keys[-1],
-    }
-    return dg.RunRequest(run_config=config, tags=tags)
+    partition_key, tags = partition_target(keys)
+    return dg.RunRequest(run_config=config, partition_key=partition_key, tags=tags)

@@ -33,7 +33,7 @@ class RegistryResource(dg.ConfigurableResource[Registry]):
 
 
 RegistryLike = Registry | RegistryResource | str | os.PathLike[str] | None
-_SHARED: dict[str, Any] = {}
+_SHARED: dict[str, RegistryResource | dg.ResourceDefinition] = {}
 
 
 def registry_resource(registry: RegistryLike = None) -> RegistryResource | dg.ResourceDefinition:
@@ -48,9 +48,7 @@ def registry_resource(registry: RegistryLike = None) -> RegistryResource | dg.Re
         arguments = registry.arguments
     else:
         arguments = {"location": registry and os.fspath(registry)}
-    shared: RegistryResource | dg.ResourceDefinition
-    shared = _SHARED.setdefault(repr(arguments), _resource(arguments))
-    return shared
+    return _SHARED.setdefault(repr(arguments), _resource(arguments))
 
 
 def _resource(arguments: dict[str, Any]) -> RegistryResource | dg.ResourceDefinition:

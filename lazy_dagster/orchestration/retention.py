@@ -11,8 +11,6 @@ from lazy_dagster.orchestration.io_manager import OP_OUTPUTS
 from lazy_dagster.orchestration.resource import REGISTRY_KEY, RegistryLike, registry_resource
 from lazy_dagster.registry import Registry
 
-_FINISHED = {dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE, dg.DagsterRunStatus.CANCELED}
-
 
 class Retention(dg.Config):
     """What the job keeps. With neither `keep` nor `keep_days`, every head keeps all its history."""
@@ -100,7 +98,4 @@ def _is_needed(instance: dg.DagsterInstance, run_id: str, cutoff: float) -> bool
     if group is None:
         return False
     records = instance.get_run_records(dg.RunsFilter(run_ids=[run.run_id for run in group[1]]))
-    return any(
-        record.dagster_run.status not in _FINISHED or (record.end_time or 0) >= cutoff
-        for record in records
-    )
+    return any(not r.dagster_run.is_finished or (r.end_time or 0) >= cutoff for r in records)

@@ -13,7 +13,7 @@ from lazy_dagster.orchestration import _dagster
 from lazy_dagster.orchestration.assets.options import AssetOptions
 from lazy_dagster.orchestration.assets.partitions import Partitions, calendar_of
 from lazy_dagster.orchestration.assets.specs import PlanSpecs
-from lazy_dagster.orchestration.config import config_key, launch_id, run_config
+from lazy_dagster.orchestration.config import keys_in_runs, launch_id, run_config
 from lazy_dagster.orchestration.resource import REGISTRY_KEY
 from lazy_dagster.registry import Registry
 from lazy_dagster.runtime import Plan, Request, Wake, due, mark_woken, remaining
@@ -21,8 +21,8 @@ from lazy_dagster.runtime import Plan, Request, Wake, due, mark_woken, remaining
 RESUME_TAG = "lazy_dagster/resumes"
 MAX_RUNS_PER_TICK = 25
 MAX_KEYS_PER_TICK = 1000
-_Status = dg.DagsterRunStatus
-ACTIVE = sorted({*_Status} - {_Status.SUCCESS, _Status.FAILURE, _Status.CANCELED}, key=str)
+_FINISHED = {dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE, dg.DagsterRunStatus.CANCELED}
+ACTIVE = [status for status in dg.DagsterRunStatus if status not in _FINISHED]
 
 Batch = tuple[list[str], list[Wake]]
 """The steps that remain, and the keys that one run resumes."""
@@ -62,10 +62,10 @@ def build_sensor(
             if wake.attempts < attempts
             and (not wake.woken_at or now >= wake.woken_at + backoff * 2 ** (wake.attempts - 1))
         ]
-        ready = _idle(context.instance, registry, plan, ready) if ready else []
+        ready = _not_running(context.instance, registry, plan, ready) if ready else []
         batches = list(islice(_batches(context, specs, ready), MAX_RUNS_PER_TICK)) if ready else []
         if not batches:
-            return dg.SkipReason(_why_none([w.key for w in wakes if w.attempts >= attempts]))
+            return dg.SkipReason(_skip_reason([w.key for w in wakes if w.attempts >= attempts]))
         # Counted first: if this tick is lost now, the next attempt comes after the backoff.
         mark_woken(registry, [wake for _, batch in batches for wake in batch])
         return dg.SensorResult([_run_request(specs, *batch) for batch in batches])
@@ -73,20 +73,18 @@ def build_sensor(
     return resume
 
 
-def _why_none(given_up: Sequence[str]) -> str:
+def _skip_reason(given_up: Sequence[str]) -> str:
     if not given_up:
         return "Nothing to resume."
     return f"Gave up on {len(given_up)} keys; materialise them by hand: {', '.join(given_up[:20])}"
 
 
-def _idle(
+def _not_running(
     instance: dg.DagsterInstance, registry: Registry, plan: Plan, wakes: list[Wake]
 ) -> list[Wake]:
-    """Without the keys that a run is already taking further."""
+    """Leave out the keys that a run is already working on."""
     active = instance.get_runs(dg.RunsFilter(statuses=ACTIVE))
-    resumes: list[Any] = [run for run in active if run.tags.get(RESUME_TAG) == plan.name]
-    configs = (run.run_config.get("resources", {}).get(config_key(plan), {}) for run in resumes)
-    resuming = {key for config in configs for key in config.get("config", {}).get("keys", ())}
+    resuming = keys_in_runs(plan, (run for run in active if run.tags.get(RESUME_TAG) == plan.name))
     # Between two ops of one run, a key looks just like one whose run has left steps undone.
     under_way = passes.keys_of_launches(registry, plan.name, map(launch_id, active))
     return [
@@ -102,35 +100,41 @@ def _batches(
 ) -> Iterator[Batch]:
     """Neighbouring keys with the same steps left. A run's range must hold no other key."""
     partitions, calendar = specs.partitions, None
-    places = {wake.key: place for place, wake in enumerate(wakes)}
+    positions = {wake.key: n for n, wake in enumerate(wakes)}
     if partitions:
         calendar = calendar_of(partitions, context.instance)
         known = partitions.get_partition_keys(dynamic_partitions_store=context.instance)
         # A range of multi-dimensional keys is a rectangle, so none of them are neighbours.
         gap = 2 if isinstance(partitions, dg.MultiPartitionsDefinition) else 1
-        places = {key: place * gap for place, key in enumerate(known)}
-    if strays := [wake.key for wake in wakes if wake.key not in places]:
-        context.log.warning(f"Not resumed, as they are not partitions: {', '.join(strays[:20])}")
-    wakes = sorted((w for w in wakes if w.key in places), key=lambda wake: places[wake.key])
+        positions = {key: n * gap for n, key in enumerate(known)}
+    if unknown := [wake.key for wake in wakes if wake.key not in positions]:
+        context.log.warning(f"Not resumed, as they are not partitions: {', '.join(unknown[:20])}")
+    wakes = sorted((w for w in wakes if w.key in positions), key=lambda wake: positions[wake.key])
     with Request(specs.plan, context.resources.registry, only=(), partitions=calendar) as request:
 
         def batch_of(numbered: tuple[int, Wake]) -> tuple[int, list[str]]:
             number, wake = numbered
-            return places[wake.key] - number, remaining(request, wake.key)
+            return positions[wake.key] - number, remaining(request, wake.key)
 
         for (_, steps), batch in groupby(enumerate(wakes[:MAX_KEYS_PER_TICK]), batch_of):
             yield steps, [wake for _, wake in batch]
 
 
 def _run_request(specs: PlanSpecs, steps: list[str], wakes: list[Wake]) -> dg.RunRequest:
-    keys, tags = [wake.key for wake in wakes], {RESUME_TAG: specs.plan.name}
-    if specs.partitions and len(keys) > 1:
-        tags[_dagster.ASSET_PARTITION_RANGE_START_TAG] = keys[0]
-        tags[_dagster.ASSET_PARTITION_RANGE_END_TAG] = keys[-1]
+    keys = [wake.key for wake in wakes]
+    partition_key, tags = partition_target(keys) if specs.partitions else (None, {})
     return dg.RunRequest(
         run_key=pauses.identity([(w.identity, w.pauses[0].since, w.attempts) for w in wakes]),
         run_config=run_config(specs.plan, mode="resume", keys=keys),
-        tags=tags,
-        partition_key=keys[0] if specs.partitions and len(keys) == 1 else None,
+        tags={RESUME_TAG: specs.plan.name, **tags},
+        partition_key=partition_key,
         asset_selection=[specs.keys[step] for step in steps],
     )
+
+
+def partition_target(keys: Sequence[str]) -> tuple[str | None, dict[str, str]]:
+    """The `partition_key` and `tags` of a run request for one partition, or for a range."""
+    if len(keys) == 1:
+        return keys[0], {}
+    start, end = _dagster.ASSET_PARTITION_RANGE_START_TAG, _dagster.ASSET_PARTITION_RANGE_END_TAG
+    return None, {start: keys[0], end: keys[-1]}

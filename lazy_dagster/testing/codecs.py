@@ -13,6 +13,8 @@ from typing import IO, Any
 
 from lazy_dagster.codecs import Stored, decode, encode
 
+_COMPARED_BY_REPR = (float, complex, Decimal, PurePath)
+
 
 @dataclasses.dataclass
 class _Blob:
@@ -85,12 +87,10 @@ def assert_identical(left: Any, right: Any, at: str = "value") -> None:
         assert_identical([str(left.dtype), left.shape], [str(right.dtype), right.shape], at)
         assert_identical(left.tolist(), right.tolist(), at)
     elif library == "pyarrow":
-        _require(
-            left.schema.equals(right.schema, check_metadata=True), at, left.schema, right.schema
-        )
-        _require(
-            left.equals(right) or repr(left.to_pydict()) == repr(right.to_pydict()), at, left, right
-        )
+        same_schema = left.schema.equals(right.schema, check_metadata=True)
+        _require(same_schema, at, left.schema, right.schema)
+        same_rows = left.equals(right) or repr(left.to_pydict()) == repr(right.to_pydict())
+        _require(same_rows, at, left, right)
     elif library == "polars":
         kinds = [
             getattr(side, "schema", None) or (side.name, side.dtype) if side.shape[-1] else ()
@@ -109,10 +109,7 @@ def assert_identical(left: Any, right: Any, at: str = "value") -> None:
         assert_identical(sorted(left, key=repr), sorted(right, key=repr), at)
     elif isinstance(left, Path):
         assert_identical((left.name, left.read_bytes()), (right.name, right.read_bytes()), at)
-    elif isinstance(left, float | complex | Decimal | PurePath) or library in (
-        "datetime",
-        "pandas",
-    ):
+    elif isinstance(left, _COMPARED_BY_REPR) or library in ("datetime", "pandas"):
         _require(repr(left) == repr(right), at, left, right)
     elif left is not right and (state := _state(left)):
         assert_identical(state, _state(right), at)
@@ -146,11 +143,8 @@ def _assert_pandas(left: Any, right: Any, at: str) -> None:
         sides = [(list(side.levels), [c.tolist() for c in side.codes]) for side in (left, right)]
         assert_identical(*sides, at=at)  # type: ignore[misc, arg-type]
     else:
-        traits = [
-            [getattr(side, name, None) for name in ("name", "freq")] for side in (left, right)
-        ]
-        if isinstance(left, pd.Series):
-            traits = [[left.name], [right.name]]
+        names = ["name"] if isinstance(left, pd.Series) else ["name", "freq"]
+        traits = [[getattr(side, name, None) for name in names] for side in (left, right)]
         assert_identical(traits[0], traits[1], f"the name or frequency of {at}")
         _assert_values(left, right, at)
 

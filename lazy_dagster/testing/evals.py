@@ -122,7 +122,8 @@ class EvalSuite:
             failures = (_failure(agent, case, n, ctx) for n, case in enumerate(cases, 1))
             return Report(len(cases), min_pass_rate, [failure for failure in failures if failure])
 
-        return Step(evaluate, f"{agent.name}_evals", checks=[enough_cases_pass] * checked)
+        checks = [enough_cases_pass] if checked else []
+        return Step(evaluate, f"{agent.name}_evals", checks=checks)
 
 
 def enough_cases_pass(report: Report) -> CheckResult:

@@ -81,7 +81,10 @@ class FakeAPI:
         """Answer every open batch, out of order. In a batch `Fault(None)` is an expiry."""
         for batch in self.batches.values():
             if "results" not in batch:
-                batch["results"] = [self._result(item) for item in batch["requests"]][::-1]
+                batch["results"] = [
+                    {"custom_id": item["custom_id"], "result": self._result(item["params"])}
+                    for item in batch["requests"]
+                ][::-1]
 
     def _handle(self, request: httpx2.Request) -> httpx2.Response:
         import httpx2
@@ -131,20 +134,14 @@ class FakeAPI:
         usage = {"input_tokens": len(json.dumps(body)) // 4, "output_tokens": 20}
         return message | {"usage": usage | reply.usage}
 
-    def _result(self, item: Json) -> Json:
-        result: Json
+    def _result(self, body: Json) -> Json:
         try:
-            reply = self._next(item["params"])
+            reply = self._next(body)
         except Invalid as error:
-            result = {"type": "errored", "error": Fault(400).body(str(error))}
-        else:
-            if isinstance(reply, Reply):
-                result = {"type": "succeeded", "message": self._answer(item["params"], reply)}
-            elif reply.status:
-                result = {"type": "errored", "error": reply.body()}
-            else:
-                result = {"type": "expired"}
-        return {"custom_id": item["custom_id"], "result": result}
+            return {"type": "errored", "error": Fault(400).body(str(error))}
+        if isinstance(reply, Reply):
+            return {"type": "succeeded", "message": self._answer(body, reply)}
+        return {"type": "errored", "error": reply.body()} if reply.status else {"type": "expired"}
 
     def _batches(self, path: str, body: Json) -> tuple[str, str] | Fault:
         name, _, results = path.removeprefix("/v1/messages/batches").strip("/").partition("/")

@@ -1,4 +1,4 @@
-"""Stand in for any step of a plan under test."""
+"""Replace any step of a plan under test with a stub."""
 
 import inspect
 from typing import Any, TypeVar
@@ -18,15 +18,10 @@ def replace(plan: P, /, **stand_ins: Any) -> P:
     must be of its type. The copy is checked like any plan.
     """
     nodes = plan.wiring.nodes
-    return replaced(
-        plan,
-        {
-            name: given
-            if callable(given) or isinstance(given, Node) or name not in nodes
-            else _Fixed(given, nodes[name].type, name)
-            for name, given in stand_ins.items()
-        },
-    )
+    for name, given in stand_ins.items():
+        if name in nodes and not (callable(given) or isinstance(given, Node)):
+            stand_ins[name] = _Fixed(given, nodes[name].type, name)
+    return replaced(plan, stand_ins)
 
 
 class _Fixed:

@@ -9,7 +9,7 @@ from lazy_dagster.cli.app import COMMANDS
 from lazy_dagster.cli.output import err, lines, out, text
 from tests.cli.plans import HOSTILE
 
-NAMES = [e.partition(":")[2].replace("_", "-") for listed in COMMANDS.values() for e in listed]
+NAMES = [name for modules in COMMANDS.values() for names in modules.values() for name in names]
 
 
 @pytest.mark.parametrize(

@@ -8,24 +8,16 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from lazy_dagster.cli import rows, spelling
+from lazy_dagster.cli import formats, rows
 from lazy_dagster.cli.errors import CliError
-from lazy_dagster.cli.options import (
-    Home,
-    Json,
-    Prefix,
-    Revision,
-    existing_registry,
-    find_head,
-)
+from lazy_dagster.cli.options import Home, Json, Prefix, Revision, existing_registry, find_head
 from lazy_dagster.cli.output import (
-    Exact,
-    draw,
+    RawOutput,
     err,
-    facts,
+    print_fields,
     print_json,
+    print_table,
     say,
-    table,
     text,
 )
 from lazy_dagster.cli.previews import describe, maker, print_preview
@@ -43,10 +35,10 @@ def ls(prefix: Prefix = "", json: Json = False, home: Home = None) -> None:
         say(f"No name starts with {prefix!r}." if prefix else "Nothing is published yet.", to=err)
     else:
         listing = [
-            (text(name, "bold"), f"{number:,}" if last else "", last, spelling.when(updated))
+            (text(name, "bold"), f"{number:,}" if last else "", last, formats.when(updated))
             for name, number, last, updated in found
         ]
-        draw(table(["name", "partitions", "last", "updated"], listing, "wrwl"))
+        print_table(["name", "partitions", "last", "updated"], listing, "wrwl")
 
 
 def show(
@@ -85,13 +77,13 @@ def _print_origin(head: Head) -> None:
     say(text(address(head.name, head.partition), "bold"), text(f"revision {head.revision}", "dim"))
     inputs = [label for label in head.provenance.inputs if not label.startswith("<")]
     details = {
-        "made": spelling.when(head.created_at),
+        "made": formats.when(head.created_at),
         "by": maker(head.provenance),
-        "from": spelling.some(inputs),
-        "size": spelling.size(head.ref.size),
+        "from": formats.some(inputs),
+        "size": formats.size(head.ref.size),
         "hash": head.hash,
     }
-    draw(facts(details.items()))
+    print_fields(details.items())
     say()
 
 
@@ -106,4 +98,4 @@ def _print_whole(registry: Registry, ref: ArtifactRef[Any]) -> None:
     else:
         with registry.artifacts.reading({"": ref}, False) as stored:
             whole = plain_json(stored[""].manifest)
-        Exact().write(loads(whole) if whole.startswith('"') else whole + "\n")
+        RawOutput().write(loads(whole) if whole.startswith('"') else whole + "\n")

@@ -12,13 +12,12 @@ from lazy_dagster.cli import findings, keys as key_options, reports, targets
 from lazy_dagster.cli.errors import CliError
 from lazy_dagster.cli.findings import Finding
 from lazy_dagster.cli.options import First, Home, Json, Keys, Last
-from lazy_dagster.cli.output import draw, err, lines, print_json, say, state, table, text
+from lazy_dagster.cli.output import err, print_json, say, text
 from lazy_dagster.cli.targets import Target
 from lazy_dagster.plan.wired import WiredStep
-from lazy_dagster.registry.errors import address
+from lazy_dagster.registry import Registry
 from lazy_dagster.runtime import Request
 
-_ROWS_SHOWN = 30
 Report = Annotated[Path | None, Option(dir_okay=False, metavar="FILE", help="Write this report.")]
 
 
@@ -53,8 +52,9 @@ def check(
     found: list[Finding] = []
     with redirect_stdout(sys.stderr):
         for target in chosen:
-            keys = _keys(target, key, first, last, home)
-            found += _of_plan(target, keys, allow_paused, home)
+            registry = target.registry(home)
+            keys = _keys(target, registry, key, first, last)
+            found += _of_plan(target, registry, keys, allow_paused)
         checked = sorted({finding.key for finding in found} - {""})
         if chosen:
             _require_checked(checked, key, first, last)
@@ -70,22 +70,21 @@ def check(
     if json:
         print_json(found)
     else:
-        _print(found)
+        reports.print_summary(found)
     raise Exit(1 if any(finding.outcome in failing for finding in found) else 0)
 
 
 def _keys(
-    target: Target, keys: list[str] | None, first: str | None, last: str | None, home: str | None
+    target: Target, registry: Registry, keys: list[str] | None, first: str | None, last: str | None
 ) -> list[str | None]:
     """Of the keys asked for, those that this plan has. An unpartitioned plan is checked once."""
-    registry, partitions = target.registry(home), target.partitions
     if not target.is_partitioned(registry, default=bool(keys or first)):
         return [None]
     if not (keys or first or last):
         if latest := target.last_key(registry):
             return [latest]
         raise CliError(f"{target.plan.name} has not run. Run it, or name the plans to check.")
-    asked = key_options.chosen(keys, first, last, partitions)
+    asked = key_options.chosen(keys, first, last, target.partitions)
     own: list[str | None] = [key for key in asked if target.has_key(key)]
     if not own:
         say(text(f"{target.plan.name} has none of those keys.", "yellow"), to=err)
@@ -95,23 +94,21 @@ def _keys(
 def _require_checked(
     checked: list[str], keys: list[str] | None, first: str | None, last: str | None
 ) -> None:
-    """Other keys, or an unpartitioned plan, must not cover for a mistyped key by passing."""
-    if strays := [key for key in keys or () if key not in checked]:
-        raise CliError(f"No plan has the key {strays[0]!r}.")
+    """Other keys, or an unpartitioned plan, must not hide a mistyped key by passing."""
+    if unknown := [key for key in keys or () if key not in checked]:
+        raise CliError(f"No plan has the key {unknown[0]!r}.")
     if first and not checked:
         raise CliError(f"No plan has a key from {first} to {last}.")
 
 
 def _of_plan(
-    target: Target, keys: list[str | None], allow_paused: bool, home: str | None
+    target: Target, registry: Registry, keys: list[str | None], allow_paused: bool
 ) -> Iterator[Finding]:
-    registry, nodes = target.registry(home), target.plan.wiring.published.values()
-    checks = [call for node in nodes if isinstance(node, WiredStep) for _, call in node.checks]
+    steps = [node for node in target.plan.wiring.published.values() if isinstance(node, WiredStep)]
+    needed = {name for step in steps for _, call in step.checks for name in call.resources.values()}
     with (
-        target.options(
-            registry, {r for call in checks for r in call.resources.values()}
-        ) as options,
-        Request(target.plan, registry, mode="resume", only=(), **options) as request,
+        target.options(registry, needed) as options,
+        Request(target.plan, mode="resume", only=(), **options) as request,
     ):
         for key in keys:
             yield from findings.of_key(request, key, allow_paused)
@@ -137,20 +134,3 @@ def _of_dbt(keys: list[str] | None, home: str | None) -> Iterator[Finding]:
 def _write(file: Path, content: bytes) -> None:
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_bytes(content)
-
-
-def _print(found: list[Finding]) -> None:
-    troubles = [f for outcome in ("failed", "warning") for f in found if f.outcome == outcome]
-    listing = [
-        (state(f.outcome), address(f.asset, f.key), text(f.check, "bold"), lines(f.message))
-        for f in troubles[:_ROWS_SHOWN]
-    ]
-    draw(table(None, listing, "lwww"))
-    if more := troubles[_ROWS_SHOWN:]:
-        say(text(f"and {len(more):,} more; see --json", "dim"))
-    summary = []
-    for suite in dict.fromkeys(finding.suite for finding in found):
-        counts = reports.tally([finding for finding in found if finding.suite == suite])
-        tally = text("  ").join(state(k) + text(f" {n:,}") for k, n in counts.items() if n)
-        summary.append((text(suite, "bold"), tally))
-    draw(table(None, summary, "ll"))

@@ -2,8 +2,7 @@
 
 import getpass
 import sys
-from enum import StrEnum
-from typing import Annotated, Any, cast
+from typing import Annotated, Any, Literal, cast
 
 import typer
 from typer import Argument, Option
@@ -25,13 +24,7 @@ Key = Annotated[str | None, Argument(help="The key, after a plan.")]
 By = Annotated[str | None, Option(metavar="NAME", help="Who decides. By default your login name.")]
 Comment = Annotated[str, Option("--comment", "-m", help="Why.", metavar="TEXT", show_default=False)]
 Yes = Annotated[bool, Option("--yes", "-y", help="With a plan and key: do not show and ask.")]
-
-
-class Verdict(StrEnum):
-    happened = "happened"
-    not_happened = "not-happened"
-    keep = "keep"
-    repeat = "repeat"
+Verdict = Literal["happened", "not-happened", "keep", "repeat"]
 
 
 def approve(
@@ -54,9 +47,9 @@ def approve(
     filled = _parsed("--answer", answer)
     registry, id = _find_request("Approve", request, key, yes, home)
     met = runtime.approve(registry, id, by=_who(by), comment=comment, answer=filled)
-    ask = approvals.by_ids(registry, [id])[id]
-    lacking = 0 if met else ask.quorum - len(decisions.about(registry, [id]))
-    _confirm(registry, id, json, approvals_needed=lacking)
+    quorum = approvals.by_ids(registry, [id])[id].quorum
+    needed = 0 if met else quorum - len(decisions.about(registry, [id]))
+    _confirm(registry, id, json, approvals_needed=needed)
 
 
 def reject(
@@ -108,10 +101,10 @@ def settle(
     One in doubt `happened`, or has `not-happened` and will be sent again. If its inputs changed
     after it happened, `keep` it as it is or `repeat` it with the new ones.
     """
-    if value is not None and verdict is not Verdict.happened:
+    if value is not None and verdict != "happened":
         raise CliError(f"--value goes with `happened`, not with `{verdict}`.")
     registry, result = existing_registry(home), _parsed("--value", value)
-    decided = cast(settling.Verdict, verdict.name)
+    decided = cast(settling.Verdict, verdict.replace("-", "_"))
     runtime.settle(registry, id, decided, by=_who(by), comment=comment, value=result)
     _confirm(registry, id, json)
 
@@ -130,22 +123,22 @@ def _find_request(
     if key is None:
         return existing_registry(home), request
     name, registry = locate(request, home)
-    asks = [item for item in runtime.pending(registry, name, key) if item.kind == "approval"]
-    if not asks:
+    waiting = [item for item in runtime.pending(registry, name, key) if item.kind == "approval"]
+    if not waiting:
         raise CliError(f"{name} [{key}] is not waiting for an approval.")
-    if len(asks) > 1:
-        listed = "".join(f"\n  {ask.id}  {where(ask)}" for ask in asks)
+    if len(waiting) > 1:
+        listed = "".join(f"\n  {item.id}  {where(item)}" for item in waiting)
         raise CliError(
-            f"{name} [{key}] waits for {len(asks)} approvals. Name one by its id:{listed}"
+            f"{name} [{key}] waits for {len(waiting)} approvals. Name one by its id:{listed}"
         )
     if not yes:
         if not (sys.stdin.isatty() and sys.stdout.isatty()):
             raise CliError(
-                f"There is no terminal to confirm on. Give the id, {asks[0].id}, or --yes."
+                f"There is no terminal to confirm on. Give the id, {waiting[0].id}, or --yes."
             )
-        print_details(asks[0])
+        print_details(waiting[0])
         typer.confirm(f"{verb}?", abort=True)
-    return registry, asks[0].id
+    return registry, waiting[0].id
 
 
 def _confirm(registry: Registry, id: str, json: bool, approvals_needed: int = 0) -> None:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from lazy_dagster.cli import spelling
+from lazy_dagster.cli import formats
 from lazy_dagster.cli.errors import CliError
 from lazy_dagster.cli.options import (
     Home,
@@ -16,7 +16,7 @@ from lazy_dagster.cli.options import (
     find_head,
     require_history,
 )
-from lazy_dagster.cli.output import draw, err, hint, print_json, say, table
+from lazy_dagster.cli.output import err, hint, print_json, print_table, say
 from lazy_dagster.registry.errors import address
 
 Expected = Annotated[
@@ -53,7 +53,7 @@ def rm(
     if all_partitions and (partition is not None or expected is not None):
         raise CliError("--all goes with neither a partition key nor --expected.")
     if all_partitions:
-        say(f"Removed {spelling.count(registry.rm(name, all_partitions=True), 'head')} of {name}.")
+        say(f"Removed {formats.count(registry.rm(name, all_partitions=True), 'head')} of {name}.")
         return
     find_head(registry, name, partition, None)
     registry.rm(name, partition, expected=expected)
@@ -81,7 +81,7 @@ def pin(
     elif name is not None:
         say(f"Pinned revision {head.revision} of {address(name, partition)}.")
     elif pins:
-        draw(table(["hash", "label"], pins, "lw"))
+        print_table(["hash", "label"], pins, "lw")
     else:
         say("Nothing is pinned.", to=err)
 

@@ -26,11 +26,10 @@ def init(
     """
     name = re.sub(r"[^a-z0-9]+", "-", folder.resolve().name.lower()).strip("-") or "plans"
     fields = {"name": name, "requirement": json.dumps(_requirement())}
-    files = {
-        folder
-        / str(source.relative_to(_STARTER)).removesuffix(_SUFFIX).replace("dot_", "."): source
-        for source in sorted(_STARTER.rglob(f"*{_SUFFIX}"))
-    }
+    files = {}
+    for source in sorted(_STARTER.rglob(f"*{_SUFFIX}")):
+        path = str(source.relative_to(_STARTER)).removesuffix(_SUFFIX).replace("dot_", ".")
+        files[folder / path] = source
     if taken := [str(file) for file in files if file.exists() or file.is_symlink()]:
         raise CliError(f"Nothing was written, because it would replace {', '.join(taken)}.")
     for file in files:

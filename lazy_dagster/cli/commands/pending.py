@@ -8,9 +8,18 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from lazy_dagster import runtime
-from lazy_dagster.cli import spelling
+from lazy_dagster.cli import formats
 from lazy_dagster.cli.options import Home, Json, existing_registry
-from lazy_dagster.cli.output import draw, err, facts, hint, lines, print_json, say, table, text
+from lazy_dagster.cli.output import (
+    err,
+    hint,
+    lines,
+    print_fields,
+    print_json,
+    print_table,
+    say,
+    text,
+)
 from lazy_dagster.cli.previews import print_preview
 from lazy_dagster.cli.targets import locate
 from lazy_dagster.journal.settling import VERDICTS
@@ -45,16 +54,16 @@ def pending(
             say(text(f"{len(more):,} more wait. Without the key, they are all listed.", "dim"))
     else:
         listing = [
-            (where(i), text(i.kind, "yellow"), i.id * needs_a_person(i), lines(i.reason))
-            for i in found
+            (where(i), text(i.kind, "yellow"), _id_to_answer(i), lines(i.reason)) for i in found
         ]
-        draw(table(["step", "for", "id", "reason"], listing, "wllw"))
-        if first := next(filter(needs_a_person, found), None):
+        print_table(["step", "for", "id", "reason"], listing, "wllw")
+        if first := next(filter(_id_to_answer, found), None):
             hint("Look at one", "pending", plan or first.plan, first.key, registry=registry)
 
 
-def needs_a_person(item: Pending) -> bool:
-    return item.kind == "approval" or item.kind in VERDICTS
+def _id_to_answer(item: Pending) -> str:
+    """Empty for a wait that ends by itself, without a person."""
+    return item.id if item.kind == "approval" or item.kind in VERDICTS else ""
 
 
 def where(item: Pending) -> str:
@@ -64,10 +73,10 @@ def where(item: Pending) -> str:
 def describe(item: Pending) -> dict[str, Any]:
     """A pause as JSON."""
     about = {f.name: getattr(item, f.name) for f in fields(item) if f.name != "registry"}
-    if item.kind == "approval" and (ask := item.request):
-        about |= {"digest": ask.digest, "quorum": ask.quorum, "covers": ask.covers}
-        about["form"] = ask.form and jsonlib.loads(ask.form)
-    decisions = item.decisions if needs_a_person(item) else []
+    if item.kind == "approval" and (request := item.request):
+        about |= {"digest": request.digest, "quorum": request.quorum, "covers": request.covers}
+        about["form"] = request.form and jsonlib.loads(request.form)
+    decisions = item.decisions if _id_to_answer(item) else []
     return about | {"decisions": [asdict(decision) for decision in decisions]}
 
 
@@ -78,23 +87,23 @@ def print_details(item: Pending) -> None:
     say(text(where(item), "bold"), text(item.kind, "yellow"))
     details = [
         ("reason", lines(item.reason)),
-        ("id", item.id * needs_a_person(item)),
-        ("since", spelling.when(item.since)),
-        ("next try", spelling.when(item.condition.get("at"))),
-        ("deadline", spelling.when(item.deadline)),
+        ("id", _id_to_answer(item)),
+        ("since", formats.when(item.since)),
+        ("next try", formats.when(item.condition.get("at"))),
+        ("deadline", formats.when(item.deadline)),
         ("needs", about.get("quorum", 1) > 1 and f"{about['quorum']} approvers"),
         ("form", ", ".join(form.get("properties", ()))),
         *(("warning", lines(warning, "yellow")) for warning in _warnings(item)),
         *((d["verdict"], f"by {d['by']} {d['comment']}") for d in about["decisions"]),
     ]
-    draw(facts(details))
+    print_fields(details)
     covered = list(item.covers.items())
     for label, ref in covered[:_MOST_SHOWN]:
         say()
         if print_preview(item.registry, ref, label):
             hint("All of it", "show", ref.hash, "--raw", registry=item.registry)
     if more := covered[_MOST_SHOWN:]:
-        say(text(f"It covers {spelling.count(len(more), 'more value')}; see --json.", "dim"))
+        say(text(f"It covers {formats.count(len(more), 'more value')}; see --json.", "dim"))
     say()
 
 
@@ -107,15 +116,15 @@ def _warnings(item: Pending) -> list[str]:
 
 def print_answers(items: Sequence[Pending]) -> None:
     """The commands that answer what a person can. Several are told apart by `pending`."""
-    items = list(filter(needs_a_person, items))
-    if len(items) > 1:
-        hint("Answer them", "pending", items[0].plan, items[0].key, registry=items[0].registry)
+    if not (items := list(filter(_id_to_answer, items))):
         return
-    for item in items:
-        registry = item.registry
-        if item.kind == "approval":
-            form = ["--answer", "JSON"] if item.request and item.request.form else []
-            hint("Approve", "approve", item.id, *form, registry=registry)
-            hint("Reject", "reject", item.id, registry=registry)
-        for verdict in VERDICTS.get(item.kind, ()):
+    item, registry = items[0], items[0].registry
+    if len(items) > 1:
+        hint("Answer them", "pending", item.plan, item.key, registry=registry)
+    elif item.kind == "approval":
+        form = ["--answer", "JSON"] if item.request and item.request.form else []
+        hint("Approve", "approve", item.id, *form, registry=registry)
+        hint("Reject", "reject", item.id, registry=registry)
+    else:
+        for verdict in VERDICTS[item.kind]:
             hint("Settle", "settle", item.id, verdict.replace("_", "-"), registry=registry)

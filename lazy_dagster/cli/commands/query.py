@@ -2,17 +2,17 @@
 
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from lazy_dagster.cli import rows, spelling, values
+from lazy_dagster.cli import formats, rows, values
 from lazy_dagster.cli.errors import CliError
 from lazy_dagster.cli.options import Home, Json, existing_registry
 from lazy_dagster.cli.output import err, say, text
-from lazy_dagster.cli.rows import Format
 
 _ROWS_IN_A_TABLE = 100
+Format = Literal["table", "csv", "json"]
 AsOf = Annotated[
     datetime | None,
     Option(
@@ -25,7 +25,7 @@ AsOf = Annotated[
 
 def sql(
     query: Annotated[str, Argument(help="The query, or `@file.sql`.")],
-    format: Annotated[Format, Option("--format", "-f", help="How to print it.")] = Format.table,
+    format: Annotated[Format, Option("--format", "-f", help="How to print it.")] = "table",
     limit: Annotated[
         int | None, Option(min=0, metavar="N", help="The most rows. A table stops at 100.")
     ] = None,
@@ -41,16 +41,14 @@ def sql(
     relation = existing_registry(home).sql(values.read(query).decode(), as_of=as_of)
     if relation is None:  # A statement such as COPY has no rows.
         return
-    if format is Format.table and not json:
+    if format == "table" and not json:
         limit = _ROWS_IN_A_TABLE if limit is None else limit
-        if rows.print_table(relation, limit):
-            say(
-                text(f"The first {limit:,} rows. --limit or --format csv gives more.", "dim"),
-                to=err,
-            )
+        if rows.print_rows(relation, limit):
+            advice = f"The first {limit:,} rows. --limit or --format csv gives more."
+            say(text(advice, "dim"), to=err)
         return
     relation = relation if limit is None else relation.limit(limit)
-    (rows.print_json_rows if json or format is Format.json else rows.print_csv)(relation)
+    (rows.print_json_rows if json or format == "json" else rows.print_csv)(relation)
 
 
 def snapshot(
@@ -65,6 +63,6 @@ def snapshot(
     if file.exists() and not replace:
         raise CliError(f"{file} exists. Add --replace to replace it.")
     written = registry.snapshot(file, names or None, as_of=as_of)
-    say(f"Wrote {written} ({spelling.size(written.stat().st_size)}).")
+    say(f"Wrote {written} ({formats.size(written.stat().st_size)}).")
     if registry.encrypted:
         say(text("The registry is encrypted, and this file is not.", "yellow"), to=err)

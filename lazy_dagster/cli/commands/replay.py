@@ -12,7 +12,7 @@ from typer import Exit, Option
 from lazy_dagster.cli import keys as key_options, workspace
 from lazy_dagster.cli.errors import CliError, print_traceback
 from lazy_dagster.cli.options import First, Home, Json, Keys, Last, PlanName, suggestion
-from lazy_dagster.cli.output import draw, err, print_json, say, table, text
+from lazy_dagster.cli.output import err, print_json, print_table, say, text
 from lazy_dagster.cli.targets import find
 from lazy_dagster.cli.values import parse_input
 from lazy_dagster.journal import passes
@@ -72,10 +72,9 @@ def replay(
         report = target.plan.replay_many(
             keys or [None],
             replace=changes,
-            registry=registry,
             pass_=pass_,
             on_result=None if json else _print,
-            **{name: options[name] for name in options.keys() & {"resources", "partitions"}},
+            **{name: value for name, value in options.items() if name != "load_asset"},
         )
     if json:
         print_json([_as_data(each) for each in report])
@@ -137,7 +136,7 @@ def _print(replayed: Replayed) -> None:
     say(text(f"{replayed.plan} [{replayed.key}]", "bold"), text(f"pass {replayed.pass_}", "dim"))
     findings = replayed.findings()
     rows = [(text(f"  {kind}", _COLOURS.get(kind, "dim")), *rest) for kind, *rest in findings]
-    draw(table(None, rows, "llw"))
+    print_table(None, rows, "llw")
     say()
 
 

@@ -1,19 +1,18 @@
 """`history`, `diff` and `lineage`: how a value came to be."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from typing import Annotated
 
 from typer import Option
 
-from lazy_dagster.cli import options, rows, spelling
+from lazy_dagster.cli import formats, options, rows
 from lazy_dagster.cli.options import Home, Json, Name, Partition, existing_registry, require_history
-from lazy_dagster.cli.output import draw, print_json, say, table, text
+from lazy_dagster.cli.output import print_json, print_table, say, text, tree_lines
 from lazy_dagster.cli.previews import describe, maker
-from lazy_dagster.cli.spelling import SHORT_HASH
 from lazy_dagster.registry import Revision
 from lazy_dagster.registry.errors import address
-from lazy_dagster.registry.heads.lineage import Edge
+
+_SHORT_HASH = 12
 
 
 def history(name: Name, partition: Partition = None, json: Json = False, home: Home = None) -> None:
@@ -27,16 +26,16 @@ def history(name: Name, partition: Partition = None, json: Json = False, home: H
     listing = [
         (
             r.revision,
-            spelling.when(r.created_at),
-            (r.hash or "")[:SHORT_HASH],
-            spelling.size(r.ref.size)
+            formats.when(r.created_at),
+            (r.hash or "")[:_SHORT_HASH],
+            formats.size(r.ref.size)
             if r.ref
             else text("collected" if r.hash else "removed", "dim"),
             maker(r.provenance) if r.hash else "",
         )
         for r in revisions
     ]
-    draw(table(["revision", "made", "hash", "size", "by"], listing, "rllrw"))
+    print_table(["revision", "made", "hash", "size", "by"], listing, "rllrw")
 
 
 def diff(
@@ -75,8 +74,8 @@ def diff(
     ):
         if number:
             say()
-            say(text(f"{sign} {spelling.count(number, 'row')}", colour))
-            rows.print_table(relation, limit)
+            say(text(f"{sign} {formats.count(number, 'row')}", colour))
+            rows.print_rows(relation, limit)
     if not (changes or found.rows_added or found.rows_removed):
         say("The same rows, in another order or form." if found else "They are the same.")
 
@@ -100,29 +99,19 @@ def lineage(
         ]
         print_json([edge._asdict() | end for edge, end in zip(edges, ends, strict=True)])
         return
-    by_near_end = defaultdict(list)
+    children = defaultdict(list)
     for edge in edges:
         # Labels in brackets, but for the plan's input, are the runtime's own bookkeeping.
         if edge.source or edge.label == "<input>" or not edge.label.endswith((">", ".choice")):
-            by_near_end[_title(edge.source if downstream else edge.target)].append(edge)
+            near, far = (edge.source, edge.target) if downstream else (edge.target, edge.source)
+            children[_title(near)].append(_title(far) or f"{edge.label} {edge.hash[:_SHORT_HASH]}")
     say(text(_title(start), "bold"))
-    for guide, title in _branches(by_near_end, _title(start), downstream, ""):
-        say(text(guide, "dim") + text(title))
+    # Children are taken out as they are drawn, so a shared ancestor is unfolded once.
+    for guide, title in tree_lines(children.pop(_title(start), []), lambda t: children.pop(t, [])):
+        say(guide + text(title))
     if any(edge.depth == depth for edge in edges):
         say(text(f"Stopped at --depth {depth}.", "dim"))
 
 
 def _title(revision: Revision | None) -> str:
     return f"{address(revision.name, revision.partition)} r{revision.revision}" if revision else ""
-
-
-def _branches(
-    edges: dict[str, list[Edge]], title: str, downstream: bool, indent: str
-) -> Iterator[tuple[str, str]]:
-    """Edges are taken out as they are drawn, so a shared ancestor is unfolded once."""
-    found = edges.pop(title, [])
-    for edge in found:
-        last = edge is found[-1]
-        far = _title(edge.target if downstream else edge.source)
-        yield indent + ("└─ " if last else "├─ "), far or f"{edge.label} {edge.hash[:SHORT_HASH]}"
-        yield from _branches(edges, far, downstream, indent + ("   " if last else "│  "))

@@ -13,12 +13,22 @@ from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from lazy_dagster.cli import keys as key_options, spelling, steps
+from lazy_dagster.cli import formats, keys as key_options, steps
 from lazy_dagster.cli.commands.pending import print_answers
 from lazy_dagster.cli.commands.status import as_data, print_heading
 from lazy_dagster.cli.errors import CliError, print_traceback, users_traceback
 from lazy_dagster.cli.options import First, Home, Json, Keys, Last, PlanName
-from lazy_dagster.cli.output import draw, err, hint, lines, print_json, say, state, table, text
+from lazy_dagster.cli.output import (
+    err,
+    hint,
+    lines,
+    print_json,
+    print_table,
+    say,
+    state,
+    state_counts,
+    text,
+)
 from lazy_dagster.cli.progress import progress, step_logs
 from lazy_dagster.cli.targets import find
 from lazy_dagster.cli.values import parse_input
@@ -26,9 +36,10 @@ from lazy_dagster.journal import passes
 from lazy_dagster.journal.opening import Mode
 from lazy_dagster.plan import MISSING
 from lazy_dagster.registry import Registry
+from lazy_dagster.registry.errors import address
 from lazy_dagster.runtime import Cost, Request, Result
 
-# The gravest outcome of any key decides. 75 and 77 are EX_TEMPFAIL and EX_NOPERM.
+# The worst outcome of any key decides. 75 and 77 are EX_TEMPFAIL and EX_NOPERM.
 EXIT_CODES = {"failed": 1, "paused": 75, "rejected": 77, "done": 0}
 _KEYS_SHOWN = 10
 _KEYS_IN_A_HINT = 3
@@ -77,17 +88,14 @@ def run(
     given = MISSING if input is None else parse_input(input, wanted, registry)
     if given is MISSING and wanted is not MISSING:
         _require_stored_input(registry, target.plan.name, keys, mode)
-    again = _Resume(plan, first is not None, select or [])
+    resume = _ResumeCommand(plan, first is not None, select or [])
     many, started = len(keys) > 1, time.perf_counter()
+    batch = uuid.uuid4().hex if many else None
     with (
         step_logs(logging.WARNING if many else logging.INFO),
         redirect_stdout(sys.stderr if json else sys.stdout),
         target.options(registry) as options,
-        Request(
-            *(target.plan, registry),
-            **{"mode": mode, "select": select or None, **options},
-            batch=uuid.uuid4().hex if many else None,
-        ) as request,
+        Request(target.plan, mode=mode, select=select or None, batch=batch, **options) as request,
         progress(target.plan.name, len(keys) or 1) as advance,
     ):
         opened = request.open(keys or [None], input=given)
@@ -103,13 +111,13 @@ def run(
             say("Interrupted. What had finished is kept.", to=err)
             # The keys that it never reached are as they were, so a resume would not run them.
             same = ["--mode", mode, *(() if input is None else ("--input", input))]
-            again.hint("Carry on", list(left), registry, same if many else None)
+            resume.hint("Carry on", list(left), registry, same if many else None)
             raise
     if json:
         print_json([_as_data(result) for result in results])
     else:
         (_print_many if many else _print_one)(results, time.perf_counter() - started)
-        _print_next(results, again)
+        _print_next(results, resume)
     outcomes = {result.status for result in results}
     raise Exit(next((code for name, code in EXIT_CODES.items() if name in outcomes), 1))
 
@@ -122,8 +130,8 @@ def _require_stored_input(registry: Registry, plan: str, keys: list[str], mode: 
 
 
 def _as_data(result: Result) -> dict[str, Any]:
-    about = (result.plan, result.key, result.pass_, result.status, result.reason, result.cost)
-    data = as_data(*about, steps.of_result(result), result.pending)
+    pass_id = (result.plan, result.key, result.pass_)
+    data = as_data(pass_id, result.status, result, steps.of_result(result))
     cause = result.error and result.error.__cause__
     return {**data, "traceback": users_traceback(cause) if cause else None}
 
@@ -132,10 +140,10 @@ def _print_one(results: Sequence[Result], seconds: float) -> None:
     (result,) = results
     if result.error:
         print_traceback(result.error.__cause__)
-    details = (f"pass {result.pass_}", spelling.duration(seconds), spelling.price(result.cost))
-    print_heading(result.plan, result.key, result.status, *details)
+    details = (f"pass {result.pass_}", formats.duration(seconds), formats.price(result.cost))
+    print_heading(address(result.plan, result.key), state(result.status), *details)
     tree = steps.of_result(result)
-    draw(steps.tree(tree))
+    steps.print_tree(tree)
     if result.error and all(line.reason != result.reason for line in steps.walk(tree)):
         say(text("error:", "bold red"), lines(str(result.error)), to=err)
 
@@ -143,25 +151,24 @@ def _print_one(results: Sequence[Result], seconds: float) -> None:
 def _print_many(results: Sequence[Result], seconds: float) -> None:
     if error := next((result.error for result in results if result.error), None):
         print_traceback(error.__cause__)
-    counts = Counter(result.status for result in results)
+    counts = Counter[str](result.status for result in results)
     for name in ("failed", "rejected", "paused"):
         listing = [
             (r.key, state(name), lines(f"{r.error.step}: {r.reason}" if r.error else r.reason))
             for r in results
             if r.status == name
         ]
-        draw(table(None, listing[:_KEYS_SHOWN], "llw"))
+        print_table(None, listing[:_KEYS_SHOWN], "llw")
         if counts[name] > _KEYS_SHOWN:
             say(text(f"and {counts[name] - _KEYS_SHOWN:,} more {name}", "dim"))
-    tally = [state(name) + text(f" {number:,} ") for name, number in counts.most_common()]
-    cost = spelling.price(sum((result.cost for result in results), Cost()))
-    details = ", ".join(filter(None, [spelling.duration(seconds), cost]))
-    say(text(f"{results[0].plan} ", "bold"), *tally, text(details, "dim"))
+    cost = formats.price(sum((result.cost for result in results), Cost()))
+    outcomes = state_counts(dict(counts.most_common()))
+    print_heading(f"{results[0].plan} ", outcomes, formats.duration(seconds), cost)
 
 
 @dataclass(frozen=True)
-class _Resume:
-    """The command that carries on with some keys of this one."""
+class _ResumeCommand:
+    """The command that resumes some keys of this one."""
 
     plan: str
     is_range: bool
@@ -178,16 +185,16 @@ class _Resume:
         hint(purpose, "run", self.plan, *words, registry=registry)
 
 
-def _print_next(results: Sequence[Result], again: _Resume) -> None:
+def _print_next(results: Sequence[Result], resume: _ResumeCommand) -> None:
     registry = results[0].registry
     keys = {name: [r.key for r in results if r.status == name] for name in EXIT_CODES}
     if keys["failed"]:
-        again.hint("Run only what failed", keys["failed"], registry)
+        resume.hint("Run only what failed", keys["failed"], registry)
     if len(results) == 1:
         print_answers(results[0].pending)
     elif keys["paused"]:
         hint("See what they wait for", "pending", results[0].plan, registry=registry)
     if keys["paused"]:
-        again.hint("Then resume", keys["paused"], registry)
+        resume.hint("Then resume", keys["paused"], registry)
     if keys["rejected"]:
-        hint("Lift the rejection", "reopen", again.plan, keys["rejected"][0], registry=registry)
+        hint("Lift the rejection", "reopen", resume.plan, keys["rejected"][0], registry=registry)

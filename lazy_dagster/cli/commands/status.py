@@ -1,21 +1,22 @@
-"""`status`: how a key stands."""
+"""`status`: the state of a key and of its steps."""
 
-from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
+from rich.text import Text
 from typer import Argument, Option
 
-from lazy_dagster.cli import spelling, steps
+from lazy_dagster.cli import formats, steps
 from lazy_dagster.cli.commands.pending import describe, print_answers
 from lazy_dagster.cli.errors import CliError
 from lazy_dagster.cli.options import Home, Json, existing_registry
-from lazy_dagster.cli.output import draw, hint, lines, print_json, say, state, table, text
+from lazy_dagster.cli.output import hint, lines, print_json, print_table, say, state, text
 from lazy_dagster.cli.targets import find, is_import_path, require_runs, runnable
 from lazy_dagster.journal.reasons import Cause
 from lazy_dagster.registry import Registry
-from lazy_dagster.runtime import Cost, Pending, inspect_key
-from lazy_dagster.runtime.status import status_of, statuses
+from lazy_dagster.registry.errors import address
+from lazy_dagster.runtime import Result, inspect_key
+from lazy_dagster.runtime.status import KeyStatus, status_of, statuses
 
 
 def status(
@@ -38,63 +39,51 @@ def status(
     name = target.plan.name if target else plan
     registry = target.registry(home) if target else existing_registry(home)
     found = status_of(registry, name, key)
-    current, verdict, reason = found.pass_, found.state.value, found.reason
+    current, outcome = found.pass_, found.state.value
     if not current.number:
         _list_keys(registry, name, key, limit, json)
         return
     if target:
         with target.options(registry, resources=()) as options:
-            result = inspect_key(target.plan, registry, current.key, **options)
-        tree, verdict = steps.of_result(result), result.status
+            result = inspect_key(target.plan, key=current.key, **options)
+        tree, outcome = steps.of_result(result), result.status
     else:
         tree = steps.of_status(found)
     for line in steps.walk(tree):
         line.state = "done" if line.state == "kept" else line.state
     if json:
-        print_json(as_data(*current.id, verdict, reason, found.cost, tree, found.pending))
+        print_json(as_data(current.id, outcome, found, tree))
         return
-    details = (f"pass {current.number}", f"started {spelling.when(current.opened_at)}")
-    print_heading(name, current.key, verdict, *details, spelling.price(found.cost))
-    draw(steps.tree(tree))
+    details = (f"pass {current.number}", f"started {formats.when(current.opened_at)}")
+    print_heading(address(name, current.key), state(outcome), *details, formats.price(found.cost))
+    steps.print_tree(tree)
     print_answers(found.pending)
-    if verdict == "failed" or any(line.cause is Cause.ANSWERED for line in steps.walk(tree)):
+    if outcome == "failed" or any(line.cause is Cause.ANSWERED for line in steps.walk(tree)):
         resume = ("run", runnable(plan), "--key", current.key, "--mode", "resume")
         hint("Resume", *resume, registry=registry)
-    elif verdict == "open":
+    elif outcome == "open":
         hint("What is left", "why", runnable(plan), current.key, registry=registry)
 
 
-def print_heading(plan: str, key: str, verdict: str, *details: str) -> None:
-    title = f"{plan} [{key}]" if key else plan
-    say(text(title, "bold"), state(verdict), text(" " + ", ".join(filter(None, details)), "dim"))
+def print_heading(title: str, outcome: Text, *details: str) -> None:
+    say(text(title, "bold"), outcome, text(" " + ", ".join(filter(None, details)), "dim"))
 
 
 def as_data(
-    plan: str,
-    key: str,
-    number: int,
-    verdict: str,
-    reason: str,
-    cost: Cost,
-    tree: list[steps.Line],
-    waiting: Sequence[Pending],
+    pass_id: tuple[str, str, int], outcome: str, found: KeyStatus | Result, tree: list[steps.Line]
 ) -> dict[str, Any]:
     """A key as the JSON of `status` and `run`."""
-    about = {"plan": plan, "key": key, "pass": number, "status": verdict, "reason": reason}
-    return {**about, "cost": cost, "steps": tree, "pending": [describe(item) for item in waiting]}
+    plan, key, number = pass_id
+    about = {"plan": plan, "key": key, "pass": number, "status": outcome, "reason": found.reason}
+    return {**about, "cost": found.cost, "steps": tree, "pending": [*map(describe, found.pending)]}
 
 
 def _list_keys(registry: Registry, plan: str, missing: str | None, limit: int, json: bool) -> None:
     require_runs(registry, plan)
-    keys = [
-        (
-            *each.pass_.id[1:],
-            each.state,
-            each.reason,
-            datetime.fromtimestamp(each.pass_.opened_at, UTC),
-        )
-        for each in statuses(registry, plan, last=limit)
-    ]
+    keys = []
+    for found in statuses(registry, plan, last=limit):
+        opened_at = datetime.fromtimestamp(found.pass_.opened_at, UTC)
+        keys.append((found.pass_.key, found.pass_.number, found.state, found.reason, opened_at))
     if missing:
         last = keys[-1][0] if keys else status_of(registry, plan, None).pass_.key
         raise CliError(f"{plan} has not run the key {missing!r}. Its last is {last!r}.")
@@ -102,5 +91,5 @@ def _list_keys(registry: Registry, plan: str, missing: str | None, limit: int, j
         fields = ("key", "pass", "status", "reason", "opened_at")
         print_json([dict(zip(fields, row, strict=True)) for row in keys])
         return
-    listing = [(k, n, state(v), spelling.when(at), lines(why)) for k, n, v, why, at in keys]
-    draw(table(["key", "pass", "status", "started", "reason"], listing, "lrllw"))
+    listing = [(k, n, state(v), formats.when(at), lines(why)) for k, n, v, why, at in keys]
+    print_table(["key", "pass", "status", "started", "reason"], listing, "lrllw")

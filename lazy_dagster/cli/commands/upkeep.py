@@ -1,13 +1,17 @@
-"""`du`, `gc`, `verify` and `backup`."""
+"""`du`, `gc`, `verify`, `backup` and `copy`: look after the registry as a whole."""
 
 from typing import Annotated
 
 from typer import Argument, Exit, Option
 
+from lazy_dagster.cli.formats import count, size
 from lazy_dagster.cli.options import Home, Json, Prefix, existing_registry
-from lazy_dagster.cli.output import draw, print_json, say, state, table, text
-from lazy_dagster.cli.spelling import count, size
+from lazy_dagster.cli.output import print_json, print_table, say, state, text
 from lazy_dagster.cli.values import parse_duration
+
+Destination = Annotated[
+    str, Argument(help="`postgresql://user@host/database?blobs=s3://bucket/prefix`, or a folder.")
+]
 
 
 def du(prefix: Prefix = "", json: Json = False, home: Home = None) -> None:
@@ -20,7 +24,7 @@ def du(prefix: Prefix = "", json: Json = False, home: Home = None) -> None:
         (text(name, "bold"), f"{heads:,}", f"{revisions:,}", size(current), size(total))
         for name, heads, revisions, current, total in usage
     ]
-    draw(table(["name", "heads", "revisions", "current", "with history"], listing, "wrrrr"))
+    print_table(["name", "heads", "revisions", "current", "with history"], listing, "wrrrr")
 
 
 def gc(
@@ -70,3 +74,15 @@ def verify(json: Json = False, home: Home = None) -> None:
 def backup(destination: Annotated[str, Argument(help="A new folder.")], home: Home = None) -> None:
     """Copy the registry as of one commit, while it is in use."""
     say(f"Copied to {existing_registry(home).backup(destination)}. It opens with --registry.")
+
+
+def copy(destination: Destination, home: Home = None) -> None:
+    """Move a local registry, with its runs, effects and decisions, and verify the copy.
+
+    The original stays readable, but takes no more commits: two live copies could each send the same
+    payment. If this is interrupted, run it again.
+    """
+    with existing_registry(home) as registry:
+        moved = registry.move(destination)
+    say(f"Copied and verified. {registry.location} is now read-only.")
+    say(f"Set LAZY_DAGSTER_HOME on every host to {moved}")

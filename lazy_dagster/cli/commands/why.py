@@ -6,11 +6,12 @@ from typer import Option
 
 from lazy_dagster.cli import steps
 from lazy_dagster.cli.options import Home, Json, Key, PlanName
-from lazy_dagster.cli.output import draw, print_json, say, text
+from lazy_dagster.cli.output import print_json, say, text
 from lazy_dagster.cli.targets import find
 from lazy_dagster.journal import effects, passes
 from lazy_dagster.journal.opening import Mode
 from lazy_dagster.journal.states import EffectState
+from lazy_dagster.registry.errors import address
 from lazy_dagster.runtime import inspect_key
 
 _UNFINISHED = {"failed": "it failed", "blocked": "it was blocked", "paused": "it paused"}
@@ -28,7 +29,7 @@ def why(
     name, registry = target.plan.name, target.registry(home)
     target.check_keys(registry, [key] if key else [])
     with target.options(registry, resources=()) as options:
-        result = inspect_key(target.plan, registry, key, mode=mode, **options)
+        result = inspect_key(target.plan, key=key, mode=mode, **options)
     current = passes.latest(registry, name, result.key)
     joins = current is not None and current.number == result.pass_
     tree = steps.of_result(result)
@@ -46,8 +47,8 @@ def why(
     if json:
         print_json({"plan": name, "key": key, "pass": number, "joins": joins, "steps": tree})
         return
-    title = f"{name} [{result.key}]" if result.key else name
-    idle = all(line.state != "due" for line in steps.walk(tree))
-    would = f"would {'join' if joins else 'open'} pass {number}{', and run nothing' * idle}"
-    say(text(title, "bold"), would)
-    draw(steps.tree(tree, times=False))
+    would = f"would {'join' if joins else 'open'} pass {number}"
+    if all(line.state != "due" for line in steps.walk(tree)):
+        would += ", and run nothing"
+    say(text(address(name, result.key), "bold"), would)
+    steps.print_tree(tree, times=False)

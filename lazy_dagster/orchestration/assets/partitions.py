@@ -11,7 +11,7 @@ from lazy_dagster.plan import FromArtifact
 from lazy_dagster.runtime.calendar import Calendar, IsoCalendar, ListedCalendar
 
 Partitions = dg.PartitionsDefinition[Any]
-_PLAIN = {("0 0 * * *", "%Y-%m-%d"): "daily", ("0 * * * *", "%Y-%m-%d-%H:%M"): "hourly"}
+_ISO_PERIODS = {("0 0 * * *", "%Y-%m-%d"): "daily", ("0 * * * *", "%Y-%m-%d-%H:%M"): "hourly"}
 
 
 def calendar_of(partitions: Partitions, instance: dg.DagsterInstance | None = None) -> Calendar:
@@ -26,10 +26,10 @@ def calendar_of(partitions: Partitions, instance: dg.DagsterInstance | None = No
 class _TimeCalendar:
     def __init__(self, partitions: dg.TimeWindowPartitionsDefinition) -> None:
         self._partitions = partitions
-        plain = _PLAIN.get((partitions.cron_schedule, partitions.fmt))
+        period = _ISO_PERIODS.get((partitions.cron_schedule, partitions.fmt))
         # Outside UTC an hour may be skipped or repeated, so hours cannot be counted by their names.
-        uneven = partitions.exclusions or (plain == "hourly" and partitions.timezone != "UTC")
-        self.name = plain if plain and not uneven else f"cron {partitions.cron_schedule}"
+        uneven = partitions.exclusions or (period == "hourly" and partitions.timezone != "UTC")
+        self.name = period if period and not uneven else f"cron {partitions.cron_schedule}"
 
     @cached_property
     def _listed(self) -> ListedCalendar:
@@ -108,17 +108,11 @@ def _window(partitions: Partitions | None, size: int, same_key: bool) -> dg.Part
             {key: keys[n + (not same_key) : n + size + 1] for n, key in enumerate(keys)}
         )
     if isinstance(partitions, dg.MultiPartitionsDefinition) and has_time(partitions):
-        return dg.MultiPartitionMapping(
-            {
-                dimension.name: dg.DimensionPartitionMapping(
-                    dimension.name,
-                    (
-                        dimension is partitions.primary_dimension
-                        and _window(dimension.partitions_def, size, same_key)
-                    )
-                    or dg.IdentityPartitionMapping(),
-                )
-                for dimension in partitions.partitions_defs
-            }
-        )
+        mappings = {}
+        for dimension in partitions.partitions_defs:
+            is_time = dimension is partitions.primary_dimension
+            window = _window(dimension.partitions_def, size, same_key) if is_time else None
+            mapping = window or dg.IdentityPartitionMapping()
+            mappings[dimension.name] = dg.DimensionPartitionMapping(dimension.name, mapping)
+        return dg.MultiPartitionMapping(mappings)
     return None

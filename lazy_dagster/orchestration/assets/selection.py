@@ -1,4 +1,4 @@
-"""Which of a run's selected steps fall to one op."""
+"""Which of a run's selected steps one op runs."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,18 +9,18 @@ from lazy_dagster.orchestration.assets.specs import PlanSpecs
 
 
 @dataclass(frozen=True)
-class Share:
+class OpSelection:
     """`selected` are the plan's steps in this run, and `only` those that this op runs.
 
-    `relayed` says that a later op of the plan is sure to run if this one succeeds.
+    `continues` says that a later op of the plan is sure to run if this one succeeds.
     """
 
     selected: list[str]
     only: list[str]
-    relayed: bool
+    continues: bool
 
 
-def share_of(context: dg.OpExecutionContext, specs: PlanSpecs) -> Share:
+def op_selection(context: dg.OpExecutionContext, specs: PlanSpecs) -> OpSelection:
     """A step normally runs in its own op, but never out of the plan's order.
 
     Dagster splits a plan around an ordinary asset that it both feeds and reads, by lineage alone,
@@ -33,30 +33,31 @@ def share_of(context: dg.OpExecutionContext, specs: PlanSpecs) -> Share:
     ranks = {
         node.name: n for n, node in enumerate(context.job_def.graph.nodes_in_topological_order)
     }
-    repeated = context.run.step_keys_to_execute if context.run.parent_run_id else None
+    re_executed = context.run.step_keys_to_execute if context.run.parent_run_id else None
 
     runners: dict[str, Any] = {}
-    left_out, last = [], None
+    unassigned, last = [], None
     for name, op in ops.items():
         if last is None or ranks[op.path[0]] >= ranks[last.path[0]]:
             last = op
-        left_out.append(name)
-        if repeated is None or str(last) in repeated:
-            runners.update(dict.fromkeys(left_out, last))
-            left_out.clear()
+        unassigned.append(name)
+        if re_executed is None or str(last) in re_executed:
+            runners.update(dict.fromkeys(unassigned, last))
+            unassigned.clear()
     only = [name for name, op in runners.items() if op == context.op_handle]
 
     follower = next((name for name in _after(specs, only) if name in runners), None)
     if follower is None or runners[follower].path[0] != context.op_handle.path[0]:
-        return Share(selected, only, relayed=False)
+        return OpSelection(selected, only, continues=False)
     # An op is skipped if an asset that it waits for is, or a parallel op that it comes after.
-    unsure = (
+    may_be_skipped = (
         name
         for name in selected[: selected.index(follower) + 1]
         if name not in only and only[-1] not in _after(specs, [name])
     )
-    awaited = {dep.asset_key for name in unsure for dep in specs.assets[name].deps}
-    return Share(selected, only, relayed=not (awaited - set(specs.keys.values())) & in_run)
+    awaited = {dep.asset_key for name in may_be_skipped for dep in specs.assets[name].deps}
+    outside = (awaited - set(specs.keys.values())) & in_run
+    return OpSelection(selected, only, continues=not outside)
 
 
 def _after(specs: PlanSpecs, steps: list[str]) -> list[str]:

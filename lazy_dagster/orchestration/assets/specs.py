@@ -3,7 +3,7 @@
 import inspect
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
@@ -24,6 +24,8 @@ from lazy_dagster.runtime import Plan, PlanPaused
 HEAD_METADATA = "lazy_dagster/head"
 """In an asset's definition metadata: the name of its head, which a key prefix does not change."""
 WAITING_CHECK = "not_waiting"
+CheckId = tuple[str, str | None]
+"""The names of a node and of its check, with `None` for the check that shows a wait."""
 
 
 def identifier(name: str) -> str:
@@ -57,17 +59,17 @@ class PlanSpecs:
             return {name: self._spec(asset) for name, asset in self.wiring.assets.items()}
 
     @cached_property
-    def checks(self) -> dict[tuple[str, str | None], dg.AssetCheckSpec]:
-        """By node and check name, with `None` for the check that shows a wait.
-
-        An external asset has no op to run checks, so those of a branch go to its route.
-        """
+    def checks(self) -> dict[CheckId, dg.AssetCheckSpec]:
+        """An external asset has no op to run checks, so those of a branch go to its route."""
         with warnings.catch_warnings(action="ignore", category=dg.PreviewWarning):
-            return dict(
-                pair for asset in self.wiring.assets.values() for pair in self._checks(asset)
-            )
+            return dict(chain.from_iterable(map(self._checks, self.wiring.assets.values())))
 
-    def _checks(self, asset: Asset) -> Iterator[tuple[tuple[str, str | None], dg.AssetCheckSpec]]:
+    def checks_of(self, steps: Sequence[str]) -> dict[CheckId, dg.AssetCheckSpec]:
+        """The checks that the op of these steps runs."""
+        assets = self.wiring.assets
+        return {id: spec for id, spec in self.checks.items() if assets[id[0]].owner in steps}
+
+    def _checks(self, asset: Asset) -> Iterator[tuple[CheckId, dg.AssetCheckSpec]]:
         def spec(name: str, description: str | None, blocking: bool) -> dg.AssetCheckSpec:
             return dg.AssetCheckSpec(
                 identifier(name if asset.always else f"{asset.name}__{name}"),
@@ -170,7 +172,7 @@ def _can_wait(wiring: Wiring, asset: Asset) -> bool:
 
 def _waits(thing: Any) -> bool:
     """Whether it is an approval, an effect, an agent or a way to pause."""
-    kind = type(thing)  # Unlike `isinstance`, this wakes no lazy proxy.
+    kind = type(thing)  # Unlike `isinstance`, this resolves no lazy proxy.
     if kind is FunctionType:
         return not {"PlanPaused", "wait_for_file"}.isdisjoint(reading(thing.__code__).attributes)
     if issubclass(kind, type):

@@ -14,7 +14,7 @@ from lazy_dagster.orchestration.dbt.graph import Graph, asset_name, in_registry,
 from lazy_dagster.orchestration.dbt.manifest import load_manifest
 from lazy_dagster.orchestration.dbt.project import PROJECT_KEY, Project
 from lazy_dagster.orchestration.dbt.results import DbtResult
-from lazy_dagster.orchestration.reporting.metadata import escaped, ref_metadata, shown
+from lazy_dagster.orchestration.reporting.metadata import escaped, redacted, ref_metadata
 from lazy_dagster.orchestration.resource import REGISTRY_KEY, RegistryLike, registry_resource
 from lazy_dagster.registry import Registry
 
@@ -114,7 +114,7 @@ def _events(context: dg.AssetExecutionContext, build: Build) -> Iterator[Event]:
             yield _evaluation(key, results[id], build.registry)
     if any(results[id].failed for id in (*models, *checks)):
         failures = (
-            str(replace(result, message=shown(build.registry, result.message)))
+            str(replace(result, message=redacted(build.registry, result.message)))
             for result in results.values()
             if result.failed
         )
@@ -137,6 +137,6 @@ def _evaluation(key: dg.AssetCheckKey, result: DbtResult, registry: Registry) ->
         check_name=key.name,
         passed=result.passed,
         severity=dg.AssetCheckSeverity.ERROR if result.blocking else dg.AssetCheckSeverity.WARN,
-        description=escaped(shown(registry, result.message)) or None,
+        description=escaped(redacted(registry, result.message)) or None,
         metadata={"status": result.status, "dagster_dbt/failed_row_count": result.failures},
     )

@@ -99,15 +99,16 @@ class Build:
         graph, selects = self.graph, frozen.selects
         names = {id: source_artifact(graph.nodes[id]) for id in needed & graph.sources}
         self._define(database, {id: selects[name] for id, name in names.items() if name in selects})
-        unfit = {n: why for n, heads in frozen.heads.items() if (why := self._fault(n, heads))}
-        lacking = {
-            id: [unfit[n] for n in sorted(graph.artifacts([id]) & unfit.keys())] for id in needed
+        unusable = {n: why for n, heads in frozen.heads.items() if (why := self._problem(n, heads))}
+        blockers = {
+            id: [unusable[n] for n in sorted(graph.artifacts([id]) & unusable.keys())]
+            for id in needed
         }
-        ran = self._invoke({id for id in needed if not lacking[id]}, scratch, database)
-        return results_of(graph, ran, lacking)
+        ran = self._invoke({id for id in needed if not blockers[id]}, scratch, database)
+        return results_of(graph, ran, blockers)
 
-    def _fault(self, name: str, heads: dict[str, Head]) -> str | None:
-        """Why a source cannot be read: a head that a step would refuse is no good to dbt either."""
+    def _problem(self, name: str, heads: dict[str, Head]) -> str | None:
+        """Why a source cannot be read: a head that a step would refuse is refused for dbt too."""
         if not heads:
             return f"Nothing is published as {name}"
         _, stale = freshness.current(self.registry, name, [key or None for key in heads])

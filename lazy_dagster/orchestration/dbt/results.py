@@ -6,6 +6,8 @@ from typing import Any
 from lazy_dagster.codecs import ArtifactRef
 from lazy_dagster.orchestration.dbt.graph import Graph, asset_name
 
+_STATUSES = {"success": "pass", "pass": "pass", "warn": "warn", "fail": "fail"}
+
 
 @dataclass(frozen=True)
 class DbtResult:
@@ -43,36 +45,30 @@ class DbtResult:
 
 
 def results_of(
-    graph: Graph, ran: dict[str, dict[str, Any]], lacking: dict[str, list[str]]
+    graph: Graph, ran: dict[str, dict[str, Any]], blockers: dict[str, list[str]]
 ) -> dict[str, DbtResult]:
-    """By unique id. `lacking` has every node of the build, with why each source is unfit."""
-    ids = sorted(lacking.keys() & (graph.models | graph.tests))
-    results = {id: _result(graph, id, ran.get(id), lacking[id]) for id in ids}
-    _hold_back(graph, results)
-    return results
-
-
-def _result(graph: Graph, id: str, ran: dict[str, Any] | None, lacking: list[str]) -> DbtResult:
-    is_test = id in graph.tests
-    subject = graph.nodes[next(iter(graph.subjects(id)), id) if is_test else id]
-    who = graph.nodes[id]["name"], asset_name(subject), is_test
-    if lacking:
-        why = f"{'. '.join(lacking)}. Produce it first."
-        return DbtResult(*who, "skipped" if is_test else "error", why)
-    if ran is None or ran["status"] == "skipped":
-        return DbtResult(*who, "skipped", "Something that it reads failed.")
-    status = {"success": "pass", "pass": "pass", "warn": "warn", "fail": "fail"}.get(
-        ran["status"], "error"
-    )
-    message = "" if status == "pass" else (ran["message"] or "").strip()
-    return DbtResult(*who, status, message, ran["failures"], ran["execution_time"])
-
-
-def _hold_back(graph: Graph, results: dict[str, DbtResult]) -> None:
-    """Fail each model unless all its guards passed: dbt only skips what comes after it."""
+    """By unique id. `blockers` has every node of the build, with why its sources cannot be read."""
+    ids = sorted(blockers.keys() & (graph.models | graph.tests))
+    results = {id: _result(graph, id, ran.get(id), blockers[id]) for id in ids}
     for id, result in results.items():
+        # A model fails unless all its guards passed: dbt only skips what comes after it.
         if not result.is_test and not result.failed:
             guards = (results[test] for test in sorted(graph.guards([id])))
             if failed := [guard.name for guard in guards if guard.failed]:
                 why = f"These tests did not pass: {', '.join(failed)}."
                 results[id] = replace(result, status="fail", message=why)
+    return results
+
+
+def _result(graph: Graph, id: str, ran: dict[str, Any] | None, blockers: list[str]) -> DbtResult:
+    is_test = id in graph.tests
+    subject = graph.nodes[next(iter(graph.subjects(id)), id) if is_test else id]
+    who = graph.nodes[id]["name"], asset_name(subject), is_test
+    if blockers:
+        why = f"{'. '.join(blockers)}. Produce it first."
+        return DbtResult(*who, "skipped" if is_test else "error", why)
+    if ran is None or ran["status"] == "skipped":
+        return DbtResult(*who, "skipped", "Something that it reads failed.")
+    status = _STATUSES.get(ran["status"], "error")
+    message = "" if status == "pass" else (ran["message"] or "").strip()
+    return DbtResult(*who, status, message, ran["failures"], ran["execution_time"])

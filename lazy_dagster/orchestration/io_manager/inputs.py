@@ -9,13 +9,13 @@ import dagster as dg
 
 from lazy_dagster.codecs import ArtifactRef, Undeclared, is_table_type
 from lazy_dagster.journal import freshness
+from lazy_dagster.journal.freshness import Refs
 from lazy_dagster.orchestration._dagster import running_step
 from lazy_dagster.orchestration.io_manager.errors import PartitionError, listed
 from lazy_dagster.orchestration.io_manager.shapes import reads_one
 from lazy_dagster.orchestration.io_manager.step import input_type, own_keys
 from lazy_dagster.registry import MissingHead, Registry
 
-Refs = dict[str | None, ArtifactRef[Any]]
 _COLLECTIONS = frozenset({"dict", "OrderedDict", "defaultdict", "Counter", "list", "tuple", "None"})
 
 
@@ -28,8 +28,9 @@ class Input:
     name: str
     refs: Refs = field(default_factory=dict)
 
-    def load_output(self, partition: str) -> Any:
+    def load_output(self, output: dg.OutputContext) -> Any:
         """What an op gave in one run."""
+        partition = "/".join(output.get_identifier())
         head = self.registry.head(self.name, partition)
         if head is None:
             raise MissingHead(
@@ -72,21 +73,18 @@ class Input:
         self.refs, stale = freshness.current(self.registry, self.name, keys)
         missing = [key for key in keys if key not in self.refs]
         if self._options().get("allow_missing_partitions") and keys != [None]:
-            # A gap in history may be allowed; neither today's failure nor a rerun passes for one.
+            # A gap in history may be allowed; today's failure or a rerun is no such gap.
             today = set(own_keys(running_step(self.context)))
             missing = [
                 k for k in missing if k in stale and (one or k in today or stale[k].being_redone)
             ]
         if missing:
             why = next((f" ({stale[key]})" for key in missing if key in stale), "")
+            where = "" if keys == [None] else f" for {listed(missing)}"
+            allow = ', or give the input metadata={"allow_missing_partitions": True}'
             raise MissingHead(
-                f"{self.name!r} has no current value{_for(missing)} in {self.registry.location}"
-                f"{why}. Materialise it first"
-                + (
-                    "."
-                    if why or keys == [None]
-                    else ', or give the input metadata={"allow_missing_partitions": True}.'
-                )
+                f"{self.name!r} has no current value{where} in {self.registry.location}{why}. "
+                f"Materialise it first{allow if where and not why else ''}."
             )
 
     def _one(self, ref: ArtifactRef[Any]) -> Any:
@@ -122,7 +120,3 @@ def _without_none(declared: Any) -> Any:
         return declared
     others = [option for option in get_args(declared) if option is not NoneType]
     return others[0] if len(others) == 1 else declared
-
-
-def _for(keys: Sequence[str | None]) -> str:
-    return "" if keys == [None] else f" for {listed(keys)}"

@@ -9,10 +9,11 @@ import dagster as dg
 from pydantic import ConfigDict
 
 from lazy_dagster.codecs import ArtifactRef, CodecError
+from lazy_dagster.journal.freshness import Refs
 from lazy_dagster.orchestration._dagster import running_step
 from lazy_dagster.orchestration.assets.specs import HEAD_METADATA
 from lazy_dagster.orchestration.io_manager.errors import PartitionError
-from lazy_dagster.orchestration.io_manager.inputs import Input, Refs
+from lazy_dagster.orchestration.io_manager.inputs import Input
 from lazy_dagster.orchestration.io_manager.ranges import divide
 from lazy_dagster.orchestration.io_manager.step import code_version, report_range, set_data_version
 from lazy_dagster.orchestration.reporting.metadata import ref_metadata
@@ -75,23 +76,20 @@ class Manager(dg.IOManager):
     def load_input(self, context: dg.InputContext) -> Any:
         """The upstream value, as the type that the input declares."""
         upstream: Any = context.upstream_output
-        if context.has_asset_key or upstream.has_asset_key:
-            source = Input(self.registry, context, _head_name(context, upstream))
-            with _naming(source.name):
-                value = source.load_asset()
-        else:
-            source = Input(self.registry, context, _op_output_name(upstream))
-            with _naming(source.name):
-                value = source.load_output("/".join(upstream.get_identifier()))
+        is_asset = context.has_asset_key or upstream.has_asset_key
+        name = _head_name(context, upstream) if is_asset else _op_output_name(upstream)
+        source = Input(self.registry, context, name)
+        with _errors_naming(name):
+            value = source.load_asset() if is_asset else source.load_output(upstream)
         if step := running_step(context):
-            _READ.setdefault(step, {}).setdefault(source.name, {}).update(source.refs)
+            _READ.setdefault(step, {}).setdefault(name, {}).update(source.refs)
         return value
 
     def handle_output(self, context: dg.OutputContext, obj: Any) -> None:
         """Publish the value. The partitions of a range move together or not at all."""
         is_asset = context.has_asset_key
         name = "/".join(context.asset_key.path) if is_asset else _op_output_name(context)
-        with _naming(name):
+        with _errors_naming(name):
             staged = {key: self._stage(*piece) for key, *piece in _pieces(context, obj)}
         provenance = self._provenance(context, list(staged))
         with self.registry.catalog.write() as tx:
@@ -123,10 +121,10 @@ class Manager(dg.IOManager):
         if step is None:
             return dict.fromkeys(keys, Provenance())
         shared: dict[str, str] = {}
-        apart: dict[str, Refs] = {}
+        keyed: dict[str, Refs] = {}
         for name, refs in _READ.get(step, {}).items():
             if len(keys) > 1 and (refs.keys() == set(keys) or len(refs) > _MOST_INPUTS_IN_A_RANGE):
-                apart[name] = refs
+                keyed[name] = refs
             else:
                 shared |= {_label(name, key): ref.hash for key, ref in refs.items()}
         return {
@@ -134,7 +132,7 @@ class Manager(dg.IOManager):
                 step=context.step_key,
                 run_id=context.run_id,
                 code=code_version(context),
-                inputs=shared | {_label(n, key): r[key].hash for n, r in apart.items() if key in r},
+                inputs=shared | {_label(n, key): r[key].hash for n, r in keyed.items() if key in r},
             )
             for key in keys
         }
@@ -165,7 +163,7 @@ def _label(name: str, partition: str | None) -> str:
 
 
 @contextmanager
-def _naming(name: str) -> Iterator[None]:
+def _errors_naming(name: str) -> Iterator[None]:
     try:
         yield
     except (CodecError, PartitionError) as error:

@@ -21,7 +21,8 @@ def divide(context: dg.OutputContext, value: Any, declared: Any) -> Iterator[Pie
     ranged = len(keys) > 1 or takes_ranges(running_step(context))
     if ranged and isinstance(value, Mapping):
         item = get_args(declared)[1] if get_origin(declared) in (dict, Mapping) else Any
-        yield from ((key, piece, item) for key, piece in _by_key(value, keys))
+        _require_keys(value, keys)
+        yield from ((key, value[key], item) for key in keys)
     elif is_table_type(type(value)) and (ranged or columns):
         from lazy_dagster.orchestration.io_manager.rows import split
 
@@ -36,7 +37,7 @@ def divide(context: dg.OutputContext, value: Any, declared: Any) -> Iterator[Pie
         )
 
 
-def _by_key(values: Mapping[Any, Any], keys: Sequence[str]) -> Iterator[tuple[str, Any]]:
+def _require_keys(values: Mapping[Any, Any], keys: Sequence[str]) -> None:
     wanted = set(keys)
     if unknown := [repr(key) for key in values if key not in wanted]:
         raise PartitionError(
@@ -45,4 +46,3 @@ def _by_key(values: Mapping[Any, Any], keys: Sequence[str]) -> Iterator[tuple[st
         )
     if absent := [key for key in keys if key not in values]:
         raise PartitionError(f"the dict has no value for {listed(absent)}. Give one for every key.")
-    return ((key, values[key]) for key in keys)

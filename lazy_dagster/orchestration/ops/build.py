@@ -36,6 +36,7 @@ def build_assets(
     specs = PlanSpecs(plan, partitions_def, options or AssetOptions())
     steps = plan.wiring.selectable
     loadable = {name: s.with_io_manager_key(IO_MANAGER_KEY) for name, s in specs.assets.items()}
+    backfill_policy = backfill_policy or dg.BackfillPolicy.single_run()
     runnable = _PlanAssets(
         node_def=_graph(specs) if ops == "step" else _op(specs, f"{specs.name}_steps", steps),
         specs=[loadable[name] for name in steps],
@@ -43,9 +44,7 @@ def build_assets(
         keys_by_output_name={output_name(specs.keys[name]): specs.keys[name] for name in steps},
         check_specs_by_output_name={output_name(c.key): c for c in specs.checks.values()},
         can_subset=True,
-        backfill_policy=(backfill_policy or dg.BackfillPolicy.single_run())
-        if partitions_def
-        else None,
+        backfill_policy=backfill_policy if partitions_def else None,
         resource_defs={config_key(plan): PlanConfig(specs)},
     )
     branches = [spec for name, spec in loadable.items() if not plan.wiring.assets[name].always]
@@ -60,10 +59,8 @@ class _PlanAssets(dg.AssetsDefinition):
         graph = attributes["node_def"]
         if isinstance(graph, dg.GraphDefinition) and graph.is_subselected:
             chosen = (*attributes["selected_asset_keys"], *attributes["selected_asset_check_keys"])
-            name = (
-                min(map(output_name, chosen), default=graph.name).replace("asset__", "") + "_subset"
-            )
-            _dagster.rename(graph, name)
+            first = min(map(output_name, chosen), default=graph.name)
+            _dagster.rename(graph, first.replace("asset__", "") + "_subset")
         with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
             return _PlanAssets(**attributes)
 
@@ -82,7 +79,7 @@ def _op(
         output_name(specs.keys[step]): dg.Out(is_required=False, io_manager_key=IO_MANAGER_KEY)
         for step in steps
     }
-    signals = [output_name(c.key) for at, c in specs.checks.items() if assets[at[0]].owner in steps]
+    signals = [output_name(c.key) for c in specs.checks_of(steps).values()]
     if after is not None:
         signals.append(NEXT)
     pools = {asset.pool for asset in assets.values() if asset.owner in steps} - {None}
@@ -135,16 +132,16 @@ def _groups(specs: PlanSpecs) -> list[list[str]]:
     An op runs all its keys before the next op starts, and such steps must take turns key by key.
     """
     wiring = specs.wiring
-    places = {step: place for place, step in enumerate(wiring.selectable)}
-    producers = {asset.artifact: places[asset.owner] for asset in wiring.assets.values()}
-    reach = dict(places)
+    positions = {step: position for position, step in enumerate(wiring.selectable)}
+    producers = {asset.artifact: positions[asset.owner] for asset in wiring.assets.values()}
+    reach = dict(positions)
     for asset in wiring.assets.values():
         read = (producers.get(source.name, 0) for source in asset.external)
         reach[asset.owner] = max([reach[asset.owner], *read])
     groups: list[list[str]] = []
     end = -1
-    for step, place in places.items():
-        if place > end:
+    for step, position in positions.items():
+        if position > end:
             groups.append([])
         groups[-1].append(step)
         end = max(end, reach[step])

@@ -1,30 +1,25 @@
-"""The body of every op: hand its share of the run to the runtime, and report what came of it."""
+"""The body of every op: have the runtime run the op's steps, and report their outcomes."""
 
 import traceback
 from collections.abc import Generator, Iterator, Sequence
+from itertools import product
 from typing import Any
 
 import dagster as dg
 
 from lazy_dagster.orchestration import _dagster
 from lazy_dagster.orchestration.assets.partitions import calendar_of
-from lazy_dagster.orchestration.assets.selection import Share, share_of
-from lazy_dagster.orchestration.assets.specs import PlanSpecs, identifier
+from lazy_dagster.orchestration.assets.selection import OpSelection, op_selection
+from lazy_dagster.orchestration.assets.specs import CheckId, PlanSpecs, identifier
 from lazy_dagster.orchestration.config import Launch, launch_id
 from lazy_dagster.orchestration.ops.loading import AssetLoader
 from lazy_dagster.orchestration.reporting.events import EventWriter
-from lazy_dagster.orchestration.reporting.metadata import shown
+from lazy_dagster.orchestration.reporting.metadata import redacted
 from lazy_dagster.orchestration.reporting.reporter import Reporter
 from lazy_dagster.orchestration.safety import require_safe
 from lazy_dagster.orchestration.sensor import RESUME_TAG
 from lazy_dagster.registry import MissingHead
-from lazy_dagster.runtime import (
-    CheckReport,
-    PlanFailed,
-    Request,
-    Result,
-    run_checks,
-)
+from lazy_dagster.runtime import CheckReport, PlanFailed, Request, Result, run_checks
 from lazy_dagster.runtime.status import status_of
 
 NEXT = "next_step"
@@ -36,23 +31,20 @@ def execute(
     context: dg.OpExecutionContext, specs: PlanSpecs, steps: Sequence[str]
 ) -> Iterator[Any]:
     """Run an op that was declared for `steps`."""
-    share, selected = share_of(context, specs), context.selected_output_names
-    checks = {
-        address: spec
-        for address, spec in specs.checks.items()
-        if specs.wiring.assets[address[0]].owner in steps and output_name(spec.key) in selected
-    }
-    alone = [at for at in checks if specs.wiring.assets[at[0]].owner not in share.selected]
+    selection, outputs = op_selection(context, specs), context.selected_output_names
+    checks = {id: c for id, c in specs.checks_of(steps).items() if output_name(c.key) in outputs}
+    with_their_step = specs.checks_of(selection.selected)
+    lone_checks = [id for id in checks if id not in with_their_step]
     results: list[Result] = []
-    if share.only or alone:
-        results = yield from _run(context, specs, share, alone)
-    for step in share.only:
-        if output_name(specs.keys[step]) in selected and _is_complete(context, step, results):
+    if selection.only or lone_checks:
+        results = yield from _run(context, specs, selection, lone_checks)
+    for step in selection.only:
+        if output_name(specs.keys[step]) in outputs and _is_complete(context, step, results):
             # The marker keeps Dagster from adding one materialisation for the whole range.
             marker = {_dagster.SYSTEM_METADATA_KEY_SOURCE_ASSET_OBSERVATION: True}
             yield dg.MaterializeResult(asset_key=specs.keys[step], metadata=marker)
     yield from (dg.Output(None, output_name(c.key)) for c in checks.values() if c.blocking)
-    if NEXT in selected:
+    if NEXT in outputs:
         yield dg.Output(None, NEXT)
 
 
@@ -65,40 +57,37 @@ def output_name(key: dg.AssetKey | dg.AssetCheckKey) -> str:
 def _run(
     context: dg.OpExecutionContext,
     specs: PlanSpecs,
-    share: Share,
-    alone: Sequence[tuple[str, str | None]],
+    selection: OpSelection,
+    lone_checks: Sequence[CheckId],
 ) -> Generator[dg.DagsterEvent, None, list[Result]]:
     registry, job = context.resources.registry, context.job_def
     require_safe(context, registry)
     launch = Launch.of(context, specs.plan, specs.partitions is not None)
     writer = EventWriter(context, specs, batched=len(launch.keys) > 1)
-    reporter = Reporter(specs, registry, writer, share)
+    reporter = Reporter(specs, registry, writer, selection)
     needed = {name for asset in specs.wiring.assets.values() for name in asset.resources}
+    loader = AssetLoader(
+        registry, job.asset_layer, job.resource_defs, context.load_asset_value, context.instance
+    )
     request = Request(
         specs.plan,
         registry,
         mode=launch.mode,
-        select=share.selected,
-        only=share.only,
+        select=selection.selected,
+        only=selection.only,
         run_id=context.run.run_id,
         batch=_batch(context.run, launch),
         resources={name: getattr(context.resources, name) for name in needed},
         partitions=specs.partitions and calendar_of(specs.partitions, context.instance),
-        load_asset=AssetLoader(
-            registry,
-            job.asset_layer,
-            job.resource_defs,
-            context.load_asset_value,
-            context.instance,
-        ),
+        load_asset=loader,
         log=context.log,
         on_node=reporter.on_node,
     )
     results: list[Result] = []
     try:
         with request:
-            refused = [e for key in launch.keys for e in _check(request, reporter, key, alone)]
-            if share.only:
+            refused = list(_run_lone_checks(request, reporter, launch.keys, lone_checks))
+            if selection.only:
                 keys = request.open(launch.keys, input=launch.input, launch=launch.id)
                 results = request.run_all(keys, launch.concurrency, reporter.on_result)
     finally:
@@ -107,13 +96,13 @@ def _run(
     errors = [_own_error(result) for result in results if result.error]
     if registry.encrypted:  # A message or a traceback may quote the data.
         errors, refused = (
-            [PlanFailed(e.plan, e.step, e.key, shown(registry, e.problem)) for e in some]
+            [PlanFailed(e.plan, e.step, e.key, redacted(registry, e.problem)) for e in some]
             for some in (errors, refused)
         )
     for error in errors[:MAX_TRACEBACKS]:
         context.log.error("".join(traceback.format_exception(error)))
     # A failed op stops the ops after it, so while other keys can go on, the last one raises.
-    if refused or (errors and not (share.relayed and len(errors) < len(results))):
+    if refused or (errors and not (selection.continues and len(errors) < len(results))):
         first, *others = *errors, *refused
         if others:
             first.add_note(f"{len(others)} more failed: {', '.join(e.key for e in others[:20])}")
@@ -127,23 +116,23 @@ def _batch(run: dg.DagsterRun, launch: Launch) -> str | None:
     return run.tags.get(_dagster.BACKFILL_ID_TAG, launch_id(run) if is_range else None)
 
 
-def _check(
-    request: Request, reporter: Reporter, key: str | None, checks: Sequence[tuple[str, str | None]]
+def _run_lone_checks(
+    request: Request, reporter: Reporter, keys: Sequence[str | None], checks: Sequence[CheckId]
 ) -> Iterator[PlanFailed]:
     """Run checks that were selected without their asset, and give the blocking failures."""
     registry, wiring = request.registry, request.wiring
-    for node, name in checks:
+    for key, (node, name) in product(keys, checks):
         status = status_of(registry, wiring.name, key)
         if name is None:
             reporter.waiting_check(key or "", node, reporter.waits_of(node, status.pending))
             continue
         try:
             reports = run_checks(request, key, node, [name])
-        except MissingHead as missing:
-            if (lack := status.why_no_value(wiring.assets[node])) and lack.owes == "never":
+        except MissingHead as error:
+            if (why := status.why_no_value(wiring.assets[node])) and why.owes == "never":
                 continue
             blocking = any(c.blocking for c in wiring.assets[node].checks if c.name == name)
-            reports = (CheckReport(name, blocking, False, str(missing)),)
+            reports = (CheckReport(name, blocking, False, str(error)),)
         reporter.checks(key or "", node, reports)
         for report in reports:
             if report.blocking and not report.passed:
@@ -151,7 +140,7 @@ def _check(
 
 
 def _own_error(result: Result) -> PlanFailed:
-    """A key's failure, told by the step that failed even if that was in an earlier op."""
+    """A key's failure, attributed to the step that failed even if that was in an earlier op."""
     assert result.error
     failed = (r for r in result.steps if r.state in ("failed", "blocked"))
     report = next(failed, None)
@@ -162,11 +151,13 @@ def _own_error(result: Result) -> PlanFailed:
 
 def _is_complete(context: dg.OpExecutionContext, step: str, results: list[Result]) -> bool:
     """Whether other ops may read a step. They take the run's whole range, or none of it."""
-    lacking = [result for result in results if not result.nodes[step].has_value]
-    stopped = [r for r in lacking if r.status == "done"]
-    if len(lacking) > len(stopped) and len(lacking) < len(results):
+    missing = [result for result in results if not result.nodes[step].has_value]
+    unfinished = [result for result in missing if result.status != "done"]
+    if len(missing) == len(results):
+        return False
+    if unfinished:
         context.log.warning(
-            f"{step} has no value yet for {len(lacking) - len(stopped)} of {len(results)} keys, so "
+            f"{step} has no value yet for {len(unfinished)} of {len(results)} keys, so "
             "other assets that read it are skipped in this run."
         )
-    return len(lacking) == len(stopped) < len(results)
+    return not unfinished

@@ -9,13 +9,12 @@ from typing import Any, get_args
 import dagster as dg
 
 from lazy_dagster.codecs import ArtifactRef, is_table_type
+from lazy_dagster.journal.freshness import Refs
 from lazy_dagster.orchestration.assets.specs import HEAD_METADATA
 from lazy_dagster.orchestration.io_manager import stores_in
 from lazy_dagster.plan import FromArtifact
 from lazy_dagster.plan.annotations import is_handle, members, referent
 from lazy_dagster.registry import Registry
-
-Found = dict[str | None, ArtifactRef[Any]]
 
 
 class AssetLoader:
@@ -37,7 +36,7 @@ class AssetLoader:
 
     def __call__(
         self, source: FromArtifact, partitions: Sequence[str | None], wanted: Any
-    ) -> Found | str | None:
+    ) -> Refs | str | None:
         key = dg.AssetKey(source.name.split("/"))
         node = self._graph.get(key)
         head = node.metadata.get(HEAD_METADATA)
@@ -46,7 +45,7 @@ class AssetLoader:
         if head:  # A plan's asset under a key prefix.
             return str(head)
         as_ = _value_type(wanted, windowed=source.window is not None)
-        found: Found = {}
+        found: Refs = {}
         with self._lock:
             for partition in partitions:
                 address = key, partition if node.is_partitioned else None, as_

@@ -72,9 +72,8 @@ def transcript_metadata(registry: Registry, ref: ArtifactRef[Any]) -> Metadata:
     text = registry.get(ref, as_=Transcript).markdown()
     if len(text) > MAX_TRANSCRIPT:
         # A cut may fall inside a fence, so the rest of the Markdown could not be trusted.
-        text = Summary(
-            "", preview=f"{text[:MAX_TRANSCRIPT]}\n… ({ref.hash} has the rest)"
-        ).markdown()
+        start = f"{text[:MAX_TRANSCRIPT]}\n… ({ref.hash} has the rest)"
+        text = Summary("", preview=start).markdown()
     return {"transcript": dg.MetadataValue.md(text)}
 
 
@@ -86,7 +85,7 @@ def check_metadata(registry: Registry, report: CheckReport) -> Metadata:
     return metadata
 
 
-def shown(registry: Registry, text: str) -> str:
+def redacted(registry: Registry, text: str) -> str:
     """Free text from a step, such as a reason, which may quote the data."""
     return _WITHHELD if text and registry.encrypted else text[:MAX_TEXT]
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from lazy_dagster.journal import passes
 from lazy_dagster.journal.costs import spent
-from lazy_dagster.orchestration.assets.selection import Share
+from lazy_dagster.orchestration.assets.selection import OpSelection
 from lazy_dagster.orchestration.assets.specs import PlanSpecs
 from lazy_dagster.orchestration.reporting.events import EventWriter
 from lazy_dagster.orchestration.reporting.metadata import (
@@ -12,8 +12,8 @@ from lazy_dagster.orchestration.reporting.metadata import (
     check_metadata,
     cost_metadata,
     escaped,
+    redacted,
     ref_metadata,
-    shown,
     transcript_metadata,
 )
 from lazy_dagster.orchestration.reporting.waits import wait_description, wait_metadata
@@ -22,27 +22,27 @@ from lazy_dagster.runtime import CheckReport, NodeReport, Pending, Result
 
 
 class Reporter:
-    """Reports the nodes that fall to one op."""
+    """Reports the nodes that one op runs."""
 
     def __init__(
-        self, specs: PlanSpecs, registry: Registry, writer: EventWriter, share: Share
+        self, specs: PlanSpecs, registry: Registry, writer: EventWriter, selection: OpSelection
     ) -> None:
         self._specs, self._wiring, self._registry = specs, specs.wiring, registry
-        self._writer, self._share, self._only = writer, share, set(share.only)
-        self._valued: set[tuple[str, str, str | None]] = set()
+        self._writer, self._selection, self._only = writer, selection, set(selection.only)
+        self._reported: set[tuple[str, str, str | None]] = set()
         self._passes: dict[str, int] = {}
 
     def on_node(self, key: str, report: NodeReport) -> None:
         """A value is reported at once. Anything else waits for the result: a retry may follow."""
-        if not report.has_value or (key, report.name, report.hash) in self._valued:
+        if not report.has_value or (key, report.name, report.hash) in self._reported:
             return
-        self._valued.add((key, report.name, report.hash))
+        self._reported.add((key, report.name, report.hash))
         metadata = ref_metadata(self._registry, report.ref) if report.ref else {}
         metadata |= {"outcome": report.state, "seconds": round(report.seconds, 4)}
         if report.reason:
-            metadata["note"] = shown(self._registry, report.reason)
-        metadata |= self._work(key, report.name)
-        if self._is_overtaken(key, report.name):
+            metadata["note"] = redacted(self._registry, report.reason)
+        metadata |= self._cost_and_transcript(key, report.name)
+        if self._is_superseded(key, report.name):
             about = "Not published: a newer launch has the head."
             self._writer.observe(report.name, key, about, metadata)
         else:
@@ -57,14 +57,14 @@ class Reporter:
             waits = self.waits_of(name, result.pending)
             if waits or report.state != "due":
                 self.waiting_check(result.key, name, waits)
-            if not report.has_value and (waits or self._is_news(report, result)):
+            if not report.has_value and (waits or self._is_worth_reporting(report, result)):
                 self._observe(result, report, waits)
         self._writer.flush()
 
     def checks(self, key: str, node: str, reports: Iterable[CheckReport]) -> None:
         for report in reports:
             if spec := self._specs.checks.get((node, report.name)):
-                message = escaped(shown(self._registry, report.message))
+                message = escaped(redacted(self._registry, report.message))
                 metadata = check_metadata(self._registry, report)
                 self._writer.check(spec, key, report.passed, message, metadata)
 
@@ -77,36 +77,36 @@ class Reporter:
             about = wait_description(self._specs, waits) if waits else ""
             self._writer.check(spec, key, not waits, about, wait_metadata(self._specs, waits))
 
-    def _is_overtaken(self, key: str, node: str) -> bool:
+    def _is_superseded(self, key: str, node: str) -> bool:
         """Launches share their assets, and an older one that ends late does not move the head."""
         if self._specs.partitions:
             return False
         head = self._registry.head(self._wiring.assets[node].artifact)
         return bool(head and head.provenance.key not in (key, None))
 
-    def _is_news(self, report: NodeReport, result: Result) -> bool:
+    def _is_worth_reporting(self, report: NodeReport, result: Result) -> bool:
         """Being skipped matters if it may have had a value, or if nothing else will say why."""
         if report.state != "skipped":
             return report.state != "due"
         ended = (r.name for r in result.nodes.values() if r.state in ("stopped", "rejected"))
         return result.pass_ > 1 or any(
-            self._wiring.assets[name].owner not in self._share.selected for name in ended
+            self._wiring.assets[name].owner not in self._selection.selected for name in ended
         )
 
     def _observe(self, result: Result, report: NodeReport, waits: list[Pending]) -> None:
-        reason = shown(self._registry, waits[0].reason if waits else report.reason)
+        reason = redacted(self._registry, waits[0].reason if waits else report.reason)
         about = escaped(f"{'Waiting' if waits else report.state.title()}{reason and ': '}{reason}")
         metadata = wait_metadata(self._specs, waits) or {"reason": reason}
         metadata |= {
             "outcome": report.state,
             "pass": result.pass_,
             "pass status": result.status,
-            **self._work(result.key, report.name),
+            **self._cost_and_transcript(result.key, report.name),
         }
         self._writer.observe(report.name, result.key, about, metadata)
         self.checks(result.key, report.name, report.checks)
 
-    def _work(self, key: str, node: str) -> Metadata:
+    def _cost_and_transcript(self, key: str, node: str) -> Metadata:
         """What a node has cost in this pass, and if it is an agent, what it said."""
         registry, plan = self._registry, self._wiring.name
         if key not in self._passes:

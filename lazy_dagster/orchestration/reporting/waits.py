@@ -11,7 +11,7 @@ import yaml
 from lazy_dagster.journal.settling import VERDICTS
 from lazy_dagster.orchestration.assets.specs import PlanSpecs
 from lazy_dagster.orchestration.decisions import decision_config, decision_job_name
-from lazy_dagster.orchestration.reporting.metadata import Metadata, escaped, preview, shown
+from lazy_dagster.orchestration.reporting.metadata import Metadata, escaped, preview, redacted
 from lazy_dagster.runtime import Pending
 
 MAX_WAITS = 10
@@ -39,11 +39,11 @@ def wait_metadata(specs: PlanSpecs, waits: Sequence[Pending]) -> Metadata:
 
 def wait_description(specs: PlanSpecs, waits: Sequence[Pending]) -> str:
     """The first reason, and its links too: a check's page folds Markdown metadata away."""
-    links = [_link(specs, waits[0], verdict) for verdict in _verdicts(waits[0])]
-    reason = escaped(shown(waits[0].registry, waits[0].reason))
-    return (
-        " · ".join([reason, *links]) if len(waits) == 1 else f"{reason} (and {len(waits) - 1} more)"
-    )
+    first, *others = waits
+    reason = escaped(redacted(first.registry, first.reason))
+    if others:
+        return f"{reason} (and {len(others)} more)"
+    return " · ".join([reason, *(_link(specs, first, verdict) for verdict in _verdicts(first))])
 
 
 def _verdicts(wait: Pending) -> Sequence[str]:
@@ -51,7 +51,7 @@ def _verdicts(wait: Pending) -> Sequence[str]:
 
 
 def _entries(specs: PlanSpecs, wait: Pending) -> Metadata:
-    entries: Metadata = {"reason": shown(wait.registry, wait.reason)}
+    entries: Metadata = {"reason": redacted(wait.registry, wait.reason)}
     for verdict in (verdicts := _verdicts(wait)):
         entries[_LABELS[verdict].lower()] = dg.MetadataValue.md(_link(specs, wait, verdict))
     if not wait.registry.encrypted:
@@ -59,10 +59,10 @@ def _entries(specs: PlanSpecs, wait: Pending) -> Metadata:
             summary = wait.registry.summary(ref)
             size = "" if summary.rows is None else f"\n\n{summary.rows:,} rows in all"
             entries[f"covers {label}"] = dg.MetadataValue.md(preview(summary) + size)
-    if ask := wait.request:
-        entries["digest"] = ask.digest
-        if ask.quorum > 1:
-            entries["approvers needed"] = ask.quorum
+    if request := wait.request:
+        entries["digest"] = request.digest
+        if request.quorum > 1:
+            entries["approvers needed"] = request.quorum
     entries["since"] = dg.MetadataValue.timestamp(wait.since)
     if wait.deadline:
         entries["deadline"] = dg.MetadataValue.timestamp(wait.deadline)
@@ -71,8 +71,8 @@ def _entries(specs: PlanSpecs, wait: Pending) -> Metadata:
 
 def _link(specs: PlanSpecs, wait: Pending, verdict: str) -> str:
     fields: dict[str, Any] = {"by": "", "comment": ""}
-    if verdict == "approve" and (ask := wait.request) and ask.form:
-        form = json.loads(ask.form).get("properties", {})
+    if verdict == "approve" and (request := wait.request) and request.form:
+        form = json.loads(request.form).get("properties", {})
         fields["answer"] = {name: field.get("default") for name, field in form.items()}
     if wait.kind in VERDICTS:  # An effect keeps its id from one question to the next.
         fields["stamp"] = wait.condition["record"]

@@ -11,8 +11,6 @@ from rich.filesize import decimal
 if TYPE_CHECKING:
     from lazy_dagster.runtime import Cost
 
-SHORT_HASH = 12
-
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,4 +1,4 @@
-"""An error is one message. Only a fault in the user's own code comes with a traceback."""
+"""An error is one message. Only an exception in the user's own code comes with a traceback."""
 
 import os
 import sysconfig
@@ -12,7 +12,7 @@ _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 
 
 class CliError(Exception):
-    """What is wrong, then what to do. A `__cause__` is a fault in the user's code."""
+    """What is wrong, then what to do. A `__cause__` is an exception in the user's code."""
 
 
 def report(error: Exception) -> None:
@@ -49,5 +49,5 @@ def _trimmed(stack: StackSummary) -> StackSummary:
 
 
 def _is_plumbing(file: str) -> bool:
-    """The threads, event loop and importer by way of which we called the user's code."""
+    """The threads, event loop and importer through which we called the user's code."""
     return file.startswith(_STANDARD_LIBRARY) and "site-packages" not in file

@@ -28,7 +28,7 @@ First = Annotated[str | None, Option("--from", metavar="KEY", help="The first ke
 Last = Annotated[str | None, Option("--to", metavar="KEY", help="The last key, included.")]
 Name = Annotated[str, Argument(help="A name in the registry, such as `fx/rates`.")]
 Partition = Annotated[str | None, Argument(help="The partition key, if the name has any.")]
-Prefix = Annotated[str, Argument(help="Only names that start so.", show_default=False)]
+Prefix = Annotated[str, Argument(help="Only names with this prefix.", show_default=False)]
 Revision = Annotated[int | None, Option(metavar="N", help="An earlier revision.")]
 
 

@@ -84,7 +84,7 @@ def walk(steps: Sequence[Line]) -> Iterator[Line]:
 def print_tree(steps: Sequence[Line], times: bool = True) -> None:
     """Each step with its state, its time and its reason."""
     rows = []
-    for guide, line in tree_lines(_folded(steps), lambda line: _folded(line.steps)):
+    for guide, line in tree_lines(_collapsed(steps), lambda line: _collapsed(line.steps)):
         name = guide + text(line.name + line.scope, "dim" if line.state == "skipped" else "")
         took = [text(formats.duration(line.seconds) if line.seconds else "", "dim")]
         rows.append((name, state(line.state), *(took if times else []), _remark(line)))
@@ -101,8 +101,8 @@ def _remark(line: Line) -> Text:
     return Text("\n").join(filter(None, remarks))
 
 
-def _folded(steps: Sequence[Line]) -> list[Line]:
-    """Of a long map or loop: the first few unfinished items, and a count of the rest by state."""
+def _collapsed(steps: Sequence[Line]) -> list[Line]:
+    """Shorten a long map or loop to its first few unfinished items and counts of the rest."""
     shown = []
     for name, group in groupby(steps, lambda line: line.name):
         if len(items := list(group)) <= _ITEMS_SHOWN:

@@ -31,7 +31,7 @@ class Target:
     deployment: Deployment | None = None
 
     def registry(self, home: str | None, create: bool = False) -> Registry:
-        location = self.location or (None if home else self._deployed_at)
+        location = self.location or (None if home else self._workspace_location)
         return location.registry(home, create) if location else Registry(home, create=create)
 
     def options(
@@ -82,7 +82,7 @@ class Target:
             raise CliError(f"{name} has no partition {unknown[0]!r}. {span}")
 
     @cached_property
-    def _deployed_at(self) -> Location | None:
+    def _workspace_location(self) -> Location | None:
         """In a second registry a plan's effects would happen again, so look for the first."""
         if not self.plan.wiring.shapes or not workspace.find_workspace():
             return None

@@ -16,7 +16,7 @@ _FIX = (
 
 
 def require_safe(context: dg.OpExecutionContext, registry: Registry) -> None:
-    """Fail the op unless every op of its run, and of its retries, has this very registry."""
+    """Fail the op unless every op of its run, and of its retries, has this same registry."""
     if not registry.shared and (component := _multi_host_component(context)):
         raise dg.Failure(
             f"The registry at {registry.location} is a folder on one host, but {component} runs "
@@ -25,7 +25,7 @@ def require_safe(context: dg.OpExecutionContext, registry: Registry) -> None:
         )
     instance, run = context.instance, context.run
     for run_id in filter(None, (run.root_run_id, run.run_id)):
-        # Read afresh: an earlier op has tagged the run since this process was handed it.
+        # Read it again: an earlier op may have tagged the run since this process loaded it.
         if not (stored := instance.get_run_by_id(run_id)):
             continue
         if REGISTRY_TAG not in stored.tags:

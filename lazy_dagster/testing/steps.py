@@ -1,4 +1,4 @@
-"""Replace any step of a plan under test with a stub."""
+"""Replace any step of a plan under test with a stand-in."""
 
 import inspect
 from typing import Any, TypeVar
@@ -11,7 +11,7 @@ P = TypeVar("P", bound=Plan)
 
 
 def replace(plan: P, /, **stand_ins: Any) -> P:
-    """A copy of `plan` in which each named node, at any depth, gives way to its stand-in.
+    """A copy of `plan` in which each named node, at any depth, is replaced by its stand-in.
 
     A function or an agent keeps the step's checks and effect, and a node brings its own. An
     exception is raised in the step's place. Any other value is returned in the node's place, and

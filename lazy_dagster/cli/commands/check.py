@@ -1,4 +1,4 @@
-"""`check`: the data as a CI job sees it."""
+"""`check`: run the checks on the current values, as a CI job does."""
 
 import sys
 from collections.abc import Iterator
@@ -33,7 +33,7 @@ def check(
         Option("--dbt/--no-dbt", help="Run dbt's tests. By default, unless plans are named."),
     ] = None,
     allow_paused: Annotated[
-        bool, Option("--allow-paused", help="A paused key owes no values yet.")
+        bool, Option("--allow-paused", help="A paused key may have missing values.")
     ] = False,
     allow_warnings: Annotated[
         bool, Option("--allow-warnings", help="A check that does not block may fail.")
@@ -77,7 +77,7 @@ def check(
 def _keys(
     target: Target, registry: Registry, keys: list[str] | None, first: str | None, last: str | None
 ) -> list[str | None]:
-    """Of the keys asked for, those that this plan has. An unpartitioned plan is checked once."""
+    """Return the requested keys that this plan has. An unpartitioned plan is checked once."""
     if not target.is_partitioned(registry, default=bool(keys or first)):
         return [None]
     if not (keys or first or last):

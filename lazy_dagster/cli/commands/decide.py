@@ -41,7 +41,7 @@ def approve(
 ) -> None:
     """Say yes to a request for approval.
 
-    An id stands for exactly the values that were asked about. With a plan and key, the values are
+    An id covers exactly the values that were asked about. With a plan and key, the values are
     shown and you are asked to confirm.
     """
     filled = _parsed("--answer", answer)
@@ -61,7 +61,7 @@ def reject(
     json: Json = False,
     home: Home = None,
 ) -> None:
-    """Say no to a request for approval. It stands for these values until `reopen`."""
+    """Say no to a request for approval. It applies to these values until `reopen`."""
     registry, id = _find_request("Reject", request, key, yes, home)
     runtime.reject(registry, id, by=_who(by), comment=comment)
     _confirm(registry, id, json)

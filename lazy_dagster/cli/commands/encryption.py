@@ -22,7 +22,7 @@ def new_key() -> None:
 
 
 def rotate_key(home: Home = None) -> None:
-    """Encrypt the registry afresh under another key.
+    """Encrypt the registry again, under another key.
 
     The old key is in `LAZY_DAGSTER_KEY`. The new one is in `LAZY_DAGSTER_NEW_KEY`, or is asked for.
     If this is interrupted, run it again with both keys in `LAZY_DAGSTER_KEY`, joined by a comma.

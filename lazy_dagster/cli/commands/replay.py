@@ -48,7 +48,7 @@ def replay(
     json: Json = False,
     home: Home = None,
 ) -> None:
-    """See what past passes would have come to with a change. Nothing real moves.
+    """See how past passes would have ended with a change. No real value changes.
 
     Exits 1 if a key fails that had not failed before, else 0.
     """

@@ -1,4 +1,4 @@
-"""`history`, `diff` and `lineage`: how a value came to be."""
+"""`history`, `diff` and `lineage`: how a value was made."""
 
 from collections import defaultdict
 from typing import Annotated
@@ -101,7 +101,7 @@ def lineage(
         return
     children = defaultdict(list)
     for edge in edges:
-        # Labels in brackets, but for the plan's input, are the runtime's own bookkeeping.
+        # Labels in brackets, except the plan's input, are the runtime's own bookkeeping.
         if edge.source or edge.label == "<input>" or not edge.label.endswith((">", ".choice")):
             near, far = (edge.source, edge.target) if downstream else (edge.target, edge.source)
             children[_title(near)].append(_title(far) or f"{edge.label} {edge.hash[:_SHORT_HASH]}")

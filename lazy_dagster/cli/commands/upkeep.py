@@ -15,7 +15,7 @@ Destination = Annotated[
 
 
 def du(prefix: Prefix = "", json: Json = False, home: Home = None) -> None:
-    """Show the room that each name takes, largest first."""
+    """Show the disk space that each name takes, largest first."""
     usage = sorted(existing_registry(home).du(prefix), key=lambda item: -item.total_bytes)
     if json:
         print_json([item._asdict() for item in usage])

@@ -20,7 +20,7 @@ _UNFINISHED = {"failed": "it failed", "blocked": "it was blocked", "paused": "it
 def why(
     plan: PlanName,
     key: Key = None,
-    mode: Annotated[Mode, Option(help="The `--mode` of the run to foresee.")] = "auto",
+    mode: Annotated[Mode, Option(help="The `--mode` of the run to describe.")] = "auto",
     json: Json = False,
     home: Home = None,
 ) -> None:

@@ -11,7 +11,7 @@ from lazy_dagster.plan.outline import Asset
 
 @dataclass(frozen=True)
 class AssetOptions:
-    """Settings for every asset of some plans. What a `Step` says of itself wins.
+    """Settings for every asset of some plans. A `Step`'s own settings take precedence.
 
     `key_prefix` is `"a/b"` or its parts, and `group` defaults to the plan's name. For rules that
     differ by asset, subclass this and override `key` or `customize`.
@@ -33,5 +33,5 @@ class AssetOptions:
         return dg.AssetKey([*filter(None, prefix), *head.split("/")])
 
     def customize(self, spec: dg.AssetSpec, asset: Asset) -> dg.AssetSpec:
-        """The last word on an asset's spec. Change anything but its key and partitions."""
+        """Adjust an asset's finished spec. Change anything but its key and partitions."""
         return spec

@@ -35,7 +35,7 @@ def identifier(name: str) -> str:
 
 @dataclass(frozen=True, eq=False)
 class PlanSpecs:
-    """What Dagster is told of a plan. Each mapping is by a node's name, in the plan's order."""
+    """A plan's Dagster specs. Each mapping is by a node's name, in the plan's order."""
 
     plan: Plan
     partitions: Partitions | None

@@ -74,7 +74,7 @@ class Project:
             encoding="utf-8",
             errors="replace",
         )
-        # 1 means that a model or a test failed, which the results tell in detail.
+        # 1 means that a model or a test failed, and the results have the details.
         if finished.returncode and not (finished.returncode == 1 and run_results(scratch)):
             raise DbtError(
                 f"dbt {arguments[0]} failed on {self.folder} with exit code {finished.returncode}:"

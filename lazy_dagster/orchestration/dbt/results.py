@@ -1,4 +1,4 @@
-"""What became of each model and test, from what dbt reported."""
+"""The outcome of each model and test, from what dbt reported."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,7 +11,7 @@ _STATUSES = {"success": "pass", "pass": "pass", "warn": "warn", "fail": "fail"}
 
 @dataclass(frozen=True)
 class DbtResult:
-    """What became of a model or a test. `asset` is the model, or the one that the test is about.
+    """The outcome of a model or a test. `asset` is the model, or the one that the test is about.
 
     `status` is `pass`, `warn`, `fail`, `error` or `skipped`. A model that dbt built has `fail` if
     a test of it or of its ancestors did not pass. `ref` is the head of a model that is published.

@@ -60,7 +60,7 @@ def registry_io_manager(context: dg.InitResourceContext) -> "Manager":
 
 
 def stores_in(manager: dg.ResourceDefinition | None, registry: Registry) -> bool:
-    """Whether the IO manager with this definition keeps its assets in that very registry."""
+    """Whether the IO manager with this definition keeps its assets in that same registry."""
     if not issubclass(getattr(manager, "configurable_resource_cls", type), RegistryIOManager):
         return manager is registry_io_manager
     with dg.build_resources({"manager": manager}) as built:

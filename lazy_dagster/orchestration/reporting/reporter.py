@@ -1,4 +1,4 @@
-"""Say in Dagster's events what became of each node: a value, a wait, or why there is neither."""
+"""Report each node's outcome as Dagster events: a value, a wait, or why there is neither."""
 
 from collections.abc import Iterable
 

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import IO, Any
 
 from lazy_dagster.agents import sql_worker
@@ -56,8 +57,9 @@ def run_query(
     named = {name: ref for name, ref in tables.items() if name in words}
     job = {"query": query, "tables": list(named), "rows": limits.rows, "chars": chars}
     job |= {"seconds": limits.seconds, "memory": limits.memory_bytes}
+    search_path = [*filter(None, sys.path), str(Path(__file__).parents[2])]
     with subprocess.Popen(
-        [sys.executable, "-I", "-c", _START, sql_worker.__file__, *filter(None, sys.path)],
+        [sys.executable, "-I", "-c", _START, sql_worker.__file__, *search_path],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,

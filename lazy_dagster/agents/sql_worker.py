@@ -5,8 +5,6 @@ stream per table from stdin. It writes `READY` once it is locked down, and then 
 It is never told where the registry is.
 """
 
-import csv
-import io
 import json
 import os
 import signal
@@ -15,6 +13,8 @@ import threading
 import time
 from collections.abc import Iterator
 from typing import Any
+
+from lazy_dagster.codecs.csv_text import csv_line
 
 CELL_CHARS = 500
 READY = "The sandbox is ready."
@@ -29,21 +29,17 @@ def as_csv(relation: Any, rows: int, chars: int) -> str:
         f"left(#{n + 1}::varchar, {CELL_CHARS + 1})" for n in range(len(relation.columns))
     )
     found = relation.limit(rows + 1).project(cells).fetchall()
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
+    text = ""
     for number, row in enumerate([relation.columns, *found]):
-        end = text.tell()
-        writer.writerow(_cell(value) for value in row)
-        if number > rows or text.tell() > chars:
-            shown = max(number - 1, 0)
-            return f"{text.getvalue()[:end]}[Cut after {shown} rows. Aggregate or select less.]"
-    return text.getvalue()
+        line = csv_line(map(_shortened, row), null="NULL")
+        if number > rows or len(text) + len(line) > chars:
+            return f"{text}[Cut after {max(number - 1, 0)} rows. Aggregate or select less.]"
+        text += line
+    return text
 
 
-def _cell(value: str | None) -> str:
-    if value is None:
-        return "NULL"
-    return value if len(value) <= CELL_CHARS else value[:CELL_CHARS] + "…"
+def _shortened(cell: str | None) -> str | None:
+    return cell[:CELL_CHARS] + "…" if cell and len(cell) > CELL_CHARS else cell
 
 
 def _objects(tree: Any) -> Iterator[dict[str, Any]]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from lazy_dagster.cli import formats
 from lazy_dagster.cli.output import RawOutput, as_json, out, print_table, say, text
+from lazy_dagster.codecs.csv_text import csv_line
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyRelation
@@ -15,26 +16,16 @@ if TYPE_CHECKING:
 _BATCH = 10_000
 # A column of one of these DuckDB, Arrow or pandas types is aligned to the right.
 _NUMBER = re.compile(r"(?i)\w*(int(eger)?|float|double|decimal)\d*(\(.*\))?")
-_QUOTED = re.compile(r'[",\r\n]|\A\Z')
 _WIDEST_CELL = 60
 
 
 def print_csv(relation: DuckDBPyRelation) -> None:
     """As PostgreSQL and DuckDB write it: NULL is nothing, and empty text is a pair of quotes."""
     file = RawOutput()
-    file.write(_csv_line(relation.columns))
+    file.write(csv_line(relation.columns))
     for batch in _as_text(relation).to_arrow_reader(_BATCH):
         rows = zip(*(column.to_pylist() for column in batch.columns), strict=True)
-        file.write("".join(map(_csv_line, rows)))
-
-
-def _csv_line(row: Sequence[str | None]) -> str:
-    """Python's own writer cannot tell None from "", and leaves a carriage return bare."""
-    cells = (
-        '"' + c.replace('"', '""') + '"' if c is not None and _QUOTED.search(c) else c or ""
-        for c in row
-    )
-    return (",".join(cells) or '""') + "\n"  # Most readers would skip a blank line.
+        file.write("".join(map(csv_line, rows)))
 
 
 def print_json_rows(relation: DuckDBPyRelation) -> None:
@@ -42,15 +33,21 @@ def print_json_rows(relation: DuckDBPyRelation) -> None:
     separator = "[\n"
     # Selecting again gives columns that share a name different ones, so that none is lost.
     for batch in relation.select("*").to_arrow_reader(_BATCH):
-        for row in batch.to_pylist():
+        for row in _records(batch):
             print(separator + as_json(row), end="")
             separator = ",\n"
     print("[]" if separator == "[\n" else "\n]")
 
 
 def first_rows(relation: DuckDBPyRelation, limit: int) -> list[dict[str, Any]]:
-    rows: list[dict[str, Any]] = relation.limit(limit).to_arrow_table().to_pylist()
-    return rows
+    return _records(relation.limit(limit).to_arrow_table())
+
+
+def _records(table: Any) -> list[dict[str, Any]]:
+    from lazy_dagster.codecs.tables.physical import python_values
+
+    columns = map(python_values, table.column_names, table.columns)
+    return [dict(zip(table.column_names, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
 def print_rows(relation: DuckDBPyRelation, limit: int) -> bool:

@@ -38,6 +38,11 @@ def test_ordinary_queries_work(ask):
     assert ask(query).splitlines()[1] == '999000,2,NULL,"a,b"'
 
 
+def test_a_result_keeps_its_rows_apart_and_null_apart_from_text(ask):
+    answer = ask("select 'a' || chr(13) || 'b' as note, 'NULL' as word, null as gap")
+    assert answer == 'note,word,gap\n"a\rb","NULL",NULL\n'
+
+
 NOT_A_SELECT, FUNCTION, DISABLED = "Only one SELECT", "is not allowed", "disabled|does not exist"
 ESCAPES = {
     "read a file": ("select * from read_text('{0}/s.csv')", FUNCTION),

@@ -62,6 +62,10 @@ def test_csv_reads_back_as_it_was(cli, home):
     assert cli("sql -f csv", "select null as lone").out == 'lone\n""\n'
 
 
+def test_json_names_the_column_whose_value_it_cannot_spell(cli, home):
+    assert "column 'until'" in cli("sql --json", "select date 'infinity' as until").err
+
+
 def test_only_a_table_stops_early_and_it_says_so(cli, home):
     assert "The first 100 rows" in cli("sql", "from range(25000)").err
     assert len(cli("sql --json", "from range(25000)").json) == 25000

@@ -127,6 +127,15 @@ def as_duration(column: Any) -> Any:
         return column
 
 
+def python_values(name: str, column: Any, **options: Any) -> list[Any]:
+    """The cells of a column, or an error that names it if one has no Python value."""
+    try:
+        return column.to_pylist(**options)  # type: ignore[no-any-return]
+    except (OverflowError, ValueError) as error:  # Such as SQL's date 'infinity'.
+        problem = f"Python cannot hold one of its values ({error}); cast it, as to VARCHAR"
+        raise CodecError(problem, f"column {name!r}") from None
+
+
 def _under_2_gib(array: pa.Array) -> list[pa.Array]:
     if array.nbytes < 2**31 - 1 or len(array) < 2:
         return [pa.concat_arrays([array])]  # a copy, whose offsets start at zero

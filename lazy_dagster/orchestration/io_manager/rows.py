@@ -75,7 +75,10 @@ def _by_columns(table: Any, partitions: Any, keys: Sequence[Any], columns: Any) 
 
 def _places(table: Any, name: Any, partitions: Any, keys: Sequence[str]) -> Any:
     """For each row, the position of its key among `keys`."""
-    codes, values = pd.factorize(_column(table, name))
+    column = _column(table, name)
+    if pd.api.types.infer_dtype(column) == "datetime":
+        column = column.infer_objects()  # Python takes the two passes of a repeated hour for one.
+    codes, values = pd.factorize(column)
     if isinstance(values, pd.CategoricalIndex):
         values = values.astype(values.categories.dtype)
     places = _by_name(values, keys)

@@ -1,6 +1,7 @@
 """Which partition `partition_expr` gives a date, a period or a time."""
 
 from datetime import date, datetime
+from zoneinfo import ZoneInfo
 
 import dagster as dg
 import pandas as pd
@@ -70,3 +71,10 @@ def test_each_time_is_placed_by_its_own_offset(read):
 def test_a_value_that_cannot_be_read_is_named_as_such(cell):
     with pytest.raises(PartitionError, match=r"in 1 of 2 rows, 'at' is neither .* is row 1"):
         placed(HOURLY, ["2024-03-09T01:00", cell])
+
+
+def test_the_two_passes_of_a_repeated_hour_are_told_apart():
+    hours = dg.HourlyPartitionsDefinition("2024-11-03-04:00", end_date="2024-11-03-08:00")
+    first = datetime(2024, 11, 3, 1, 30, tzinfo=ZoneInfo("America/New_York"))
+    cells = pd.Series([first, first.replace(fold=1)], dtype=object)
+    assert placed(hours, cells) == ["2024-11-03-05:00", "2024-11-03-06:00"]

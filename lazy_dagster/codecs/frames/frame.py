@@ -139,17 +139,10 @@ def _concat(frames: list[pd.DataFrame], renumber: bool) -> pd.DataFrame:
         renumber = True
     if not all(frame.columns.is_unique for frame in frames):
         raise CodecError("frames with repeated column labels cannot be united by label")
-    frames = _without_blanks(frames)
     dtypes = [frame.dtypes.to_dict() for frame in frames]
     for label in dict.fromkeys(label for found in dtypes for label in found):
-        kinds = {found[label].kind if label in found else None for found in dtypes}
-        for frame, found in zip(frames, dtypes, strict=True):
-            if len(kinds) == 1 or label not in found or found[label].kind not in "iub":
-                continue
-            if len(kinds - {None}) > 1 and _outgrows_floats(frame[label]):
-                frame[label] = frame[label].astype(object)
-            elif None in kinds and isinstance(found[label], np.dtype):
-                frame[label] = frame[label].astype(_nullable(found[label]))
+        if len({found.get(label) for found in dtypes}) > 1:
+            _reconcile([frame for frame in frames if label in frame], label, len(frames))
     frames = [frame.set_flags(allows_duplicate_labels=True) for frame in frames]
     return pd.concat(frames, ignore_index=renumber, sort=False)
 
@@ -158,32 +151,36 @@ def _index_would_round(frames: list[pd.DataFrame]) -> bool:
     """pandas unites an index of integers with any other numbers as floats, even as objects."""
     for at in range(frames[0].index.nlevels):
         levels = [frame.index.get_level_values(at) for frame in frames if len(frame)]
-        whole = (level for level in levels if level.dtype.kind in "iu")
-        if len({level.dtype.kind for level in levels}) > 1 and any(map(_outgrows_floats, whole)):
+        if len({level.dtype.kind for level in levels}) > 1 and any(map(_outgrows_floats, levels)):
             return True
     return False
 
 
-def _outgrows_floats(integers: Any) -> bool:
-    return bool((abs(integers.astype(float)) >= 2**53).any())
+def _outgrows_floats(cells: Any) -> bool:
+    """Whether a column or an index is of integers, or has them as categories, past 2^53."""
+    values = getattr(cells.dtype, "categories", cells)
+    return values.dtype.kind in "iu" and bool((abs(values.astype(float)) >= 2**53).any())
 
 
-def _without_blanks(frames: list[pd.DataFrame]) -> list[pd.DataFrame]:
-    """A column with no values has no say in a dtype: `read_csv` makes floats of a blank one."""
-    filled = [frame.notna().any() for frame in frames]
-    said = {
-        label: dtype
-        for frame, has_values in zip(frames, filled, strict=True)
-        for label, dtype in frame.dtypes[has_values].items()
-    }
-    for frame, has_values in zip(frames, filled, strict=True):
-        for at, (label, dtype) in enumerate(frame.dtypes.items()):
-            if label in said and dtype != said[label] and not has_values.iloc[at]:
-                kind = said[label]
-                if len(frame) and isinstance(kind, np.dtype) and kind.kind in "iub":
-                    kind = _nullable(kind)
-                frame.isetitem(at, pd.Series(None, frame.index, kind))  # type: ignore[arg-type]
-    return frames
+def _reconcile(holders: list[pd.DataFrame], label: Any, total: int) -> None:
+    """Prepare a column whose dtype differs, in those of `total` frames that have it."""
+    # One with no values has no say in the dtype: `read_csv` makes floats of a blank column.
+    blank = [frame for frame in holders if frame[label].isna().all()]
+    filled = [frame for frame in holders if frame[label].notna().any()]
+    kinds = {frame[label].dtype.kind for frame in filled}
+    are_alike = len({frame[label].dtype for frame in filled}) == 1
+    has_gaps = len(holders) < total or any(map(len, blank))
+    for frame in filled:
+        dtype = frame[label].dtype
+        may_float = not are_alike and kinds not in ({"i"}, {"u"})
+        may_float |= has_gaps and isinstance(dtype, pd.SparseDtype)
+        if may_float and _outgrows_floats(frame[label]):
+            frame[label] = frame[label].astype(object)
+        elif has_gaps and isinstance(dtype, np.dtype) and dtype.kind in "iub":
+            frame[label] = frame[label].astype(_nullable(dtype))
+    for frame in blank if filled else ():
+        gaps = filled[0][label].iloc[:0].reset_index(drop=True).reindex(range(len(frame)))
+        frame[label] = gaps.set_axis(frame.index)
 
 
 _INDEXES = (

@@ -124,16 +124,17 @@ def _with_a_say(name: str, holders: Mapping[pa.DataType, list[Scan]]) -> list[pa
 
 
 def _widened(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
-    """Arrow refuses to round an integer to a float, but not a decimal."""
+    """Arrow refuses to change an integer, but it may round a decimal or wrap it around."""
     if pa.types.is_decimal(column.type) and pa.types.is_floating(kind):
         wide = column.cast(pa.string()).cast(kind)  # Its direct cast may miss the nearest float.
     else:
         wide = column.cast(kind) if kind.num_fields else convert(column, kind)
     after = dict(leaf_columns("", wide))
     for path, cells in leaf_columns("", column):
-        is_floated = pa.types.is_decimal(cells.type) and pa.types.is_floating(after[path].type)
-        if is_floated and after[path].cast(pa.string()).cast(cells.type, safe=False) != cells:
-            raise pa.ArrowInvalid("it is a float in another table, which would round a decimal")
+        if pa.types.is_decimal(cells.type) and (now := after[path]).type != cells.type:
+            exact = now.cast(pa.string()) if pa.types.is_floating(now.type) else now
+            if exact.cast(cells.type, safe=False) != cells:
+                raise pa.ArrowInvalid(f"with the other tables it is {now.type}, which loses digits")
     return wide
 
 

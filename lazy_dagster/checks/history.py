@@ -1,6 +1,5 @@
 """Checks that compare a table with the one before it."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -68,36 +67,31 @@ class _NoDrift(_Comparison):
     def compare(
         self, table: Table, earlier: Table, label: str, older: Iterator[Table]
     ) -> CheckResult:
-        names = earlier.data if self.allow_new else earlier.data | table.data
-        before = {name: earlier.data.get(name) for name in names}
-        # A blank column has no true type: the last table in which it had values says what it was.
         shared = earlier.data.keys() & table.data.keys()
-        unknown = shared & _typed(table)
-        for name in shared - unknown:
-            before[name] = table.data[name]
+        names = earlier.data if self.allow_new else earlier.data | table.data
+        before = {name: earlier.data.get(name) for name in names if name not in shared}
+        # A blank column has no true type: the last table in which it had values says what it was.
+        unknown = {part for part in table.typed if part[0] in shared}
         for past in chain([earlier], older):
-            for name in unknown & _typed(past):
-                before[name] = past.data[name]
-                unknown.remove(name)
-            if not unknown:
+            for part in unknown & past.typed.keys():
+                if _family(past.typed[part]) != _family(table.typed[part]):
+                    before.setdefault(part[0], past.types[part[0]])
+            if not (unknown := unknown - past.typed.keys()):
                 break
         drift = [
-            {"column": name, "before": kind, "now": table.data.get(name)}
-            for name, kind in before.items()
-            if name not in unknown and _family(kind) != _family(table.data.get(name))
+            {"column": name, "before": before[name], "now": table.data.get(name)}
+            for name in names
+            if name in before
         ]
         changed = ", ".join(repr(change["column"]) for change in drift) or "no column"
         return CheckResult(not drift, f"{changed} changed since {label}", len(drift), drift)
 
 
-def _typed(table: Table) -> set[str]:
-    """The columns that have values, other than empty lists, to give them a type."""
-    return {name for name, kind in table.data.items() if kind != '"NULL"[]'} - table.blank
-
-
-def _family(kind: str | None) -> str | None:
-    """A type without what only the day's values decide: the digits of a decimal or a duration."""
-    return kind and re.sub(r"DECIMAL\(\d+,\d+\)|INTERVAL", "DECIMAL", kind)
+def _family(kind: Any) -> Any:
+    """A type without the types nested in it, or the digits that only the day's values decide."""
+    if kind.id == "struct":
+        return [name for name, _ in kind.children]
+    return "decimal" if kind.id == "interval" else kind.id
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from lazy_dagster.codecs import ArtifactRef
+from lazy_dagster.codecs.tables.sql_types import Path, parts
 from lazy_dagster.codecs.values import mixed_columns
 from lazy_dagster.plan import CheckResult
 from lazy_dagster.plan.policies import MAX_SAMPLE_ROWS
@@ -14,7 +15,6 @@ from lazy_dagster.registry import Registry
 from lazy_dagster.registry.query.text import identifier
 
 _SAMPLE_COLUMNS = 12
-_BATCH_ROWS = 8192
 _EXACT = Context(prec=100)
 
 
@@ -26,7 +26,8 @@ class Table:
             raise TypeError(f"this check is for tables, and the value is {ref.codec}")
         self._registry, self._ref = registry, ref
         self._rows = registry.sql("FROM stored", tables={"stored": ref})
-        self.types = dict(zip(self._rows.columns, map(str, self._rows.types), strict=True))
+        self._kinds = dict(zip(self._rows.columns, self._rows.types, strict=True))
+        self.types = {name: str(kind) for name, kind in self._kinds.items()}
 
     @cached_property
     def data(self) -> dict[str, str]:
@@ -34,12 +35,6 @@ class Table:
         from lazy_dagster.registry.query.diff import data_columns
 
         return data_columns(self._registry, self._ref, self.types)
-
-    @cached_property
-    def mixed(self) -> list[str]:
-        """A frame's columns of objects that are text only to SQL."""
-        with self._registry.artifacts.reading({"": self._ref}, whole=False) as stored:
-            return mixed_columns(stored[""])
 
     def column(self, name: str) -> str:
         """A column as SQL, in which NaN is missing, as it is to pandas."""
@@ -49,17 +44,22 @@ class Table:
         return f"nullif({quoted}, 'NaN')" if self.types[name] in ("FLOAT", "DOUBLE") else quoted
 
     @cached_property
-    def blank(self) -> set[str]:
-        """The columns with no values, whose type is only their reader's guess."""
+    def typed(self) -> dict[tuple[str, Path], Any]:
+        """The columns, and the parts nested in them, that have values, with their DuckDB types.
+
+        The type of one with no values is only its reader's guess.
+        """
         from lazy_dagster.registry.query.widening import blank_in
 
         cells = ", ".join(f"{self.column(name)} AS {identifier(name)}" for name in self.types)
-        return set(blank_in(self._rows.project(cells), list(self.types)))
+        found = {(n, at): part for n, kind in self._kinds.items() for at, part in parts(kind)}
+        blank = blank_in(self._rows.project(cells), list(found))
+        return {place: kind for place, kind in found.items() if place not in blank}
 
     def values(self, name: str) -> str:
         """A column as SQL to compute with. A blank one has no type, and a duration is seconds."""
         column = self.column(name)
-        if name in self.blank:
+        if (name, ()) not in self.typed:
             return "NULL"
         is_interval = self.types[name] == "INTERVAL"
         return f"(epoch_us({column})::DECIMAL(19, 0) * 0.000001)" if is_interval else column
@@ -94,30 +94,23 @@ class Table:
     def scalar(self, expression: str) -> Any:
         return self._rows.aggregate(expression).fetchall()[0][0]
 
-    def rows(self, columns: Sequence[str]) -> Iterator[dict[str, Any]]:
-        """Each row as Python values, with NaN as `None`. Only `mixed` columns are loaded whole."""
+    def batches(self, columns: Sequence[str]) -> Iterator[dict[str, Any]]:
+        """The table in pieces, each with an Arrow array for a column, in which NaN is missing.
+
+        A frame's column whose cells share no type is loaded whole, and is a NumPy array of them.
+        """
         import pandas as pd
         import pyarrow as pa
-        import pyarrow.compute as pc
 
-        from lazy_dagster.codecs.tables.physical import as_duration
-
-        def cells(column: pa.Array) -> Any:
-            if pa.types.is_floating(column.type):
-                column = column.cast(pa.float64())
-                column = pc.if_else(pc.is_nan(column), None, column)
-            maps = "strict" if column.type.num_fields else None  # Without it, Arrow is faster.
-            return as_duration(column).to_pylist(maps_as_pydicts=maps)
-
-        objects = {}
-        for name in set(columns) & set(self.mixed):
-            series = self._registry.get(self._ref, pd.Series, [name])
-            objects[name] = iter(series.where(series.notna(), None))
+        with self._registry.artifacts.reading({"": self._ref}, whole=False) as stored:
+            names = set(columns) & set(mixed_columns(stored[""]))
+        mixed = {name: self._registry.get(self._ref, pd.Series, [name]) for name in names}
+        end = 0
         for batch in self._registry.get(self._ref, pa.RecordBatchReader, columns):
-            for start in range(0, batch.num_rows, _BATCH_ROWS):
-                for row in zip(*map(cells, batch.slice(start, _BATCH_ROWS).columns), strict=True):
-                    own = {name: next(each) for name, each in objects.items()}
-                    yield dict(zip(columns, row, strict=True)) | own
+            start, end = end, end + len(batch)
+            yield dict(zip(columns, map(_plain, batch.columns), strict=True)) | {
+                name: cells.iloc[start:end].to_numpy(na_value=None) for name, cells in mixed.items()
+            }
 
     def forbid(self, clause: str, problem: str, columns: Sequence[str]) -> CheckResult:
         """Fail if `clause`, a WHERE or a QUALIFY, finds rows. The sample leads with `columns`."""
@@ -131,6 +124,23 @@ class Table:
     def _query(self, sql: str) -> list[tuple[Any, ...]]:
         found = self._rows.query("value", sql)
         return [] if found is None else found.fetchall()
+
+
+def _plain(column: Any) -> Any:
+    """An Arrow column in which NaN is missing, and categories and intervals are plain values."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    from lazy_dagster.codecs.tables.physical import as_duration, physical_type
+
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    if str(column.type).startswith(("string_view", "binary_view", "decimal")):
+        column = column.cast(physical_type(column.type))  # Arrow cannot compute on every width.
+    if pa.types.is_floating(column.type):
+        column = column.cast(pa.float64())
+        return pc.if_else(pc.is_nan(column), None, column)
+    return pa.chunked_array(as_duration(column)).combine_chunks()
 
 
 def offending(

@@ -86,11 +86,19 @@ def test_long_decimals_can_be_summed(registry):
 
 
 def test_drift_looks_past_a_blank_column_and_a_scale(registry):
-    cells = [[None], [[Decimal("1.5")]], [None], [[THIRD]], [[]], ["text"]]
+    cells = [[None], [[Decimal("1.5")]], [[]], [[THIRD]], [None], ["text"]]
     tables = [column(each, pa.string() if each == [None] else None) for each in cells]
     reports = over_days(registry, checks.no_schema_drift(), *tables)
     assert [report.passed for report in reports] == [True] * 5 + [False]
     assert reports[-1].sample == [{"column": "v", "before": "DECIMAL(28,28)[]", "now": "VARCHAR"}]
+
+
+def test_drift_looks_past_a_blank_field_of_a_struct(registry):
+    fees = [1, None, 2, None, "3"]
+    tables = [pd.DataFrame({"v": [{"id": 1, "fee": fee}]}) for fee in fees]
+    tables.append(pd.DataFrame({"v": [{"id": 1, "fee": "3", "note": None}]}))
+    reports = over_days(registry, checks.no_schema_drift(), *tables)
+    assert [report.passed for report in reports] == [True] * 4 + [False] * 2
 
 
 def test_row_numbers_are_not_data_and_other_indexes_are(registry):

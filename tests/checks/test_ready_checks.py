@@ -142,7 +142,7 @@ def test_a_table_that_fits_its_model_passes(registry, frame):
     [
         (ORDERS.drop(columns="id"), "column 'id' is missing"),
         (ORDERS.assign(other=1), "column 'other' is extra"),
-        (ORDERS.assign(id=["1", "2"]), "column 'id' is VARCHAR, not integer"),
+        (ORDERS.assign(id=["1", "n/a"]), "1 row with a bad id"),
         (ORDERS.assign(id=[0, 2]), "1 row with a bad id"),
         (ORDERS.assign(currency=["chf", None]), "2 rows with a bad currency"),
         (ORDERS.assign(side=["buy", "hold"], venue=["otc", "spot"]), "a bad side or venue"),

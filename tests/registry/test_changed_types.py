@@ -156,6 +156,59 @@ def test_a_filter_need_not_fit_a_blank_column(registry, kind, where, found):
     assert registry.load_many("n", as_=kind, where=where)["id"].to_list() == found
 
 
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("guess", [pa.string(), pa.float64()], ids=str)
+@pytest.mark.parametrize(
+    ("nest", "blank", "filled"),
+    [
+        (pa.list_, [], [9, 2**53 + 1]),
+        (pa.list_, [None], [{"a": True}]),
+        (
+            lambda t: pa.struct({"Fee": t, "n": pa.int64()}),
+            {"Fee": None, "n": 1},
+            {"Fee": 9, "n": 2},
+        ),
+        (lambda t: pa.list_(pa.struct({"fee": t})), [{"fee": None}, None], [{"fee": FINE}]),
+    ],
+)
+def test_a_blank_part_of_a_column_has_no_say_in_sql(registry, order, guess, nest, blank, filled):
+    tables = [pa.table({"v": pa.array([blank], nest(guess))}), pa.table({"v": [filled]})][::order]
+    publish(registry, *tables)
+    assert selected(registry) == [blank, filled][::order]
+    for table in tables:
+        registry.publish("revised", table)
+    assert registry.diff("revised").rows_added == 1
+
+
+def test_an_empty_map_has_no_say_in_sql(registry):
+    texts, numbers = (pa.map_(kind, kind) for kind in (pa.string(), pa.int64()))
+    cells = pa.array([[]], texts), pa.array([[(9, 120)]], numbers)
+    publish(registry, *(pa.table({"v": each}) for each in cells))
+    assert selected(registry) == [{}, {9: 120}]
+
+
+@pytest.mark.parametrize("kind", [pa.Table, pl.DataFrame, pd.DataFrame])
+def test_decimals_that_need_over_38_digits_together_do_not_wrap_around(registry, kind):
+    publish(registry, *(pa.table({"v": [v], "in": [[v]]}) for v in (Decimal("1" * 37), FINE)))
+    with pytest.raises(CodecError, match="column 'v'"):
+        registry.load_many("n", as_=kind, columns=["v"])
+    nested = registry.load_many("n", as_=pa.Table, columns=["in"])["in"]
+    assert nested.to_pylist() == [[Decimal("1" * 37)], [FINE]]
+
+
+@pytest.mark.parametrize("other", [0.5, float("nan")])
+@pytest.mark.parametrize("dtype", ["category", "Sparse[int64]", "int64[pyarrow]"])
+def test_a_long_integer_of_any_dtype_keeps_its_digits(registry, dtype, other):
+    publish(registry, pd.DataFrame({"v": [other]}), pd.DataFrame({"v": [2**53 + 1]}, dtype=dtype))
+    assert int(registry.load_many("n", as_=pd.DataFrame)["v"][1]) == 2**53 + 1
+
+
+def test_a_blank_column_unites_with_ranges(registry):
+    bands = pd.interval_range(0, 2)
+    publish(registry, pd.DataFrame({"v": [float("nan")]}), pd.DataFrame({"v": bands}))
+    assert registry.load_many("n", as_=pd.DataFrame)["v"].dropna().tolist() == list(bands)
+
+
 def test_one_value_among_blank_tables_has_its_say(registry):
     texts = [[None], [None] * 5000 + ["n/a"], [None, None]]
     publish(registry, *(pa.table({"v": pa.array(t, pa.string())}) for t in texts), {"v": 7})

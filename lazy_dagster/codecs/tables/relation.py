@@ -15,7 +15,7 @@ from lazy_dagster.codecs.base import CodecError
 from lazy_dagster.codecs.manifest import Leaf, Node, Writer
 from lazy_dagster.codecs.tables import arrow
 from lazy_dagster.codecs.tables.scan import Rows
-from lazy_dagster.codecs.tables.sql_types import anywhere, identifier, leaves, scanned
+from lazy_dagster.codecs.tables.sql_types import anywhere, identifier, parts, scanned
 from lazy_dagster.codecs.tables.write import pack_table
 
 _BATCH_ROWS = 1 << 15
@@ -32,12 +32,12 @@ _TOO_LARGE = {
 def _pack(relation: duckdb.DuckDBPyRelation, writer: Writer) -> Node:
     guards = {}
     for at, (name, kind) in enumerate(zip(relation.columns, relation.types, strict=True), 1):
-        for _, leaf in leaves(kind):
+        for path, leaf in parts(kind):
             if leaf.id in _LOST:
                 raise _refusal(name, str(leaf))
             if leaf.id in _TOO_LARGE:
                 what, test = _TOO_LARGE[leaf.id]
-                guards[anywhere(f"#{at}", kind, test, leaf.id)] = name, what
+                guards[anywhere(f"#{at}", kind, path, test)] = name, what
     schema = relation.limit(0).to_arrow_table().schema
     guarded = relation.project(", ".join(["*", *guards])) if guards else relation
 

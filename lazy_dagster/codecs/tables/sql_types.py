@@ -22,31 +22,28 @@ def identifier(*path: str) -> str:
 
 def _children(kind: DuckDBPyType) -> list[tuple[str, DuckDBPyType]]:
     children = kind.children if kind.id in ("struct", "tuple", "list", "array", "map") else []
-    return [(name, child) for name, child in children if isinstance(child, type(kind))]
+    nested = [(name, child) for name, child in children if isinstance(child, type(kind))]
+    return [(name or f"element{n}", child) for n, (name, child) in enumerate(nested, 1)]
 
 
-def leaves(kind: DuckDBPyType, path: Path = ()) -> Iterator[tuple[Path, DuckDBPyType]]:
-    """The plain types in a type, in the order of parquet's columns."""
-    if not (children := _children(kind)):
-        yield path, kind
-    for name, child in children:
-        yield from leaves(child, (*path, name.lower()))
+def parts(kind: DuckDBPyType, path: Path = ()) -> Iterator[tuple[Path, DuckDBPyType]]:
+    """A type, and all the types nested in it."""
+    yield path, kind
+    for name, child in _children(kind):
+        yield from parts(child, (*path, name.lower()))
 
 
-def anywhere(cell: str, kind: DuckDBPyType, test: str, leaf: str) -> str:
-    """The SQL for whether `test`, with {0} for a value, holds for any `leaf` type in `cell`."""
-    if not any(each.id == leaf for _, each in leaves(kind)):
-        return "false"
-    if not (children := [child for _, child in _children(kind)]):
+def anywhere(cell: str, kind: DuckDBPyType, path: Path, test: str) -> str:
+    """The SQL for whether `test`, with {0} for a value, holds for any at `path` in `cell`."""
+    if not path:
         return test.format(cell)
+    names, children = zip(*_children(kind), strict=True)
+    at = [name.lower() for name in names].index(path[0])
     if kind.id in ("struct", "tuple"):
-        parts = ((f"struct_extract_at({cell}, {n})", child) for n, child in enumerate(children, 1))
-        return " OR ".join(anywhere(*part, test, leaf) for part in parts)
-    lists = [f"map_keys({cell})", f"map_values({cell})"] if kind.id == "map" else [cell]
-    return " OR ".join(
-        f"list_bool_or(list_transform({items}, lambda item: {anywhere('item', child, test, leaf)}))"
-        for items, child in zip(lists, children, strict=True)
-    )
+        return anywhere(f"struct_extract_at({cell}, {at + 1})", children[at], path[1:], test)
+    items = f"{('map_keys', 'map_values')[at]}({cell})" if kind.id == "map" else cell
+    found = anywhere("item", children[at], path[1:], test)
+    return f"list_bool_or(list_transform({items}, lambda item: {found}))"
 
 
 def rewritten(
@@ -81,7 +78,7 @@ def scanned(cell: str, kind: DuckDBPyType) -> str:
 
     DuckDB answers max() of a bare column from the file's statistics, which then always say NaN.
     """
-    if any(leaf.id in ("float", "double") for _, leaf in leaves(kind)):
+    if any(part.id in ("float", "double") for _, part in parts(kind)):
         cell = f"CASE WHEN {cell} IS NOT NULL THEN {cell} END"
     return rewritten(cell, kind, _interval)
 

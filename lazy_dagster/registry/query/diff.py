@@ -60,7 +60,7 @@ def diff(registry: Core, old: Head, new: Head) -> Diff:
     )
     shared = [column for column in after if column in before]
     changed = {c: (before[c], after[c]) for c in shared if before[c] != after[c]}
-    star = stars(types, lambda side, columns: blank_in(connection.sql(f"FROM {side}"), columns))
+    star = stars(types, lambda side, places: blank_in(connection.sql(f"FROM {side}"), places))
 
     def only_in(side: str, other: str, as_text: set[str]) -> DuckDBPyRelation:
         if not shared:

@@ -15,7 +15,14 @@ from lazy_dagster.registry.heads.store import AsOf, current
 from lazy_dagster.registry.query.references import Uses, restriction
 from lazy_dagster.registry.query.small_values import as_columns
 from lazy_dagster.registry.query.text import array, identifier
-from lazy_dagster.registry.query.widening import Columns, blank_in, replacing, stars, types_of
+from lazy_dagster.registry.query.widening import (
+    Columns,
+    Place,
+    blank_in,
+    replacing,
+    stars,
+    types_of,
+)
 from lazy_dagster.registry.values.artifacts import Artifacts, Handle, Record, corrupt
 from lazy_dagster.registry.values.parts import NO_ROWS
 
@@ -137,22 +144,22 @@ class Selects:
             selects[_SMALL] = f"SELECT {', '.join(cells)}"
             types[_SMALL] = {c: self._connection.sqltype(kind) for c, (kind, _) in columns.items()}
 
-        def blank(key: str, names: list[str]) -> list[str]:
+        def blank(key: str, places: list[Place]) -> list[Place]:
             if key == _SMALL:
-                return blank_in(self._connection.sql(selects[key]), names)
-            return names if key.endswith(NO_ROWS) else self._blank(shapes[key], names)
+                return blank_in(self._connection.sql(selects[key]), places)
+            return places if key.endswith(NO_ROWS) else self._blank(shapes[key], places)
 
         return " UNION ALL BY NAME ".join(
             f"({selects[key]})" if star == "*" else f"(SELECT {star} FROM ({selects[key]}))"
             for key, star in stars(types, blank).items()
         )
 
-    def _blank(self, shape: _Shape, names: list[str]) -> list[str]:
-        """Those of the columns that no sound file of a shape has a value in. One often tells."""
-        if names := blank_in(self._connection.sql(f"FROM {self._read([shape.sample])}"), names):
+    def _blank(self, shape: _Shape, places: list[Place]) -> list[Place]:
+        """Those of the places that no sound file of a shape has a value in. One often tells."""
+        if places := blank_in(self._connection.sql(f"FROM {self._read([shape.sample])}"), places):
             files = {entry.file for entry in shape.entries() if entry.file}
             sound = [file for file in files if not self._artifacts.parts.damage(file, False)]
-            return blank_in(self._connection.sql(f"FROM {self._read(sound)}"), names)
+            return blank_in(self._connection.sql(f"FROM {self._read(sound)}"), places)
         return []
 
     def _scan(self, shape: _Shape, entries: list[Entry], label: str) -> str:

@@ -11,10 +11,12 @@ from functools import partial
 from duckdb import DuckDBPyRelation
 from duckdb.sqltypes import DuckDBPyType
 
-from lazy_dagster.codecs.tables.sql_types import Path, leaves, rewritten, scanned
+from lazy_dagster.codecs.tables.sql_types import Path, anywhere, parts, rewritten
 from lazy_dagster.registry.query.text import identifier, literal
 
 Columns = Mapping[str, DuckDBPyType]
+Place = tuple[str, Path]
+"""A column's name, and the path to a part of it, which is empty for the whole."""
 
 _FIRST_ROWS = 2048
 _INTEGERS = {sign + size for sign in ("", "u") for size in ("tinyint", "smallint", "integer")}
@@ -26,49 +28,53 @@ def types_of(relation: DuckDBPyRelation) -> Columns:
     return dict(zip(relation.columns, relation.types, strict=True))
 
 
-def blank_in(rows: DuckDBPyRelation, columns: Sequence[str]) -> list[str]:
-    """Those of the columns that have no values. For most, the first rows tell."""
-    blank = list(columns)
-    for part in (rows.limit(_FIRST_ROWS), rows):
+def blank_in(rows: DuckDBPyRelation, places: Sequence[Place]) -> list[Place]:
+    """Those of the places that have no values. For most, the first rows tell."""
+    blank, types = list(places), types_of(rows)
+    for some in (rows.limit(_FIRST_ROWS), rows):
         if blank:
-            (counts,) = part.aggregate(
-                ", ".join(f"count({identifier(c)})" for c in blank)
-            ).fetchall()
-            blank = [column for column, count in zip(blank, counts, strict=True) if not count]
+            tests = (anywhere(identifier(c), types[c], path, "{0} NOTNULL") for c, path in blank)
+            (found,) = some.aggregate(", ".join(f"bool_or({test})" for test in tests)).fetchall()
+            blank = [place for place, has_value in zip(blank, found, strict=True) if not has_value]
     return blank
 
 
 def stars(
-    shapes: Mapping[str, Columns], blank: Callable[[str, list[str]], list[str]]
+    shapes: Mapping[str, Columns], blank: Callable[[str, list[Place]], list[Place]]
 ) -> dict[str, str]:
     """For each shape, a `*` whose columns unite with the others' by name.
 
-    `blank` tells which of some columns have no values in a shape, and so no say in their type.
+    `blank` tells which of some places have no values in a shape, and so no say in their type.
     """
-    found = defaultdict(set)
-    for columns in shapes.values() if len(shapes) > 1 else ():
+    found: dict[Place, dict[str, DuckDBPyType]] = defaultdict(dict)
+    for shape, columns in shapes.items() if len(shapes) > 1 else ():
         for name, kind in columns.items():
-            found[name.lower()].add(str(kind))
+            for path, part in parts(kind):
+                found[name.lower(), path][shape] = part
+    said = {place: kinds for place, kinds in found.items() if len({*map(str, kinds.values())}) > 1}
     disputed = {
-        shape: [name for name in columns if len(found[name.lower()]) > 1]
+        shape: {name: kind for name, kind in columns.items() if (name.lower(), ()) in said}
         for shape, columns in shapes.items()
     }
-    blanks = {shape: blank(shape, names) if names else [] for shape, names in disputed.items()}
-    said: dict[str, list[DuckDBPyType]] = defaultdict(list)
-    unsaid: dict[str, list[DuckDBPyType]] = defaultdict(list)
-    for shape, names in disputed.items():
-        for name in names:
-            (unsaid if name in blanks[shape] else said)[name.lower()].append(shapes[shape][name])
+    for shape, columns in disputed.items():
+        places = [(name, path) for name, kind in columns.items() for path, _ in parts(kind)]
+        places = [(name, path) for name, path in places if (name.lower(), path) in said]
+        for name, path in blank(shape, places) if places else ():
+            if len(kinds := said[name.lower(), path]) > 1:  # If all are blank, the last decides.
+                del kinds[shape]
 
-    def casts(shape: str) -> Iterator[str]:
-        for name in disputed[shape]:
-            cell, kind = identifier(name), shapes[shape][name]
-            kinds = said[name.lower()] or [max(unsaid[name.lower()], key=str)]
-            if name in blanks[shape]:
-                cell, kind = scanned(f"NULL::{kinds[0]}", kinds[0]), kinds[0]
-            yield f"{rewritten(cell, kind, partial(_widened, name, kinds))} AS {identifier(name)}"
+    def united(shape: str, name: str, cell: str, own: DuckDBPyType, path: Path) -> str | None:
+        if not (kinds := said.get((name.lower(), path))):
+            return None
+        return _widened(name, list(kinds.values()), cell, own) if shape in kinds else "NULL"
 
-    return {shape: replacing(casts(shape)) for shape in shapes}
+    return {
+        shape: replacing(
+            f"{rewritten(identifier(c), kind, partial(united, shape, c))} AS {identifier(c)}"
+            for c, kind in columns.items()
+        )
+        for shape, columns in disputed.items()
+    }
 
 
 def replacing(columns: Iterator[str]) -> str:
@@ -76,11 +82,8 @@ def replacing(columns: Iterator[str]) -> str:
     return f"* REPLACE ({text})" if (text := ", ".join(columns)) else "*"
 
 
-def _widened(
-    column: str, kinds: list[DuckDBPyType], cell: str, own: DuckDBPyType, path: Path
-) -> str | None:
-    """A number as the type that it shares with `kinds`. One that does not fit fails the query."""
-    beside = [leaf for kind in kinds for at, leaf in leaves(kind) if at == path]
+def _widened(column: str, beside: list[DuckDBPyType], cell: str, own: DuckDBPyType) -> str | None:
+    """A number as the type that it shares with `beside`. One that does not fit fails the query."""
     ids = {leaf.id for leaf in beside}
     if own.id not in NUMBERS or all(leaf == own for leaf in beside):
         return None

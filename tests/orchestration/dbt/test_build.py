@@ -33,6 +33,14 @@ def test_a_models_types_come_back_or_are_refused_by_name(shop, registry, sell):
     assert "column 'bell': parquet holds no TIME WITH TIME ZONE" in results["closing"].message
 
 
+def test_a_blank_partition_of_a_source_has_no_say_in_its_type(shop, registry):
+    for day, fees in enumerate([pd.array([None], "string"), [9, 120]]):
+        registry.publish("office/refunds", pd.DataFrame({"fee": fees}), partition=str(day))
+    (shop / "models" / "top.sql").write_text("select max(fee) as fee from {{ ref('refunded') }}")
+    run_dbt(shop, registry)
+    assert registry.sql("select fee from shop.top").fetchall() == [(120,)]
+
+
 def test_an_encrypted_registry_is_read_and_leaves_no_plain_copy(shop, tmp_path, monkeypatch):
     registry = Registry(tmp_path / "sealed", key=generate_key())
     registry.publish("till/sales", pd.DataFrame({"amount": [1.0, 2.0]}), partition="O'Neil/é")

@@ -6,7 +6,15 @@ from collections.abc import Collection, Iterable
 MICROSOFT_365 = "microsoft365"  # What stands in `receivers` for a header that begins with no name.
 _COMMENT_TOKEN = re.compile(r"\\.|[()]|[^\\()]+", re.DOTALL)
 _TOKEN = re.compile(r'"(?:\\.|[^"\\])*"|[(;]|[^"\\();]+', re.DOTALL)
-_IP_ADDRESS = re.compile(r"(?<=\[)(?:IPv6:)?([\da-f]*:[\da-f:.]*)|(\d+\.\d+\.\d+\.\d+)", re.I)
+_IP_ADDRESS = re.compile(
+    r"(?:IPv6:)?((?:[\da-f]{0,4}:){1,7}:[\da-f:.]*|(?:[\da-f]{1,4}:){7}|::1\b)"
+    r"|(\d{1,3}(?:\.\d{1,3}){3})",
+    re.IGNORECASE,
+)
+# Microsoft's own servers, other than those that take mail in from outside.
+_WITHIN_MICROSOFT = re.compile(
+    r"(?!.*\.mail\.protection\.).*\.(outlook\.(com|cn)|office365\.(com|us)|exchangelabs\.com)"
+)
 _PRIVATE = re.compile(r"(127|10|192\.168|172\.(1[6-9]|2\d|3[01]))\.|::1$")
 _NO_DMARC_POLICY = (["dmarc=none"], ["dmarc=bestguesspass"])
 
@@ -40,25 +48,35 @@ def _trusted_results(trace: Trace, receivers: Collection[str]) -> list[list[str]
     Whatever lies below the `Received` line of the server that took the message in may have come
     with it. A lower header adds only the methods that no higher one has reported.
     """
-    results: list[list[str]] = []
-    taken_in = False
-    for name, value in trace:
-        if name == "received":
-            if results:
-                break
-            taken_in = taken_in or not _is_local_delivery(value)
-            continue
-        first, *clauses = _clauses(value) or [[""]]
-        receiver, nameless = first[0], "=" in first[0] and not results
-        if nameless:
-            receiver, clauses = MICROSOFT_365, [first, *clauses]
-        if receiver not in receivers:
+    lines = iter(trace)
+    above: list[str] = []
+    for name, value in lines:
+        if name != "received":
+            break
+        above.append(value)
+    else:
+        return []
+    first, *results = _clauses(value) or [[""]]
+    if "=" in first[0]:
+        # No receiver strips a header for having no name, so its place must show whose it is.
+        trusted = MICROSOFT_365 in receivers and all(map(_is_within_microsoft, above))
+        return [first, *results] if trusted else []
+    if first[0] == MICROSOFT_365 or first[0] not in receivers:
+        return []
+    if results in ([], [["none"]]) or not all(map(_is_local_delivery, above)):
+        return results
+    for name, value in lines:
+        receiver, *clauses = _clauses(value) or [[""]]
+        if name == "received" or receiver[0] != first[0]:
             break
         reported = {words[0].partition("=")[0] for words in results}
         results += [words for words in clauses if words[0].partition("=")[0] not in reported]
-        if taken_in or nameless or not clauses or ["none"] in clauses:
-            break
     return results
+
+
+def _is_within_microsoft(received: str) -> bool:
+    servers = re.findall(r"(?:^| )by ([\w.-]+)", received.lower())
+    return bool(servers) and all(map(_WITHIN_MICROSOFT.fullmatch, servers))
 
 
 def _is_local_delivery(received: str) -> bool:

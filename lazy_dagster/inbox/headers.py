@@ -85,6 +85,8 @@ def _sole_address(values: list[str]) -> str:
     address, name, removed = found["angled"] or found["bare"], found["name"] or "", 1
     while removed:  # Comments nest.
         name, removed = _QUOTED_TEXT.subn(" ", name)
+    if '"' in name:  # After a stray quote, parsers disagree on what is quoted.
+        name = found["name"]
     # Any display name will do, unless it holds what could be read as another address.
     others = re.sub(rf"(?i)(?<![^ <']){re.escape(address)}(?![^ >'])", "", name)
     if re.search(r"@\s*[\w-]+\s*\.\s*\w", others) or re.search(r"=\?.*\?=", address):

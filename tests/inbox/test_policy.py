@@ -91,11 +91,19 @@ MICROSOFT = (
 ).format
 
 
-def verified(lines, receiver="mx.example"):
+EXCHANGE = "Received: from A.prod.outlook.com (2603:10a6::7) by\n B.PROD.OUTLOOK.COM with HTTPS"
+EDGE = "Received: from out.bank.example (192.0.2.7) by C.mail.protection.outlook.com (10.0.0.3)"
+
+
+def verified(lines, *receivers):
     named = (
         x if x.startswith(("Received", "X-")) else f"Authentication-Results: {x}" for x in lines
     )
-    return Headers("\n".join([*named, f"From: {TRUSTED}"])).sender([receiver]).verified
+    return (
+        Headers("\n".join([*named, f"From: {TRUSTED}"]))
+        .sender(receivers or ["mx.example"])
+        .verified
+    )
 
 
 @pytest.mark.parametrize(
@@ -124,6 +132,8 @@ def test_a_receiver_may_write_a_header_for_each_check(lines):
         ["Received: from [127.0.0.1] (x [IPv6:2001:db8::1]) by mx.example", SPF, PASS],
         ["Received: from x by y with LMTP (x [192.0.2.7]) by mx.example", SPF, PASS],
         ["Received: from pc (pc [10.0.0.9]) by mx.example for <LMTP@firm.example>", SPF, PASS],
+        ["Received: from unknown (HELO 127.0.0.1) (2001:db8::7) by mx.example", SPF, PASS],
+        ["Received: from 127.0.0.1 (2001:db8:0:1:2:3:4:5) by mx.example", SPF, PASS],
         [SPF, "other.example; spf=pass", PASS, OUTSIDE],
         ["mx.example; dkim=none", DKIM, OUTSIDE],
         ["mx.example; dmarc=none", PASS, OUTSIDE],
@@ -137,7 +147,11 @@ def test_a_header_that_the_sender_could_have_written_counts_for_nothing(lines):
 @pytest.mark.parametrize(
     ("lines", "expected"),
     [
-        ([OUTSIDE, MICROSOFT("bank.onmicrosoft.example", "pass"), OUTSIDE], True),
+        ([EXCHANGE, EXCHANGE, MICROSOFT("bank.onmicrosoft.example", "pass"), EDGE], True),
+        ([EXCHANGE, EDGE, MICROSOFT("bank.example", "pass")], False),
+        ([OUTSIDE, EXCHANGE, MICROSOFT("bank.example", "pass"), EDGE], False),
+        ([OUTSIDE.replace("from", "from x by x.outlook.com"), MICROSOFT("x", "pass")], False),
+        ([EXCHANGE, "microsoft365; dmarc=pass header.from=bank.example"], False),
         ([MICROSOFT("bank.example", "bestguesspass")], True),
         ([MICROSOFT("other.example", "bestguesspass")], False),
         ([MICROSOFT("bank.example", "fail"), MICROSOFT("bank.example", "pass")], False),
@@ -148,6 +162,10 @@ def test_a_header_that_the_sender_could_have_written_counts_for_nothing(lines):
 def test_the_nameless_header_of_microsoft_365_counts_only_where_it_is_trusted(lines, expected):
     assert verified(lines, "microsoft365") == expected
     assert not verified(lines)
+
+
+def test_one_receiver_does_not_vouch_for_a_header_in_the_name_of_another():
+    assert not verified(["backup.example; spf=pass", PASS], "mx.example", "backup.example")
 
 
 @pytest.mark.parametrize(
@@ -186,6 +204,7 @@ def test_the_usual_ways_to_write_a_sender_are_read(from_):
         "<intern@bank.example>, <treasury@bank.example>",
         '"intern"@bank.example <treasury@bank.example>',
         "intern @ bank . example <treasury@bank.example>",
+        '"intern@bank.example"" <treasury@bank.example>',
         "not.treasury@bank.example <treasury@bank.example>",
         "intern@bank.example (<treasury@bank.example>",
         "<treasury@bank.example> intern@bank.example",

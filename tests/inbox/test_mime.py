@@ -1,6 +1,7 @@
 from base64 import b64encode
 from email.message import EmailMessage
 from email.policy import SMTP
+from urllib.parse import quote
 
 import pytest
 from hypothesis import given, settings, strategies as st
@@ -38,6 +39,13 @@ def multipart(kind, *parts, boundary=None):
         ("iso-8859-8-i", "iso-8859-8", "תשלום"),
         ("iso-2022-jp", "iso-2022-jp", "振込"),
         ("UTF-8", "utf-8", "Grüezi"),
+        ("unknown-8bit", "utf-8", "Grüezi"),
+        ("punycode", "utf-8", "Grüezi"),
+        *((label, label, "Grüezi") for label in ("latin-1", "cp850", "cp037", "utf-7", "UTF-32")),
+        ("utf-16", "utf-16", "Grüezi"),
+        ("cp932", "cp932", "①振込"),
+        ("iso-2022-kr", "iso-2022-kr", "송금"),
+        ("hz-gb-2312", "hz", "银行"),
     ],
 )
 def test_text_is_read_under_the_labels_that_mail_bears(label, codec, words):
@@ -45,8 +53,81 @@ def test_text_is_read_under_the_labels_that_mail_bears(label, codec, words):
     word = f"=?{label}?B?{b64encode(data).decode()}?="
     body = f'Content-Type: text/plain; charset="{label}"\n\n'.encode() + data
     file = f'Content-Type: a/b; name="{word}"\n\n'.encode()
-    raw = f"Subject: {word}\n".encode() + multipart("mixed", body, file)
-    assert take_apart(raw) == (words, words, [File(words, "a/b", b"")])
+    escaped = f"Content-Type: a/b; name*={label}''{quote(data)}\n\n".encode()
+    raw = f"Subject: {word}\n".encode() + multipart("mixed", body, file, escaped)
+    assert take_apart(raw) == (words, words, [File(words, "a/b", b"")] * 2)
+
+
+@pytest.mark.parametrize("written", ["latin1 (Western)", '"latin1" format=flowed', "(old)latin1"])
+def test_what_stands_beside_a_label_is_not_part_of_it(written):
+    raw = f"Content-Type: text/plain; charset={written}\n\nfür".encode("latin1")
+    assert take_apart(raw) == ("", "für", [])
+
+
+@pytest.mark.parametrize("written", ["mixed (a comment)", '"mixed" charset=utf-8', "mixed, a=b"])
+def test_what_stands_beside_a_boundary_is_not_part_of_it(written):
+    raw = multipart("mixed", text("Pay"), PDF).replace(b"=mixed", f"={written}".encode())
+    assert take_apart(raw) == ("", "Pay", [BILL])
+
+
+def both_renderings(plain, markup):
+    return take_apart(multipart("alternative", text(plain), text(markup, "html")))[1]
+
+
+LETTER = "Dear Pat, as agreed on the phone this morning, please {} to the usual account."
+
+
+@pytest.mark.parametrize(
+    ("plain", "markup"),
+    [
+        ("pay it", "pay it, <b>but only 500</b>"),
+        ("pay 500", "do <b>not</b> pay 500"),
+        ("pay 1,500.00", "pay 500.00"),
+        ("pay 100", "pay <b>100</b>0"),
+        ("pay 1.500", "pay 1,500"),
+        ("book 500", "book -500"),
+        ("book 500", "book &minus;500"),
+        ("pay $500", "pay &euro;500"),
+        ("pay Ann 5 and Bob 9", "pay Ann 9 and Bob 5"),
+        ("pay here", '<a href="https://pay.example/7">pay here</a>'),
+        ("pay <https://pay.example/71>", '<a href="https://pay.example/7">pay</a>'),
+        ("pay if a", "pay if a < 5 or b > 7"),
+    ],
+)
+def test_what_only_one_rendering_says_is_in_the_text(plain, markup):
+    plain, markup = LETTER.format(plain), f"<p>{LETTER.format(markup)}</p>"
+    assert both_renderings(plain, markup) == f"{plain}\n{markup}"
+
+
+@pytest.mark.parametrize(
+    ("plain", "markup"),
+    [
+        (
+            "Zahlung: 1'500.00 €\n\n  *   Heute\n\nAnn<mailto:ann@bank.example>\n"
+            "Portal<https://bank.example/?a=1&copy=2>\n[cid:image001.png@01D]",
+            '<html xmlns:o="urn:office"><head><style><!-- p.MsoNormal {margin:0cm} --></style>'
+            '<!--[if gte mso 9]><xml><o:idmap data="1"/>Normal 0</xml><![endif]--></head><body>'
+            '<p class=MsoNormal><span lang="DE">Zahl</span><span>ung: 1\'5</span>00.00&nbsp;&#8364;'
+            "<o:p></o:p></p><ul><li><![if !supportLists]>·<![endif]>Heute</li></ul>"
+            '<a href="mailto:ann@bank.example">Ann</a><br>'
+            '<a href="https://bank.example/?a=1&amp;copy=2">Portal</a><img src="cid:image001.png">',
+        ),
+        (
+            "Pay *500* at bank.example.\n\n   1. Sign\n   2. Send\n\n> Isn't it\n> due?",
+            '<div dir="ltr">Pay <b>500</b> at <a href="http://bank.example/">bank.example</a>.<ol>'
+            "<li>Sign</li><li>Send</li></ol><blockquote>Isn&#39;t it due?</blockquote></div>",
+        ),
+        (
+            "INVOICE\nNet | 12.50\nTax | 1.00\nSee </Amt> in the file",
+            "<!DOCTYPE html><title>Mailer</title><h1>Invoice</h1><table><tr><td>Net<td>12.50"
+            "<tr><td>Tax<td>1.00</table>See &lt;/Amt&gt; in the file",
+        ),
+    ],
+    ids=["in Outlook's style", "in Gmail's style", "from a template"],
+)
+def test_renderings_that_say_the_same_give_the_text_once(plain, markup):
+    assert both_renderings(plain, markup) == plain
+    assert take_apart(multipart("alternative", text(markup, "html"), text(plain)))[1] == plain
 
 
 @pytest.mark.parametrize(
@@ -79,7 +160,8 @@ def test_text_is_read_under_the_labels_that_mail_bears(label, codec, words):
             "Pay",
             [BILL],
         ),
-        (b"Content-Type: multipart/mixed; boundary=never\n\nPay", "Pay", []),
+        (b"Content-Type: text/plain, charset=utf-8\n\nPay", "Pay", []),
+        (b"Content-Disposition: inline; filename*\n\nPay", "Pay", []),
         (multipart("mixed", b"Content-Type: text/plain\nPay now"), "Pay now", []),
         (b"Content-Type: text/plain (usual); charset=utf-8 (too)\n\n\xc3\xbc", "ü", []),
         (b"Content-Transfer-Encoding: base64 \n\nUGF5IDU", "Pay 5", []),
@@ -96,6 +178,9 @@ def test_every_body_part_reaches_the_text(raw, expected, files):
     "raw",
     [
         b"Content-Type: text/plain; charset=zz\n\n5 \x80",
+        b"Content-Type: text/plain; charset=utf-7\n\n+2AA-",
+        b"Subject: f\xfcr\n\nPay",
+        multipart("mixed", text("Pay"), PDF).replace(b"=mixed", b"=never"),
         b"Content-Transfer-Encoding: base64\n\nUGF5IDU=\n-- \nA footer!\n",
         b"Content-Type: a/b\nContent-Transfer-Encoding: base64\n\nUGF5I\n",
     ],
@@ -116,6 +201,9 @@ def test_a_forwarded_message_keeps_its_bytes(kind):
     [
         ('filename="a; b.pdf"', "a; b.pdf"),
         ("filename=May bill.pdf", "May bill.pdf"),
+        ("filename=bill (2).pdf; size=1", "bill (2).pdf"),
+        ('filename="name=a b.pdf" size=1', "name=a b.pdf"),
+        ("filename*=utf-8''%C3%BC.pdf; filename=u.pdf", "ü.pdf"),
         ('filename="Zürich.pdf"', "Zürich.pdf"),
         ("filename*0*=utf-8''Z%C3;\n filename*1*=%BCrich.pdf", "Zürich.pdf"),
         ('filename="=?utf-8?q?Z=C3?=\n =?utf-8?q?=BCrich?=.pdf"', "Zürich.pdf"),

@@ -21,11 +21,11 @@ _DATES = [
     *(f"%m{m}%d{m}{year}" for m in ("/", "-", "") for year in ("%Y", "%y")),
     *("%y/%m/%d", "%y-%m-%d", "%y%m%d", "%Y%m%d"),
     *(f"%d{m}%b{m}{year}" for m in ("-", " ", "") for year in ("%Y", "%y")),
-    *("%d %B %Y", "%b %d, %Y", "%B %d, %Y"),
+    *("%d %B %Y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%d/%b/%Y"),
 ]
 _YEARS = range(1969, 2100)
 _TIME = re.compile(
-    r"((,? +|T)\d\d?:\d\d(:\d\d([.,]\d+)?)?|(?<=^\d{8})[ T]?\d{6})( ?[AP]M)?"
+    r"((,? +|T|(?<=^\d{8})-)\d\d?:\d\d(:\d\d([.,]\d+)?)?|(?<=^\d{8})[ T]?\d{6})( ?[AP]M)?"
     r"( ?[A-Z]{1,4})?( ?[+-]\d\d(:?\d\d)?)?$",
     re.IGNORECASE,
 )
@@ -75,8 +75,9 @@ def _records(text: str) -> Iterator[tuple[int, dict[str, str]]]:
     for row in rows:
         line, following = following, above + rows.line_num + 1
         cells = [cell.strip() for cell in row]
-        # A remark may have several lines, but one with as many cells as a trade has swallowed it.
-        if sum(cell.count(delimiter) for cell in row if "\n" in cell) >= len(COLUMNS) - 1:
+        # A remark may have several lines, but its own trade fills only the first or the last.
+        filled = [x.count(delimiter) >= len(COLUMNS) - 1 for x in delimiter.join(row).split("\n")]
+        if sum(filled) > 1 or any(filled[1:-1]):
             raise ValueError(
                 f"line {line}: a quote opens here and runs on over what looks like another trade. "
                 "Close the quote, or remove it."

@@ -49,6 +49,7 @@ SAME = {
     "dotted date": CLEAN.replace("2015-01-15", "15.01.2015"),
     "American date": CLEAN.replace("2015-01-15", "01/15/2015"),
     "remark of two lines": f'remark,{HEADER}\n"spot, as agreed\nby phone",{CLEAN.splitlines()[1]}',
+    "address": CLEAN.replace("euros", "euros,to").replace(".93", '.93,"A, B, C,\n1, Zug, CH"'),
     "inch mark": CLEAN.replace("euros", "euros,remark").replace(".93", '.93,a 5" disk'),
     "spaces": CLEAN.replace(",", " , "),
     "trailing delimiter": CLEAN.replace("\n", ",\n"),
@@ -125,6 +126,7 @@ def test_no_spelling_gives_a_different_amount(read, cents, marks, places, delimi
         *("2015-01-27T23:59:59.123-05:00", "2015-01-27 00:10:00 UTC", "2015-01-27T08:00Z"),
         *("27.01.2015, 9:30", "1/27/2015 11:26 PM", "27-01-2015", "January 27, 2015"),
         *("20150127", "27012015", "20150127112649", "20150127T112649Z"),
+        *("20150127-11:26:49.120", "27/Jan/2015", "Jan 27 2015 11:26AM"),
         *("27.01.15", "27.1.15 09:30", "01/27/15", "27-Jan-15", "27JAN15"),
     ],
 )

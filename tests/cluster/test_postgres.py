@@ -143,9 +143,10 @@ def test_a_standby_that_lags_is_not_asked_whether_a_commit_landed(storage, remot
 def test_a_server_that_stays_read_only_is_named(storage, shared):
     with storage.postgres.replica() as replica:
         location = shared.location.replace(f":{storage.postgres.port}/", f":{replica.port}/")
-        registry = Registry(f"{location}&patience=0.3")
-        with registry, pytest.raises(Unreachable, match="read-only"):
-            registry.publish("n", 1)
+        with Registry(f"{location}&patience=0.3") as registry:
+            with pytest.raises(Unreachable, match="read-only"):
+                registry.publish("n", 1)
+            assert registry.names() == []  # A write that it refused does not end the reading.
 
 
 @pytest.mark.parametrize(

@@ -52,12 +52,7 @@ class Server:
         self._conninfo = make_conninfo("", **{**_DEFAULTS, **given, "client_encoding": "UTF8"})
         self._has_answered = False
         self.patience = min(url.patience, _FIRST_PATIENCE)
-        self.failovers = 0
-
-    def fail_over(self) -> None:
-        """Have every session connect again, to a server that takes writes."""
-        self._conninfo = make_conninfo(self._conninfo, target_session_attrs="read-write")
-        self.failovers += 1
+        self.failovers = 0  # At each, every session connects again.
 
     def connect(self) -> Connection:
         """Raises psycopg's `OperationalError` where trying again may help."""
@@ -88,7 +83,12 @@ class Server:
         return kind(f"PostgreSQL at {self.url.server} {problem}: {said}.")
 
     def _dial(self) -> Connection:
-        return psycopg.connect(self._conninfo, autocommit=True, cursor_factory=psycopg.RawCursor)
+        """After a failover, prefer a host that takes writes. A standby still serves reads."""
+        options: dict[str, Any] = {"autocommit": True, "cursor_factory": psycopg.RawCursor}
+        if self.failovers:
+            with suppress(psycopg.OperationalError):
+                return psycopg.connect(self._conninfo, target_session_attrs="read-write", **options)
+        return psycopg.connect(self._conninfo, **options)
 
 
 class Session:
@@ -117,7 +117,7 @@ class Session:
                     return work(self._open[0])
                 except psycopg.Error as error:
                     if isinstance(error, psycopg.errors.ReadOnlySqlTransaction):
-                        self.server.fail_over()
+                        self.server.failovers += 1
                     elif self._open and not self._open[0].closed:
                         raise self.server.error("refused a statement", error) from None
                     self.close()

@@ -10,7 +10,7 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cache
 from typing import TYPE_CHECKING, Any, cast
 
-from lazy_dagster._extras import require_extra
+from lazy_dagster._extras import declare_extra, require_extra
 from lazy_dagster.agents import errors
 from lazy_dagster.agents.conversation import Json
 from lazy_dagster.agents.pricing import Price, priced
@@ -54,9 +54,9 @@ class Model:
         if unknown := sorted(set(self.params) - _PARAMS):
             raise ValueError(f"{self.name}: params cannot set {unknown}, only {sorted(_PARAMS)}.")
         if type(self).send is Model.send:  # A scripted model needs no SDK.
-            require_extra(f"The model {self.name}", "agents", "anthropic")
+            declare_extra(f"The model {self.name}", "agents", "anthropic")
         if self.price is None:
-            require_extra(f"The price of {self.name}", "agents", "genai_prices")
+            declare_extra(f"The price of {self.name}", "agents", "genai_prices")
 
     @classmethod
     def of(cls, model: str | Model, client: Any) -> Model:
@@ -96,6 +96,7 @@ class Model:
                 f"a request to {self.name} was stopped because {FORBID} is set. "
                 "Use MockAgent, FakeAPI or a cassette."
             )
+        require_extra(f"The model {self.name}", "agents", "anthropic")
         return (client or _default_client(os.getpid())).with_options(max_retries=0)
 
     def send(self, body: Json, deadline: float | None, used: Callable[[Json], None]) -> Json:

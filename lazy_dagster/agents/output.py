@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pydantic import TypeAdapter, ValidationError
 
+from lazy_dagster._extras import require_extra
 from lazy_dagster.agents.conversation import Json
 
 SUBMIT = "submit"
@@ -42,6 +43,7 @@ class Output:
         """What the request needs, beside `tools`, to ask for this output."""
         if self.way != "native":
             return {}
+        require_extra("Structured output", "agents", "anthropic")
         from anthropic import transform_schema
 
         format_ = {"type": "json_schema", "schema": transform_schema(self.schema)}

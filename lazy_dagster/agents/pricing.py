@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from lazy_dagster._extras import require_extra
 from lazy_dagster.runtime import Cost
 
 
@@ -34,6 +35,7 @@ def priced(tokens: Cost, model: str, price: Price | None = None, *, batch: bool 
     if price is not None:
         return replace(tokens, usd=price.of(tokens) / (2 if batch else 1))
 
+    require_extra(f"The price of {model}", "agents", "genai_prices")
     from genai_prices import Usage, calc_price
 
     # The API counts cached tokens apart from the input; genai-prices counts them within it.

@@ -2,11 +2,13 @@
 
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from importlib import import_module
 from typing import Annotated
 
 import typer
 
+from lazy_dagster._extras import extras_deferred
 from lazy_dagster.cli.errors import report
 
 # Under each heading of the help: the modules in `commands/`, and the commands that each holds.
@@ -38,8 +40,10 @@ COMMANDS = {
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command, by default with `sys.argv`, and exit."""
     arguments = list(sys.argv[1:] if arguments is None else arguments)
+    command = arguments[0] if arguments else ""
     try:
-        _app(arguments[0] if arguments else "")(arguments, prog_name="lazy-dagster")
+        with nullcontext() if command == "run" else extras_deferred():
+            _app(command)(arguments, prog_name="lazy-dagster")
     except Exception as error:
         report(error)
         sys.exit(1)

@@ -1,13 +1,23 @@
 """The pytest plugin. Installing the package registers it."""
 
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pytest
 
+from lazy_dagster._extras import extras_deferred
+
 if TYPE_CHECKING:
     from lazy_dagster.registry import Registry
+
+
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """A test may import a plan of real models, and run it on stand-ins that need no extra."""
+    session = ExitStack()
+    session.enter_context(extras_deferred())
+    early_config.add_cleanup(session.close)
 
 
 @pytest.fixture

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Literal
 
 from blake3 import blake3
 
-from lazy_dagster._extras import require_extra
+from lazy_dagster._extras import declare_extra, require_extra
 from lazy_dagster.patterns.local.errors import WrongModel
 
 if TYPE_CHECKING:
     from lazy_dagster.patterns.local.engine import Engine
 
 _MODEL_FILES = {".safetensors", ".json", ".jinja", ".model", ".txt"}
+_EXTRA = ("A local model", "local", "torch", "transformers", "llguidance")
 _LOADING = threading.Lock()  # Steps that start together share one copy of the weights.
 
 
@@ -33,7 +34,7 @@ class LocalModel:
 
     def __post_init__(self) -> None:
         if type(self).load is LocalModel.load:  # A subclass may bring its own engine.
-            require_extra("A local model", "local", "torch", "transformers", "llguidance")
+            declare_extra(*_EXTRA)
 
     @property
     def identity(self) -> str:
@@ -45,6 +46,7 @@ class LocalModel:
 
     def load(self) -> "Engine":
         """The loaded model, at exactly the version that `identity` names."""
+        require_extra(*_EXTRA)
         with _LOADING:
             return _load(str(self.source), self._version, self.dtype, self.device)
 
@@ -53,6 +55,7 @@ class LocalModel:
         # A name or a path can come to mean other weights; a commit or a content hash cannot.
         if isinstance(self.source, Path) or Path(self.source).is_dir():
             return _hash_folder(Path(self.source))
+        require_extra("A model from the Hub", "local", "huggingface_hub")
         from huggingface_hub import hf_hub_download
 
         return Path(hf_hub_download(self.source, "config.json", revision=self.revision)).parent.name

@@ -3,7 +3,7 @@
 import json
 import time
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from lazy_dagster.journal import decisions, passes
@@ -17,7 +17,7 @@ from lazy_dagster.journal.states import (
     CheckpointState,
     require_transition,
 )
-from lazy_dagster.journal.tables import JSON, SEALED, Source, Table, Writer, stored_as, writing
+from lazy_dagster.journal.tables import JSON, SEALED, Source, Table, Writer, stored_as
 from lazy_dagster.registry import Registry
 
 
@@ -68,7 +68,7 @@ def by_ids(db: Source, ids: Iterable[str]) -> dict[str, ApprovalRequest]:
 
 def ask(
     record: PassRecord,
-    basis: Iterable[Checkpoint],
+    basis: Sequence[Checkpoint],
     address: Address,
     covers: Mapping[str, str],
     *,
@@ -111,7 +111,7 @@ def expire(tx: Writer, id: str) -> None:
 
 def approve(registry: Registry, id: str, *, by: str, comment: str = "", answer: Any = None) -> bool:
     """Say yes to a request. True once its quorum is met. `answer` fills in its form."""
-    with writing(registry) as tx:
+    with Writer(registry) as tx:
         request = _still_open(tx, id)
         approvers = {_person(decision.by) for decision in decisions.about(tx, [id])}
         decisions.record(tx, request.subject, "approved", by, comment)
@@ -128,7 +128,7 @@ def approve(registry: Registry, id: str, *, by: str, comment: str = "", answer: 
 
 def reject(registry: Registry, id: str, *, by: str, comment: str = "") -> None:
     """Say no to a request. One no is enough, and it stands for these values until reopened."""
-    with writing(registry) as tx:
+    with Writer(registry) as tx:
         request = _still_open(tx, id)
         decisions.record(tx, request.subject, "rejected", by, comment)
         _move(tx, request, ApprovalState.REJECTED)
@@ -136,7 +136,7 @@ def reject(registry: Registry, id: str, *, by: str, comment: str = "") -> None:
 
 def reopen(registry: Registry, plan: str, key: str, *, by: str, comment: str = "") -> int:
     """Lift a key's rejections, so that its next run asks again. Gives their number."""
-    with writing(registry) as tx:
+    with Writer(registry) as tx:
         where = "plan = ? AND key = ? AND state = ?"
         if not (rejected := _REQUESTS.select(tx, where, plan, key, ApprovalState.REJECTED)):
             raise DecisionError(f"{plan} [{key}] has no rejection to reopen.")

@@ -7,7 +7,7 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from lazy_dagster.journal.states import BatchState
-from lazy_dagster.journal.tables import SEALED, Table, stored_as, writing
+from lazy_dagster.journal.tables import SEALED, Table, Writer, stored_as
 from lazy_dagster.registry import Registry
 
 
@@ -42,7 +42,7 @@ def of_claim(registry: Registry, claim: str) -> list[BatchRequest]:
 
 
 def enqueue(registry: Registry, queue: str, id: str, body: str) -> None:
-    with writing(registry) as tx:
+    with Writer(registry) as tx:
         tx.catalog.execute(
             "INSERT INTO batch_requests (id, custom_id, queue, state, body, size, attempts) "
             "VALUES (?, ?, ?, ?, ?, ?, 1)",
@@ -58,7 +58,7 @@ def queue_again(registry: Registry, request: BatchRequest) -> None:
 
 def claim(registry: Registry, queue: str, name: str, most: int, most_bytes: int) -> dict[str, str]:
     """Claim as many queued requests as fit in one batch. Gives their bodies by custom id."""
-    with writing(registry) as tx:
+    with Writer(registry) as tx:
         sql = "SELECT id, size FROM batch_requests WHERE queue = ? AND state = ? LIMIT ?"
         queued = tx.catalog.rows(sql, (queue, BatchState.QUEUED, most))
         fitting = sum(total <= most_bytes for total in accumulate(size for _, size in queued))
@@ -79,7 +79,7 @@ def mark_submitted(registry: Registry, claim: str, remote: str) -> None:
 
 
 def store_results(registry: Registry, remote: str, results: Mapping[str, str]) -> None:
-    with writing(registry) as tx:
+    with Writer(registry) as tx:
         tx.catalog.executemany(
             "UPDATE batch_requests SET state = ?, remote = ?, result = ? WHERE id = ?",
             [(BatchState.ENDED, remote, tx.seal(result), id) for id, result in results.items()],
@@ -87,10 +87,10 @@ def store_results(registry: Registry, remote: str, results: Mapping[str, str]) -
 
 
 def drop(registry: Registry, id: str) -> None:
-    with writing(registry) as tx:
+    with Writer(registry) as tx:
         _REQUESTS.delete(tx, "id = ?", id)
 
 
 def _update(registry: Registry, where: str, value: str, /, **fields: Any) -> None:
-    with writing(registry) as tx:
+    with Writer(registry) as tx:
         _REQUESTS.update(tx, where, value, **fields)

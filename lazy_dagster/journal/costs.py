@@ -6,7 +6,7 @@ from dataclasses import astuple, dataclass, fields
 from typing import NamedTuple
 
 from lazy_dagster.journal.passes import OF_PASS
-from lazy_dagster.journal.tables import Source, Table, marks, stored_as, writing
+from lazy_dagster.journal.tables import Source, Table, Writer, marks, stored_as
 from lazy_dagster.registry import Registry
 
 
@@ -72,7 +72,7 @@ def record(registry: Registry, payment: Payment) -> bool:
     """Add a payment. False if one with its id is on record already."""
     row = (*payment[:-1], *astuple(payment.cost), time.time())
     sql = f"INSERT INTO costs ({_COLUMNS}, spent_at) VALUES ({marks(row)}) ON CONFLICT DO NOTHING"
-    with writing(registry) as tx:
+    with Writer(registry) as tx:
         return bool(tx.catalog.execute(sql, row))
 
 
@@ -100,7 +100,7 @@ def account(db: Source, **whose: str) -> Account:
 
 def hold(registry: Registry, wanted: Hold, fits: Callable[[Source], bool]) -> bool:
     """Set an amount aside if it `fits`, which is asked while no one else can spend."""
-    with writing(registry, durable=wanted.queued) as tx:
+    with Writer(registry, durable=wanted.queued) as tx:
         _HOLDS.delete(tx, "id = ?", wanted.id)
         if held := fits(tx):
             _HOLDS.insert(tx, wanted)
@@ -108,5 +108,5 @@ def hold(registry: Registry, wanted: Hold, fits: Callable[[Source], bool]) -> bo
 
 
 def release(registry: Registry, id: str) -> None:
-    with writing(registry, durable=False) as tx:
+    with Writer(registry, durable=False) as tx:
         _HOLDS.delete(tx, "id = ?", id)

@@ -3,7 +3,7 @@
 import json
 import time
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from blake3 import blake3
@@ -24,7 +24,6 @@ from lazy_dagster.journal.tables import (
     Writer,
     stored_as,
     to_json,
-    writing,
 )
 from lazy_dagster.registry import Registry
 from lazy_dagster.registry.catalog import Row
@@ -147,7 +146,7 @@ def is_under_way(registry: Registry, effect: Effect) -> bool:
 
 def claim(
     record: PassRecord,
-    basis: Iterable[Checkpoint],
+    basis: Sequence[Checkpoint],
     earlier: Effect | None,
     *,
     effect: str,
@@ -191,7 +190,7 @@ def complete(
     registry: Registry, effect: Effect, value: Product, files: Files, by: str | None = None
 ) -> None:
     """Record that it has happened. This is not fenced: it holds whoever has taken over since."""
-    with writing(registry) as tx:
+    with Writer(registry) as tx:
         registry.commit(tx.catalog, value)
         result = {"value": ref_of(value).hash, "files": files, "ended_at": time.time()}
         change(tx, effect, EffectState.DONE, **result)
@@ -207,7 +206,7 @@ def end(
     by: str | None = None,
 ) -> Effect:
     """Record that an attempt has ended with no result. `by` found that it was not performed."""
-    with writing(registry) as tx:
+    with Writer(registry) as tx:
         if by:
             decisions.record(tx, effect.subject, "not_happened", by)
         ending = {"note": note or effect.note, "ended_at": time.time()}
@@ -216,7 +215,7 @@ def end(
 
 def reassess(
     record: PassRecord,
-    basis: Iterable[Checkpoint],
+    basis: Sequence[Checkpoint],
     effect: Effect,
     state: EffectState,
     disputed: Inputs | None,

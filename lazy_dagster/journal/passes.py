@@ -7,7 +7,7 @@ from datetime import date, datetime
 from typing import NamedTuple
 
 from lazy_dagster.journal.states import PassState
-from lazy_dagster.journal.tables import JSON, NOTE, Source, Table, stored_as, writing
+from lazy_dagster.journal.tables import JSON, NOTE, Source, Table, Writer, stored_as
 from lazy_dagster.registry import Registry
 from lazy_dagster.registry.catalog import rows_in
 
@@ -140,6 +140,6 @@ def keys_of_launches(db: Source, plan: str, launches: Iterable[str]) -> set[str]
 def copy_into(registry: Registry, pass_: Pass) -> Pass:
     """Give a replay's scratch registry an open copy of a pass, without its checkpoints."""
     copy = pass_._replace(status=PassState.OPEN, reason=None, ended_at=None)
-    with writing(registry, durable=False) as tx:
+    with Writer(registry, durable=False) as tx:
         PASSES.insert(tx, copy)
     return copy

@@ -10,7 +10,7 @@ from blake3 import blake3
 from lazy_dagster.journal.checkpoints import Address
 from lazy_dagster.journal.record import PassRecord
 from lazy_dagster.journal.states import PauseKind
-from lazy_dagster.journal.tables import JSON, NOTE, Source, Table, Writer, stored_as, writing
+from lazy_dagster.journal.tables import JSON, NOTE, Source, Table, Writer, stored_as
 from lazy_dagster.registry import Registry
 
 
@@ -88,7 +88,7 @@ def count_wakes(registry: Registry, wakes: Iterable[tuple[Pause, str, int]]) -> 
     """Note for each pause what it has been woken for, and how many times."""
     sql = f"UPDATE pauses SET wakes = ?, woken_for = ?, woken_at = ? WHERE {AT} AND id = ?"
     rows = [(count, cause, time.time(), *pause[:5]) for pause, cause, count in wakes]
-    with writing(registry) as tx:
+    with Writer(registry) as tx:
         tx.catalog.executemany(sql, rows)
 
 

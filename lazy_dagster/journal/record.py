@@ -1,16 +1,17 @@
 """One runner's view of a pass, and the fence that keeps an overtaken runner from writing."""
 
-import json
 import threading
-from collections.abc import Callable, Container, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Container, Iterable, Sequence
 
 from lazy_dagster.journal import checkpoints, scopes
 from lazy_dagster.journal.checkpoints import AT, CHECKPOINTS, Address, Checkpoint, Checkpoints
 from lazy_dagster.journal.passes import OF_PASS, PASSES, Pass
 from lazy_dagster.journal.states import CheckpointState, PassState
-from lazy_dagster.journal.tables import Source, Writer, writing
+from lazy_dagster.journal.tables import Source, Writer
 from lazy_dagster.registry import Registry
+
+_FENCE = f"""SELECT max(pass), (SELECT coalesce(value, '') FROM checkpoints WHERE {AT}
+    AND state = '{CheckpointState.DONE}') FROM passes WHERE plan = ? AND key = ?"""
 
 
 class Superseded(Exception):
@@ -19,7 +20,7 @@ class Superseded(Exception):
 
 def lock_name(plan: str, key: str, address: Address, number: int | None = None) -> str:
     """The lock that a node's runner holds. An effect's lock has no pass number."""
-    return json.dumps((plan, key, *address, number))
+    return ascii((plan, key, *address, number))
 
 
 class PassRecord:
@@ -45,24 +46,26 @@ class PassRecord:
     def is_open(self) -> bool:
         return self._opener is None
 
-    def open(self, durable: bool = False) -> None:
-        """Put this run on record. The first outcome's sync covers it, so it needs none."""
+    def open(self) -> None:
+        """Put this run on record. The first outcome's sync covers that, so it needs none."""
         with self._mutex:
             if self._opener:
-                with writing(self.registry, durable) as tx:
+                with Writer(self.registry, durable=False) as tx:
                     opened = self._opener(tx)
                 self.pass_, self._opener, self.is_new = opened, None, False
 
-    @contextmanager
-    def writing(self, durable: bool = True) -> Iterator[Writer]:
+    def writing(self, durable: bool = True) -> Writer:
         self.open()
-        with writing(self.registry, durable) as tx:
-            yield tx
+        return Writer(self.registry, durable)
 
     def refresh(self, address: Address) -> Checkpoint | None:
         """Read one checkpoint again."""
-        if not self.is_new:
-            if row := CHECKPOINTS.first(self.registry, AT, *self.pass_.id, *address):
+        known = self.rows.get(address)
+        sql = f"SELECT token FROM checkpoints WHERE {AT}"
+        unchanged = [(known.token,)] if known else []
+        at = (*self.pass_.id, *address)
+        if not self.is_new and self.registry.catalog.rows(sql, at) != unchanged:
+            if row := CHECKPOINTS.first(self.registry, AT, *at):
                 self.rows[address] = row
             else:
                 self.rows.pop(address, None)
@@ -82,16 +85,15 @@ class PassRecord:
             if row.owner in owners and not row.redo
         )
 
-    def fence(self, tx: Writer, basis: Iterable[Checkpoint]) -> None:
+    def fence(self, tx: Writer, basis: Sequence[Checkpoint]) -> None:
         """Refuse to go on if this pass, or a checkpoint that the work rests on, was replaced."""
-        if not self.is_latest(tx):
-            raise Superseded(
-                f"pass {self.pass_.number} was superseded by a newer pass of this key."
-            )
-        for source in basis:
-            sql = f"SELECT state, value FROM checkpoints WHERE {AT}"
-            found = tx.catalog.rows(sql, (*self.pass_.id, *source.address))
-            if found != [(CheckpointState.DONE, source.value)]:
+        pass_ = self.pass_.id
+        for source in basis or [None]:  # Each look at a checkpoint also looks at the pass.
+            at = source.address if source else ("", "")
+            [(latest, value)] = tx.catalog.rows(_FENCE, (*pass_, *at, *pass_[:2]))
+            if latest != self.pass_.number:
+                raise Superseded(f"pass {pass_[2]} was superseded by a newer pass of this key.")
+            if source and value != (source.value or ""):
                 raise Superseded(
                     f"another runner changed {source.node!r} meanwhile. Run the key again."
                 )

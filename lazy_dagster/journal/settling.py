@@ -10,7 +10,7 @@ from lazy_dagster.journal.decisions import DecisionError
 from lazy_dagster.journal.effects import Effect
 from lazy_dagster.journal.pauses import Pause
 from lazy_dagster.journal.states import ApprovalState, EffectState, PauseKind
-from lazy_dagster.journal.tables import Source, Writer, writing
+from lazy_dagster.journal.tables import Source, Writer
 from lazy_dagster.registry import Registry
 
 Verdict = Literal["happened", "not_happened", "keep", "repeat"]
@@ -65,7 +65,7 @@ def settle(
     One that the plan left behind can only be kept. `stamp`, from the wait's `condition["record"]`,
     refuses the verdict if the effect has moved on since that wait.
     """
-    with writing(registry) as tx:
+    with Writer(registry) as tx:
         if not (effect := effects.by_ids(tx, [id]).get(id)):
             raise DecisionError(f"no effect has the id {id!r}. List the pending ones.")
         where = f"{effect.plan}/{effect.node}{effect.scope} [{effect.key}]"

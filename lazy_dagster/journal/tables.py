@@ -1,12 +1,11 @@
 """Rows of the catalog as decoded records, and back."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
 
 from lazy_dagster.registry import Registry
-from lazy_dagster.registry.catalog import Reader, Row, Transaction, rows_in
+from lazy_dagster.registry.catalog import Reader, Row, rows_in
 
 Record = TypeVar("Record", bound=tuple[Any, ...])
 MAX_NOTE = 4000
@@ -22,17 +21,18 @@ class Source(Protocol):
 
 
 class Writer:
-    """An open write transaction."""
+    """A write transaction, as a context manager. Unless it is `durable`, it is not synced."""
 
-    def __init__(self, registry: Registry, catalog: Transaction) -> None:
-        self.registry, self.catalog = registry, catalog
+    def __init__(self, registry: Registry, durable: bool = True) -> None:
+        self.registry, self._transaction = registry, registry.catalog.write(durable)
         self.seal, self.unseal = registry.seal, registry.unseal
 
+    def __enter__(self) -> Self:
+        self.catalog = self._transaction.__enter__()
+        return self
 
-@contextmanager
-def writing(registry: Registry, durable: bool = True) -> Iterator[Writer]:
-    with registry.catalog.write(durable) as transaction:
-        yield Writer(registry, transaction)
+    def __exit__(self, *error: Any) -> None:
+        self._transaction.__exit__(*error)
 
 
 class Codec(NamedTuple):
@@ -102,16 +102,19 @@ class Table(Generic[Record]):
 
     def update(self, tx: Writer, where: str, /, *params: Any, **fields: Any) -> None:
         changes = ", ".join(f"{self._columns[field]} = ?" for field in fields)
-        cells = [_encode(tx, self._codecs.get(field), value) for field, value in fields.items()]
-        tx.catalog.execute(f"UPDATE {self.name} SET {changes} WHERE {where}", (*cells, *params))
+        for field in fields.keys() & self._codecs.keys():
+            encode, _, null = self._codecs[field]
+            fields[field] = None if fields[field] == null else encode(tx, fields[field])
+        sql = f"UPDATE {self.name} SET {changes} WHERE {where}"
+        tx.catalog.execute(sql, (*fields.values(), *params))
 
     def delete(self, tx: Writer, where: str, *params: Any) -> None:
         tx.catalog.execute(f"DELETE FROM {self.name} WHERE {where}", params)
 
     def encode(self, db: Source, record: Record) -> list[Any]:
         cells = list(record)
-        for position, codec in self._coded:
-            cells[position] = _encode(db, codec, cells[position])
+        for position, (encode, _, null) in self._coded:
+            cells[position] = None if record[position] == null else encode(db, record[position])
         return cells
 
     def decode(self, db: Source, row: Row) -> Record:
@@ -124,9 +127,3 @@ class Table(Generic[Record]):
 def marks(values: Sequence[Any]) -> str:
     """A placeholder for each value."""
     return ", ".join("?" * len(values))
-
-
-def _encode(db: Source, codec: Codec | None, value: Any) -> Any:
-    if codec is None:
-        return value
-    return None if value == codec.null else codec.encode(db, value)

@@ -6,8 +6,9 @@ A run, `why` and a replay all ask it. It writes nothing, and reads nothing but i
 import os
 from collections.abc import Collection
 from enum import Enum, auto
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
+from lazy_dagster.codecs import ArtifactRef
 from lazy_dagster.journal.checkpoints import Checkpoint
 from lazy_dagster.journal.reasons import Cause, Reason, changed_inputs
 from lazy_dagster.journal.states import CheckpointState
@@ -27,11 +28,12 @@ class Action(Enum):
 
 
 class Decision(NamedTuple):
-    """`source` is the checkpoint to keep or to reuse. `reason` says why there is none to keep."""
+    """`source` is the checkpoint to keep, or whose `value` to reuse. `reason` says why not keep."""
 
     action: Action
     reason: Reason
     source: Checkpoint | None = None
+    value: ArtifactRef[Any] | None = None
 
 
 class Facts(Protocol):
@@ -39,7 +41,7 @@ class Facts(Protocol):
 
     def changed_files(self, checkpoint: Checkpoint) -> Collection[str]: ...
     def remembered(self, memo: str) -> Checkpoint | None: ...
-    def is_stored(self, hash: str) -> bool: ...
+    def stored(self, hash: str) -> ArtifactRef[Any] | None: ...
 
 
 def decide(task: Task, seen: Checkpoint | None, facts: Facts) -> Decision:
@@ -47,14 +49,13 @@ def decide(task: Task, seen: Checkpoint | None, facts: Facts) -> Decision:
     reason = _why_not_kept(task, seen, facts) if seen else Reason(Cause.NOT_RUN)
     if reason is None:
         return Decision(Action.KEEP, Reason(Cause.UNCHANGED), seen)
-    if reason.cause is Cause.CHECKS_CHANGED and seen and seen.is_done and not seen.redo:
-        source: Checkpoint | None = seen
-    else:
-        source = facts.remembered(task.memo) if task.memo else None
-        if source and what_changed(task, source, facts):
-            source = None
-    if source and source.value and facts.is_stored(source.value):
-        return Decision(Action.REUSE, reason, source)
+    # A new pass runs a step again unless it is pure. New checks alone never do.
+    is_valid = reason.cause in (Cause.CHECKS_CHANGED, Cause.NEW_PASS)
+    source = seen if is_valid and seen and seen.is_done and (task.memo or not seen.redo) else None
+    if source is None and task.memo and (earlier := facts.remembered(task.memo)):
+        source = None if what_changed(task, earlier, facts) else earlier
+    if source and source.value and (value := facts.stored(source.value)):
+        return Decision(Action.REUSE, reason, source, value)
     return Decision(Action.RUN, reason)
 
 

@@ -3,10 +3,11 @@
 import time
 from collections import ChainMap
 from collections.abc import Callable, Collection, Mapping
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, TypeVar
 
+from lazy_dagster.codecs import ArtifactRef
 from lazy_dagster.journal import checkpoints, freshness
 from lazy_dagster.journal.checkpoints import Checkpoint
 from lazy_dagster.journal.freshness import Refs
@@ -92,10 +93,11 @@ class Engine:
                 seen, decision = stored, decide(task, stored, self)
             if decision.action is Action.KEEP:
                 return self._look(task, seen, decision)
-            if decision.source:
-                work = partial(self._reuse, decision.source)
+            start = Start(decision.reason, dict(decision.source.files if decision.source else {}))
+            if decision.action is Action.REUSE:
+                work = _give(Outcome(decision.value, Reason(Cause.UNCHANGED), recalled=True))
             try:
-                return run_and_commit(record, task, work, Start(decision.reason, {}), seen)
+                return run_and_commit(record, task, work, start, seen)
             except Superseded:
                 # A runner that passed this one over may have committed the very same task.
                 winner = record.refresh(task.address)
@@ -188,10 +190,11 @@ class Engine:
     def remembered(self, memo: str) -> Checkpoint | None:
         return checkpoints.remembered(self.registry, memo)
 
-    def is_stored(self, hash: str) -> bool:
-        with suppress(MissingArtifact):
-            return bool(self.registry.ref(hash))
-        return False
+    def stored(self, hash: str) -> ArtifactRef[Any] | None:
+        try:
+            return self.registry.ref(hash)
+        except MissingArtifact:
+            return None
 
     def _run_own(self, node: Wired, frame: Frame) -> Value:
         try:
@@ -203,11 +206,6 @@ class Engine:
             if row and row.is_done and node.children and frame.may_run(node):
                 self.record.discard(row)  # Its last result rested on what has just halted.
             raise
-
-    def _reuse(self, source: Checkpoint, start: Start) -> Outcome:
-        start.files.update(source.files)
-        value = self.registry.ref(source.value or "")
-        return Outcome(value, Reason(Cause.UNCHANGED), recalled=True)
 
     def _look(self, task: Task, seen: Checkpoint | None, decision: Decision) -> Value:
         """The outcome of a task that does not run here."""
@@ -232,6 +230,10 @@ def unless_overtaken(name: str, frame: Frame, run: Callable[[], T]) -> T:
         error = frame.failed(name, str(refusal)).error
         error.__cause__ = refusal
         raise Overtaken(error, final=True) from None
+
+
+def _give(outcome: Outcome) -> Work:
+    return lambda _: outcome
 
 
 def _due(task: Task, seen: Checkpoint | None, why: Reason) -> Due:

@@ -156,7 +156,8 @@ def _inside(engine: Engine, task: Task, prefix: str) -> list[Effect]:
 
 
 def _of_key(engine: Engine, frame: Frame) -> list[Effect]:
-    if not frame.runnable:
+    has_never_run = engine.record.is_new and engine.record.pass_.number == 1
+    if has_never_run or not frame.runnable:
         return []
     return _to_account_for(effects.of_key(engine.registry, engine.wiring.name, frame.key))
 

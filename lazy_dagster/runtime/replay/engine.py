@@ -123,12 +123,13 @@ class ReplayEngine(Engine):
             raise task.frame.failed(task.name, row.note, final=acts)
         if halt := _HALTS.get(row.state):
             raise halt(row.note)
-        if row.value and not self.is_stored(row.value):
+        value = self.stored(row.value) if row.value else None
+        if row.value and not value:
             problem = (
                 f"its value in pass {self.past.pass_.number} was collected. Replay a later one."
             )
             raise task.frame.failed(task.name, problem, final=True)
-        return Outcome(self.registry.ref(row.value) if row.value else None, "", recalled=True)
+        return Outcome(value, "", recalled=True)
 
     def _hold(self, task: Task, _: Start) -> Outcome:
         """What comes after an effect or a yes may depend on it, so the replay ends here."""

@@ -20,6 +20,9 @@ class MomentText(str):
     """A time with a zone, in whole microseconds. As text, two offsets would be out of order."""
 
 
+_to_json = json.JSONEncoder(ensure_ascii=False).encode
+
+
 def plain(node: Node, most: int | None = None) -> Any:
     """A node without its tags and hidden fields, with at most `most` items in all, if given."""
     if isinstance(node, list):
@@ -59,6 +62,4 @@ def _key(node: Node) -> str:
 def preview(node: Node) -> str:
     """The start of a value as text."""
     short = plain(node, MAX_TEXT)
-    return clip(
-        short if isinstance(short, str) else json.dumps(short, ensure_ascii=False), MAX_TEXT
-    )
+    return clip(short if isinstance(short, str) else _to_json(short), MAX_TEXT)

@@ -88,7 +88,8 @@ class PassRecord:
     def fence(self, tx: Writer, basis: Sequence[Checkpoint]) -> None:
         """Refuse to go on if this pass, or a checkpoint that the work rests on, was replaced."""
         pass_ = self.pass_.id
-        for source in basis or [None]:  # Each look at a checkpoint also looks at the pass.
+        sources: list[Checkpoint | None] = [*basis] or [None]
+        for source in sources:  # Each look at a checkpoint also looks at the pass.
             at = source.address if source else ("", "")
             [(latest, value)] = tx.catalog.rows(_FENCE, (*pass_, *at, *pass_[:2]))
             if latest != self.pass_.number:

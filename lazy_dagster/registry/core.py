@@ -262,9 +262,14 @@ class Core:
         Returns the head as it then is. The same value makes no revision but takes the new
         provenance, and a head with a greater `provenance.order` is left alone.
         """
-        ref = self._record(tx, value)
         if name is None:
+            self._record(tx, value)
             return None
+        # A head keeps its value from gc, so one that is stored already need not be touched.
+        if isinstance(value, Staged):
+            ref = self._record(tx, value)
+        else:
+            ref = self.artifacts.ref(tx, value.hash)
         return self.revisions.move(tx, name, partition, ref, provenance, expected)
 
     def retract(self, tx: Transaction, name: str, partition: str | None, key: str) -> bool:

@@ -88,25 +88,14 @@ class Engine:
         if decision.action is Action.KEEP or not task.frame.may_run(task.node):
             return self._look(task, seen, decision)
         record.open()
+        if decision.action is Action.REUSE and not task.check:  # No user code runs, so no lock.
+            return self._commit(task, work, seen, decision)
         with self.lock(task.frame, task.name, across_passes=task.is_effect):
-            if (stored := record.refresh(task.address)) != seen:
+            if (stored := record.refresh(task.address)) is not seen:
                 seen, decision = stored, decide(task, stored, self)
             if decision.action is Action.KEEP:
                 return self._look(task, seen, decision)
-            start = Start(decision.reason, dict(decision.source.files if decision.source else {}))
-            if decision.action is Action.REUSE:
-                work = _give(Outcome(decision.value, Reason(Cause.UNCHANGED), recalled=True))
-            try:
-                return run_and_commit(record, task, work, start, seen)
-            except Superseded:
-                # A runner that passed this one over may have committed the very same task.
-                winner = record.refresh(task.address)
-                if (
-                    winner == seen
-                    or (decision := decide(task, winner, self)).action is not Action.KEEP
-                ):
-                    raise
-                return self._look(task, winner, decision)
+            return self._commit(task, work, seen, decision)
 
     def has_outcome(self, task: Task) -> bool:
         """Whether `resolve` would give a value without running anything."""
@@ -207,6 +196,20 @@ class Engine:
                 self.record.discard(row)  # Its last result rested on what has just halted.
             raise
 
+    def _commit(self, task: Task, work: Work, seen: Checkpoint | None, decision: Decision) -> Value:
+        start = Start(decision.reason, dict(decision.source.files) if decision.source else {})
+        reused = decision.value and Outcome(decision.value, Reason(Cause.UNCHANGED), recalled=True)
+        try:
+            return run_and_commit(
+                self.record, task, (lambda _: reused) if reused else work, start, seen
+            )
+        except Superseded:
+            # Another runner may have committed the very same task.
+            winner = self.record.refresh(task.address)
+            if winner is seen or (decision := decide(task, winner, self)).action is not Action.KEEP:
+                raise
+            return self._look(task, winner, decision)
+
     def _look(self, task: Task, seen: Checkpoint | None, decision: Decision) -> Value:
         """The outcome of a task that does not run here."""
         frame, row = task.frame, decision.source
@@ -230,10 +233,6 @@ def unless_overtaken(name: str, frame: Frame, run: Callable[[], T]) -> T:
         error = frame.failed(name, str(refusal)).error
         error.__cause__ = refusal
         raise Overtaken(error, final=True) from None
-
-
-def _give(outcome: Outcome) -> Work:
-    return lambda _: outcome
 
 
 def _due(task: Task, seen: Checkpoint | None, why: Reason) -> Due:

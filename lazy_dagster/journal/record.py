@@ -1,5 +1,6 @@
 """One runner's view of a pass, and the fence that keeps an overtaken runner from writing."""
 
+import json
 import threading
 from collections.abc import Callable, Container, Iterable, Sequence
 
@@ -20,7 +21,7 @@ class Superseded(Exception):
 
 def lock_name(plan: str, key: str, address: Address, number: int | None = None) -> str:
     """The lock that a node's runner holds. An effect's lock has no pass number."""
-    return ascii((plan, key, *address, number))
+    return json.dumps((plan, key, *address, number))
 
 
 class PassRecord:

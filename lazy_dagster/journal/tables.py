@@ -48,7 +48,7 @@ def _seal_note(db: Source, text: str) -> str:
     return db.seal(valid)
 
 
-to_json = json.JSONEncoder(sort_keys=True).encode
+to_json = json.JSONEncoder(sort_keys=True, check_circular=False).encode
 JSON = Codec(lambda _, value: to_json(value), lambda _, text: json.loads(text))
 SEALED = Codec(lambda db, text: db.seal(text), lambda db, text: text and db.unseal(text))
 NOTE = SEALED._replace(encode=_seal_note)

@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property
@@ -112,7 +113,12 @@ class Request(Settings):
                 on_result(result)
             return result
 
-        results = together(run, distinct, concurrency, self.interrupted)
+        # While any lock is held the lock file stays open, which spares each step opening it.
+        held = (
+            nullcontext() if self.registry.shared else self.registry.catalog.lock(uuid.uuid4().hex)
+        )
+        with held:
+            results = together(run, distinct, concurrency, self.interrupted)
         by_key = dict(zip(distinct, results, strict=True))
         return [by_key[key] for key in keys]
 

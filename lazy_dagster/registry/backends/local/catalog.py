@@ -13,7 +13,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from lazy_dagster.registry.backends.heartbeat import INTERVAL
 from lazy_dagster.registry.backends.local import locks
@@ -27,12 +27,23 @@ _BUSY_SECONDS = 60  # Only a program that ignores the file lock, such as a shell
 _sync = getattr(os, "fdatasync", os.fsync)
 
 
+class _Log:
+    """The write-ahead log. It stays open while any thread has it in hand, to sync it."""
+
+    def __init__(self, catalog: str) -> None:
+        self.descriptor = os.open(f"{catalog}-wal", os.O_RDONLY)
+        weakref.finalize(self, os.close, self.descriptor)
+
+
 class _Session:
     """One lazily opened connection, used by one thread at a time."""
 
     def __init__(self) -> None:
         self.mutex = threading.RLock()
         self.connection: sqlite3.Connection | None = None
+        # The writer keeps these open for as long as it is connected.
+        self.lock_file: IO[bytes] | None = None
+        self.log: _Log | None = None
 
 
 class _Statements:
@@ -75,7 +86,8 @@ class SqliteCatalog:
             connection = writer.connection or self._connect(writer)
             if connection.in_transaction:
                 raise RegistryError(NESTED_WRITE)
-            with self._write_lock.held():
+            writer.lock_file = writer.lock_file or self._write_lock.open()
+            with self._write_lock.held(writer.lock_file):
                 try:
                     connection.execute("BEGIN IMMEDIATE")
                     yield _Statements(connection)
@@ -85,29 +97,24 @@ class SqliteCatalog:
                     raise RegistryError(f"Could not write to {self._path}: {error}.") from error
                 finally:
                     connection.rollback()
+            log = writer.log = writer.log or _Log(self._path)
         if durable:
             crash_point("catalog.before_sync")
-            self._sync_log()
+            self._sync_log(log)
         crash_point("catalog.after_commit")
 
-    def _sync_log(self) -> None:
+    def _sync_log(self, log: _Log) -> None:
         """What `synchronous = FULL` adds, but after the turn, so that writers share their syncs.
 
         The log is in commit order, so this also makes durable every commit that ours has seen.
         """
         try:
-            log = os.open(f"{self._path}-wal", os.O_RDONLY)
-        except FileNotFoundError:  # Another thread closed the catalog, which synced it.
-            return
-        try:
-            _sync(log)
+            _sync(log.descriptor)
         except OSError as error:
             raise RegistryError(
                 f"A commit to {self._path} was made, but the disk did not confirm it ({error}), so "
                 "a power cut may undo it. Check the disk."
             ) from error
-        finally:
-            os.close(log)
 
     @contextmanager
     def read(self) -> Iterator[View]:
@@ -171,7 +178,7 @@ class SqliteCatalog:
             mode = self._journal_mode(connection)
             connection.execute(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000}")
             if mode != "wal":
-                with self._write_lock.held():
+                with self._write_lock.open() as file, self._write_lock.held(file):
                     connection.execute("PRAGMA journal_mode = WAL")
             connection.execute("PRAGMA synchronous = NORMAL")
         except (sqlite3.DatabaseError, Suspended) as error:
@@ -197,11 +204,13 @@ def _close(lock: WriteLock, sessions: list[_Session], wait: bool) -> None:
         # Either the folder is gone, or the lock's holder has the file open and so this connection
         # is not the last one, which alone checkpoints.
         with suppress(FileNotFoundError, BlockingIOError, Suspended):
-            turn.enter_context(lock.held(wait))
+            turn.enter_context(lock.held(turn.enter_context(lock.open()), wait))
         for session in sessions:
             if session.connection is not None and not session.connection.in_transaction:
                 session.connection.close()
-                session.connection = None
+                if session.lock_file:
+                    session.lock_file.close()
+                session.connection = session.lock_file = session.log = None
 
 
 def _close_unused(lock: WriteLock, sessions: list[_Session]) -> None:

@@ -8,8 +8,9 @@ import fcntl
 import os
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import IO
 
 from lazy_dagster.registry.backends.heartbeat import INTERVAL, SHORTEST_PATIENCE, Heartbeat
 from lazy_dagster.registry.errors import RegistryError
@@ -42,26 +43,31 @@ class WriteLock:
         self._last_mark, self._silence = b"", 0.0
 
     @contextmanager
-    def held(self, wait: bool = True) -> Iterator[None]:
-        """Raises `Suspended` or, without `wait`, `BlockingIOError`."""
-        descriptor = self._try(_PAUSES if wait else ())
-        if descriptor is None:
-            if not wait:
-                raise BlockingIOError(self._path)
-            descriptor = self._wait()
+    def held(self, file: IO[bytes], wait: bool = True) -> Iterator[None]:
+        """Lock a file from `open`. Raises `Suspended` or, without `wait`, `BlockingIOError`."""
+        descriptor = own = file.fileno()
         try:
+            if not _try(own):
+                if not wait:
+                    raise BlockingIOError(self._path)
+                if not any(_try(own, after=pause) for pause in _PAUSES):
+                    descriptor = self._wait()
             if time.monotonic() > self._marked_at + INTERVAL:  # A write costs more than the lock.
                 self._mark()
             if wait:  # Otherwise this may be the garbage collector, which must start no thread.
                 self._heartbeat.start(self._mark)
-            yield
+            try:
+                yield
+            finally:
+                self._heartbeat.stop()
         finally:
-            self._heartbeat.stop()
-            _release(descriptor)
+            fcntl.flock(own, fcntl.LOCK_UN)
+            if descriptor != own:
+                _release(descriptor)
 
     def check_holder(self) -> None:
         """Call this after each `INTERVAL` of waiting. Raises `Suspended` once that is in vain."""
-        with open(self._path, "a+b") as file:
+        with self.open() as file:
             mark = os.pread(file.fileno(), 8, 0)
             # Silence is counted in waits and not by the clock, as this process may be stopped too.
             self._silence = self._silence + INTERVAL if mark == self._last_mark else 0
@@ -69,22 +75,9 @@ class WriteLock:
             if self._silence >= self._patience:
                 raise Suspended.holder_of(file.fileno(), self._path, self._silence)
 
-    def _try(self, pauses: Sequence[float]) -> int | None:
-        descriptor = self._open()
-        try:
-            for pause in (*pauses, 0):
-                with suppress(BlockingIOError):
-                    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    return descriptor
-                time.sleep(pause)
-        except BaseException:
-            _release(descriptor)
-            raise
-        os.close(descriptor)
-        return None
-
-    def _open(self) -> int:
-        return os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
+    def open(self) -> IO[bytes]:
+        """The lock file, for one thread at a time. A fork must not inherit it."""
+        return open(self._path, "a+b", buffering=0)
 
     def _wait(self) -> int:
         request = self._request()
@@ -103,7 +96,7 @@ class WriteLock:
             while not (request := self._abandoned.pop()).resume():
                 pass
             return request
-        return _Request(self._open())
+        return _Request(os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666))
 
     def _mark(self) -> None:
         self._marked_at = time.monotonic()
@@ -145,6 +138,16 @@ class _Request:
         with self._mutex:
             self._is_wanted = not self._is_granted
             return self._is_wanted
+
+
+def _try(descriptor: int, after: float = 0.0) -> bool:
+    if after:
+        time.sleep(after)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def _release(descriptor: int) -> None:

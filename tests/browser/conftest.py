@@ -1,20 +1,12 @@
 """The demo under a real webserver and daemon on loopback, and Chromium to drive it."""
 
-import os
 import shutil
-import signal
-import socket
-import subprocess
-import sys
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 from tests.browser.ui import Ui
-from tests.runtime.world import eventually
-
-ROOT = Path(__file__).parents[2]
+from tests.daemon import ROOT, dagster_dev
 
 
 @pytest.fixture(scope="module")
@@ -31,38 +23,8 @@ def homes(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(homes):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    command = [sys.executable, "-m", "dagster", "dev", "-h", "127.0.0.1", "-p", str(port)]
-    log = Path(homes["FX_DEMO_HOME"], "server.log")
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    # No model is configured, so the demo's rules explain the anomalies and nothing is paid for.
-    env = {k: v for k, v in os.environ.items() if not k.startswith(("ANTHROPIC", "FX_", "LAZY_"))}
-    with log.open("w") as output:
-        process = subprocess.Popen(
-            [*command, "-w", "workspace.yaml"],
-            cwd=ROOT,
-            env={**env, **homes, "PATH": path},
-            stdout=output,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        )
-    try:
-
-        def is_up():
-            assert process.poll() is None, log.read_text()
-            with socket.socket() as client:
-                return client.connect_ex(("127.0.0.1", port)) == 0
-
-        eventually(is_up, patience=240)
-        yield f"http://127.0.0.1:{port}"
-    finally:
-        process.send_signal(signal.SIGINT)
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(20)
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
+    with dagster_dev(["-w", "workspace.yaml"], homes, Path(homes["FX_DEMO_HOME"])) as url:
+        yield url
 
 
 @pytest.fixture(scope="module")

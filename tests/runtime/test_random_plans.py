@@ -23,7 +23,9 @@ from lazy_dagster import (
     Step,
     from_previous_round,
 )
-from lazy_dagster.runtime import pending
+from lazy_dagster.journal.reasons import Cause
+from lazy_dagster.runtime import inspect_key, pending
+from lazy_dagster.runtime.status import status_of
 
 OPTIONS = {
     "plain": {},
@@ -67,6 +69,7 @@ class Builder:
     """Declares a shape. Its steps fail and pause as `mishaps` says, and log what they complete."""
 
     def __init__(self, mishaps):
+        self.called = []
         self.mishaps, self.completed, self.numbers = list(mishaps), [], itertools.count()
 
     def __fingerprint__(self):
@@ -83,6 +86,7 @@ class Builder:
 
     def leaf(self, kind):
         def leaf(x: int, ctx: Context) -> int:
+            self.called.append((ctx.step, ctx.scope))
             mishap = next(iter(self.mishaps[-1:]), None)
             del self.mishaps[-1:]
             if mishap == "pause" and kind != "once":
@@ -139,6 +143,25 @@ class Builder:
         return self.leaf(shape[0])
 
 
+def assert_run_did_as_forecast(forecast, result, called, select):
+    """What `why` keeps is not run and has that value. What it finds ready to run does run."""
+    happened = {(report.name, report.scope): report for report in result.steps}
+    assert forecast.pass_ in (0, result.pass_)
+    for report in forecast.steps:
+        address, actual = (report.name, report.scope), happened.get((report.name, report.scope))
+        if report.has_value:
+            assert address not in called
+            assert not actual or (actual.state, actual.hash) == ("kept", report.hash)
+        elif actual and actual.state == "kept" and report.cause is not Cause.ANCESTOR:
+            # Only running tells that an effect is recalled, or that all inside a node is.
+            inside = forecast.wiring.nodes[report.name].children
+            assert inside or actual.reason == "the effect has already happened"
+    if forecast.status == "done":
+        assert (result.status, called) == ("done", [])
+    elif select is None:
+        assert any(report.state != "kept" or report.reason for report in result.steps)
+
+
 KEYS = itertools.count()
 
 
@@ -163,11 +186,21 @@ def test_a_disturbed_run_agrees_with_a_plain_evaluation(registry, shapes, x, mis
         expected = evaluate(shape, expected, steps)
 
     def attempt(mode, select=None):
+        forecast = inspect_key(plan, registry, key, mode=mode, select=select)
+        before, calls = status_of(registry, "p", key), len(builder.called)
         try:
             result = plan.run(key, registry=registry, input=x, mode=mode, select=select)
         except PlanFailed as failure:
             assert select or "NotPerformed" in failure.problem
             result = failure.result
+        assert_run_did_as_forecast(forecast, result, builder.called[calls:], select)
+        after = status_of(registry, "p", key)
+        if select is None:
+            assert after.state == result.status == inspect_key(plan, registry, key).status
+            assert (after.pass_.number, after.pending) == (result.pass_, result.pending)
+        elif not any(report.state == "ran" or report.pauses for report in result.steps):
+            refused = result.error and "its ancestor" in result.error.problem
+            assert not (refused and len(builder.called) == calls) or after == before
         for item in result.pending:
             assert item.kind in ("poll", "approval")
             if item.kind == "approval":

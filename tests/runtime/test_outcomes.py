@@ -1,0 +1,301 @@
+"""A run changes nothing until it has an outcome, and a key's status hides none of its parts."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from lazy_dagster import (
+    Approval,
+    AtLeastOnce,
+    Context,
+    Fallback,
+    Map,
+    Parallel,
+    Plan,
+    PlanFailed,
+    PlanPaused,
+    Step,
+    from_artifact,
+)
+from lazy_dagster.runtime import Request, due, inspect_key, pending, remaining, reopen
+from lazy_dagster.runtime.status import status_of
+from tests.drivers import KEY, RunFailed
+from tests.runtime.processes import killed_at
+
+DAYS = [f"2015-01-0{day}" for day in range(1, 6)]
+
+
+def read(registry, name, key=KEY):
+    """The value that another plan gets."""
+
+    def reader(value: int | list[int]) -> int | list[int]:
+        return value
+
+    step = Step(reader, inputs={"value": from_artifact(name)})
+    return Plan("reader", step).run(key, registry=registry).value
+
+
+def record_of(registry, key=KEY):
+    tables = ("passes", "checkpoints", "pauses")
+    sql = "SELECT * FROM {} WHERE plan = 'p' AND key = ?"
+    return [sorted(registry.catalog.rows(sql.format(table), (key,)), key=str) for table in tables]
+
+
+def interruptible(world, name):
+    def step(_previous: int, ctx: Context) -> int:
+        world.did(f"{name} {ctx.key}")
+        if world.get("interrupt") == [name, ctx.key]:
+            raise KeyboardInterrupt
+        return _previous + 1
+
+    return Step(step, name)
+
+
+@pytest.fixture
+def plan(world):
+    return Plan("p", world.source("a"), interruptible(world, "b"), interruptible(world, "c"))
+
+
+def interrupt(world, run, step="b", key=KEY):
+    world.set("interrupt", [step, key])
+    with pytest.raises(KeyboardInterrupt):
+        run()
+    world.set("interrupt", None)
+    world.news()
+
+
+def test_an_interrupted_backfill_leaves_the_dates_it_did_not_reach_alone(registry, world, plan):
+    plan.run_many(DAYS[:4], registry=registry)
+    before = [record_of(registry, day) for day in DAYS[2:]]
+    interrupt(world, lambda: plan.run_many(DAYS, registry=registry), key=DAYS[1])
+    assert [record_of(registry, day) for day in DAYS[2:]] == before
+    assert [read(registry, "p/c", day) for day in DAYS[:4]] == [3] * 4
+
+
+def test_an_interrupted_date_goes_on_where_it_stopped(registry, world, plan):
+    plan.run(KEY, registry=registry)
+    interrupt(world, lambda: plan.run(KEY, registry=registry))
+    assert status_of(registry, "p", KEY).state == "open"
+    with Request(plan, registry, only=()) as request:
+        assert remaining(request, KEY) == ["b", "c"]
+    assert plan.run(KEY, registry=registry).pass_ == 2
+    assert world.news() == [f"b {KEY}", f"c {KEY}"]
+
+
+def test_a_selection_builds_on_values_that_an_interrupted_run_left_current(registry, world, plan):
+    plan.run(KEY, registry=registry)
+    interrupt(world, lambda: plan.run(KEY, registry=registry))
+    assert plan.run(KEY, registry=registry, select=["c"])["c"] == 3
+    assert status_of(registry, "p", KEY).state == "open"  # It still has to run b.
+    assert plan.run(KEY, registry=registry).status == "done"
+    assert world.news() == [f"c {KEY}", f"b {KEY}"]
+
+
+def test_a_value_is_refused_once_what_it_was_made_from_has_changed(registry, world, plan):
+    plan.run(KEY, registry=registry)
+    world.set("a", 10)
+    interrupt(world, lambda: plan.run(KEY, registry=registry))
+    assert read(registry, "p/a") == 10
+    with pytest.raises(PlanFailed, match="'b' is out of date, because 'a' changed"):
+        read(registry, "p/c")
+
+
+def test_a_value_is_refused_once_its_plan_has_another_input(registry, world):
+    plan = Plan("p", interruptible(world, "b"))
+    plan.run(KEY, registry=registry, input=1)
+    interrupt(world, lambda: plan.run(KEY, registry=registry, input=2))
+    with pytest.raises(PlanFailed, match="out of date, because '<input>' changed"):
+        read(registry, "p/b")
+
+
+def test_a_failure_withdraws_only_what_was_made_from_it(driver, registry, world):
+    plan = Plan("p", world.source("a"), world.step("b"), world.source("apart", 7))
+    driver.run(plan)
+    world.breaks("a")
+    with pytest.raises(RunFailed):
+        driver.run(plan)
+    assert read(registry, "p/apart") == 7
+    assert world.counts["apart"] == 1
+    with pytest.raises(PlanFailed, match="'a' is failed"):
+        read(registry, "p/b")
+
+
+def test_a_failed_item_withdraws_its_map(registry, world):
+    plan = Plan("p", Map(world.step("item"), over=[1, 2], name="items"))
+    plan.run(KEY, registry=registry)
+    world.breaks("item")
+    with pytest.raises(PlanFailed):
+        plan.run(KEY, registry=registry)
+    with pytest.raises(PlanFailed, match="no current value"):
+        read(registry, "p/items")
+
+
+def test_a_step_that_was_renamed_loses_its_value_when_the_pass_is_done(registry, world):
+    Plan("p", world.source("old")).run(KEY, registry=registry)
+    Plan("p", world.source("new")).run(KEY, registry=registry, mode="fresh")
+    with pytest.raises(PlanFailed, match="no current value"):
+        read(registry, "p/old")
+
+
+@pytest.mark.parametrize("times", range(1, 14))
+def test_a_kill_at_any_point_of_a_rerun_leaves_the_values_readable(registry, plan, times):
+    plan.run(KEY, registry=registry)
+    killed_at(None, lambda: plan.run(KEY, registry=registry), times)
+    assert [read(registry, f"p/{name}") for name in "abc"] == [1, 2, 3]
+
+
+def test_a_reader_beside_a_rerun_gets_the_previous_value(registry, world):
+    def rate() -> int:
+        if world.get("rerun"):
+            world.set("seen beside", read(registry, "p/double"))
+        return 5
+
+    plan = Plan("p", rate, world.step("double", 5))
+    plan.run(KEY, registry=registry)
+    world.set("rerun")
+    plan.run(KEY, registry=registry)
+    assert world.get("seen beside") == 10
+
+
+@pytest.mark.parametrize("mode", ["auto", "resume", "fresh"])
+def test_a_refused_selection_leaves_no_trace(driver, registry, world, mode):
+    def plan(version):
+        return Plan("p", Step(world.source("a"), version=version), Parallel(world.step("b")))
+
+    driver.run(plan(1))
+    before = record_of(registry)
+    with pytest.raises(RunFailed, match="ancestor 'a' is out of date"):
+        driver.run(plan(2), select=["b", "parallel"], mode=mode)
+    assert record_of(registry) == before
+    assert read(registry, "p/b") == 2
+
+
+def test_an_interrupted_fresh_run_leaves_a_request_open(registry, world):
+    plan = Plan("p", world.source("a"), interruptible(world, "b"), Approval("ok"))
+    (asked,) = plan.run(KEY, registry=registry).pending
+    interrupt(world, lambda: plan.run(KEY, registry=registry, mode="fresh"))
+    assert pending(registry) == [asked]
+    asked.approve(by="treasury")
+    assert [wake.key for wake in due(registry, "p")] == [KEY]
+    assert plan.run(KEY, registry=registry, mode="resume").value == 2
+
+
+def test_a_new_pass_starts_a_deadline_anew(registry):
+    def waits() -> int:
+        raise PlanPaused("not yet", deadline=60)
+
+    plan = Plan("p", waits)
+    first, again, fresh = (
+        plan.run(KEY, registry=registry, mode=mode).pending[0].deadline
+        for mode in ("auto", "auto", "fresh")
+    )
+    assert first == again < fresh
+
+
+@pytest.mark.parametrize("other", [{}, {"mode": "fresh"}, {"select": ["a"]}, {"select": ["b"]}])
+def test_overlapping_backfills_both_succeed(registry, world, other):
+    def b(a: int, ctx: Context) -> int:
+        return a + ctx.date.day
+
+    def c(b: int, before: list[int]) -> int:
+        return b + sum(before)
+
+    window = from_artifact("p/b", window=2, allow_missing=True)
+    plan = Plan("p", world.source("a"), b, Step(c, inputs={"before": window}))
+    days = [f"2015-01-{day:02}" for day in range(1, 31)]
+    expected = [result.value for result in plan.run_many(days, registry=registry)]
+    start = threading.Barrier(2)
+
+    def backfill(options):
+        start.wait()
+        return plan.run_many(days, registry=registry, **options)
+
+    with ThreadPoolExecutor(2) as pool:
+        for results in pool.map(backfill, [{}, other]):
+            assert {result.status for result in results} == {"done"}
+    assert [read(registry, "p/c", day) for day in days] == expected
+    assert {status_of(registry, "p", day).state for day in days} == {"done"}
+
+
+def test_an_op_builds_on_a_value_that_another_launch_is_making_again(registry, world, plan):
+    def op(name):
+        with Request(plan, registry, only=[name]) as request:
+            return request.run(*request.open([KEY], launch="backfill"))
+
+    op("a"), op("b")
+    interrupt(world, lambda: plan.run(KEY, registry=registry, select=["b"]))
+    assert op("c")["c"] == 3
+
+
+@pytest.fixture
+def invoices(world):
+    def pay(invoice: str) -> str:
+        world.did(invoice)
+        return invoice
+
+    one = Plan("one", Approval("ok"), Step(pay, effect=AtLeastOnce()))
+    return Plan("p", Map(one, over=["A", "B", "C"], key=str, name="paid"))
+
+
+def test_a_rejected_item_hides_neither_a_failure_nor_a_request(driver, registry, world, invoices):
+    a, b, c = driver.run(invoices).pending
+    a.reject(by="treasury")
+    c.approve(by="treasury")
+    world.breaks("C")
+    with pytest.raises(RunFailed, match="C is broken"):
+        driver.run(invoices)
+    assert pending(registry) == [b]
+    world.mends("C")
+    assert driver.run(invoices).status == inspect_key(invoices, registry, KEY).status == "paused"
+    b.approve(by="treasury")
+    assert driver.run(invoices).status == status_of(registry, "p", KEY).state == "rejected"
+    assert world.counts == {"C": 2, "B": 1}
+
+
+def test_an_item_is_reopened_while_another_still_waits(registry, invoices):
+    a, b, c = invoices.run(KEY, registry=registry).pending
+    a.reject(by="treasury")
+    assert invoices.run(KEY, registry=registry).pending == [b, c]
+    reopen(registry, "p", KEY, by="treasury")
+    assert len(invoices.run(KEY, registry=registry).pending) == 3
+
+
+def test_a_rejected_sibling_hides_no_request(driver, registry, world):
+    plan = Plan("p", world.source("a"), Parallel(Approval("left"), Approval("right")))
+    left, right = driver.run(plan).pending
+    left.reject(by="treasury")
+    driver.run(plan)
+    assert (status_of(registry, "p", KEY).state, pending(registry)) == ("paused", [right])
+
+
+def test_a_failure_beside_a_rejection_does_not_fall_back(registry, world):
+    both = Parallel(Approval("ok"), world.step("b"))
+    plan = Plan("p", world.source("a"), Fallback(both, world.step("other")))
+    world.breaks("b")
+    with Request(plan, registry) as request:
+        request.run(*request.open([KEY]))
+    assert world.counts["other"] == 1  # An open request is no reason not to.
+    world.mends("b")
+    plan.run(KEY, registry=registry, mode="fresh").pending[0].reject(by="treasury")
+    world.breaks("b")
+    with pytest.raises(PlanFailed, match="b is broken"):
+        plan.run(KEY, registry=registry, mode="fresh")
+    assert world.counts["other"] == 1
+
+
+def test_an_answered_request_is_not_shown_as_waiting(registry, world):
+    plan = Plan("p", world.source("a"), Approval("ok"))
+    plan.run(KEY, registry=registry).pending[0].approve(by="treasury")
+    (stored,) = status_of(registry, "p", KEY).nodes()["ok"]
+    for report in (stored, inspect_key(plan, registry, KEY).nodes["ok"]):
+        assert (report.state, report.cause) == ("due", "answered")
+
+
+def test_a_value_that_would_be_reused_is_foreseen_but_still_selected(registry, world):
+    plan = Plan("p", Step(world.source("a"), pure=True), world.step("b"))
+    plan.run(DAYS[0], registry=registry)
+    forecast = inspect_key(plan, registry, KEY)
+    assert [node.state for node in forecast.nodes.values()] == ["kept", "due"]
+    with Request(plan, registry, only=()) as request:
+        assert remaining(request, KEY) == ["a", "b"]

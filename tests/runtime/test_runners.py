@@ -8,6 +8,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from types import SimpleNamespace
 
 import pytest
 
@@ -21,6 +22,7 @@ from lazy_dagster import (
     PlanFailed,
     PlanPaused,
     Registry,
+    Retry,
     Step,
 )
 from lazy_dagster.journal import effects
@@ -237,6 +239,40 @@ def test_an_isolated_step_gives_its_value_logs_errors_and_pauses(registry, world
         run(2)
     with pytest.raises(PlanFailed, match="its process ended with status 3"):
         run(3)
+
+
+class Busy(Exception):
+    def __init__(self, *, status):
+        super().__init__(f"the server said {status}")
+        self.status = status
+
+
+class Reworded(OSError):
+    def __init__(self, status):
+        super().__init__(f"the server said {status}")
+
+
+class Connected(Exception):
+    def __init__(self, status):
+        self.response = SimpleNamespace(status=status, lock=threading.Lock())
+
+    def __str__(self):
+        return f"the server said {self.response.status}"
+
+
+@pytest.mark.parametrize("kind", [Busy, Reworded, Connected])
+def test_an_isolated_steps_error_keeps_its_type_and_its_cause(registry, world, kind):
+    def fetch() -> int:
+        world.did("fetch")
+        if world.counts["fetch"] == 1:
+            raise NotPerformed from kind(status=503)
+        raise kind(status=503)
+
+    step = Step(fetch, isolate=True, retry=Retry(retries=1, delay=0, on=kind))
+    with pytest.raises(PlanFailed, match=f"]: {kind.__name__}: the server said 503$") as failed:
+        Plan("p", step).run(KEY, registry=registry)
+    assert isinstance(failed.value.__cause__, kind)
+    assert world.counts["fetch"] == 2
 
 
 @pytest.mark.slow

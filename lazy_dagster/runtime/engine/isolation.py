@@ -11,10 +11,11 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import pairwise
 from multiprocessing.connection import Connection, Pipe
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 
@@ -50,13 +51,15 @@ def call_isolated(
         child.wait()
         ours.close()
     ctx.files.update(files)
-    if isinstance(outcome, BaseException):
-        raise outcome
+    if isinstance(outcome, list):
+        for error, cause in pairwise(outcome):
+            error.__cause__ = cause
+        raise outcome[0]
     return ctx.registry.ref(outcome)
 
 
 def _converse(pipe: Connection, job: bytes, ctx: Context, until: float | None) -> tuple[Any, Any]:
-    """Send the job and relay its logs. Gives the value's hash or the error, and the files read."""
+    """Send the job and relay its logs. Gives a hash, or an error and its causes, and the files."""
     pipe.send_bytes(job)
     while pipe.poll(until and max(until - time.monotonic(), 0)):
         kind, first, second = cloudpickle.loads(pipe.recv_bytes())
@@ -107,15 +110,48 @@ def serve(descriptor: int) -> None:
         ref = value if isinstance(value, ArtifactRef) else registry.put(value, as_=returns)
     except BaseException as error:
         error.add_note(f"In the step's process:\n{traceback.format_exc()}")
-        send("end", _portable(error), ctx.files)
+        chain = [error]
+        while (cause := chain[-1].__cause__) and cause not in chain:
+            chain.append(cause)
+        send("end", [_portable(each) for each in chain], ctx.files)
     else:
         send("end", ref.hash, ctx.files)
 
 
-def _portable(error: BaseException) -> BaseException:
-    """The error itself, or its words if its class cannot be rebuilt from a pickle."""
+def _portable(error: BaseException) -> Any:
+    """What unpickles as this error, with its type and its words, for `Retry(on=)` to judge.
+
+    Pickle calls `__init__` with the error's `args`, which many errors do not take, and some hold a
+    socket or a lock. Those are rebuilt without `__init__`, from the parts that can be pickled.
+    """
+    state = {name: _or_repr(part) for name, part in vars(error).items()}
+    state["args"] = tuple(map(_or_repr, error.args))
+    words, cls = str(error), type(error)
+
+    def candidates() -> Iterator[Any]:
+        yield from (error, _Rebuilt(cls, state))
+        # Its words need a part that stays behind, so a subclass of the same name repeats them.
+        yield _Rebuilt(type(cls.__name__, (cls,), {"__str__": lambda _: words}), state)
+
+    with suppress(TypeError):  # It cannot be subclassed.
+        for candidate in candidates():
+            with suppress(Exception):
+                if str(cloudpickle.loads(cloudpickle.dumps(candidate))) == words:
+                    return candidate
+    return RuntimeError(f"{cls.__name__}: {words}")
+
+
+def _or_repr(part: Any) -> Any:
     try:
-        cloudpickle.loads(cloudpickle.dumps(error))
+        cloudpickle.loads(cloudpickle.dumps(part))
     except Exception:
-        return RuntimeError("".join(traceback.format_exception_only(error)))
-    return error
+        return repr(part)
+    return part
+
+
+class _Rebuilt(NamedTuple):
+    cls: type[BaseException]
+    state: dict[str, Any]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.cls.__new__, (self.cls,), self.state

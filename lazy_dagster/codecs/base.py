@@ -1,6 +1,6 @@
-"""What a stored value is made of: the seam between the codecs and whoever keeps the bytes.
+"""What a stored value is made of: the interface between the codecs and the storage.
 
-A value is one *manifest* (JSON; all there is to a small value) and any number of *parts*
+A value is one *manifest* (JSON; a small value has nothing else) and any number of *parts*
 (parquet tables and raw bytes), which the manifest refers to by position.
 """
 
@@ -28,7 +28,7 @@ class CodecError(ValueError):
         self.path = path
 
     def inside(self, step: str) -> CodecError:
-        """Record, on the way out, the field, item or column in which the problem lies."""
+        """Add to the error the field, item or column in which the problem lies."""
         self.path = step + self.path
         return self
 
@@ -92,7 +92,7 @@ class Part(Protocol):
 
 
 class Source(Protocol):
-    """A part that was written, as its keeper hands it back."""
+    """A part that was written, as the storage returns it."""
 
     @property
     def path(self) -> str | None:

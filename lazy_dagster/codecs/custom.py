@@ -52,7 +52,7 @@ class Custom(Shape):
 
 
 def add(codec: Custom) -> None:
-    """Take a codec, unless its class or its name has another."""
+    """Register a codec, unless another one has its class or its name."""
     cls, name = codec.annotation, codec.codec
     if cls.__module__ == "builtins" or leaf_for_class(cls):
         raise CodecError(f"{cls.__name__} already has a built-in codec")

@@ -158,7 +158,7 @@ def _validated(annotation: Any) -> Shape | None:
         shape.adapter = TypeAdapter(annotation)
     except PydanticUserError:
         return None
-    # AwareDatetime and its like mark a plain value, whose zone JSON would reduce to an offset.
+    # Types like AwareDatetime mark a plain value, whose zone JSON would reduce to an offset.
     schema = shape.adapter.core_schema
     if schema["type"] in ("date", "datetime"):
         plain = shape_of(getattr(dt, schema["type"]))

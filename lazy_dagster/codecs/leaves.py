@@ -1,4 +1,4 @@
-"""Finds the leaf for a class or a tag, loading a library's leaves only when it is met."""
+"""Finds the `Leaf` for a class or a tag. A library's leaves are imported on first use."""
 
 from __future__ import annotations
 

@@ -11,7 +11,7 @@ from lazy_dagster.codecs.base import CodecError, Part, Source, Stored
 
 Node = Any
 ShapeOf = Callable[[Any], Any]
-"""Compiles a type that is met only once the value is: the class of an `Any`, or a subclass."""
+"""Compiles a type that is known only from the value: the class of an `Any`, or a subclass."""
 MAX_DEPTH = 100
 
 _dumps = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
@@ -66,7 +66,7 @@ class Writer:
         return len(self.parts), len(self.refs), len(self.hints), self.depth
 
     def rewind(self, mark: tuple[int, int, int, int]) -> None:
-        """Forget an attempt."""
+        """Undo what was collected since that state was taken."""
         del self.parts[mark[0] :], self.refs[mark[1] :], self.hints[mark[2] :]
         self.depth = mark[3]
 
@@ -98,7 +98,7 @@ def parse(stored: Stored, shape_of: ShapeOf | None = None) -> tuple[Node, Reader
 def content_of(
     shape: Any, value: Any, shape_of: ShapeOf | None = None, depth: int = 0
 ) -> tuple[bytes, list[str]]:
-    """Something that is equal for values that are stored alike, be they frames or NaN."""
+    """A key that is equal for values that are stored identically, even frames and NaN."""
     writer = Writer(shape_of)
     writer.depth = depth
     tree = writer.render(shape.pack(value, writer)).partition(b"\n")[0]

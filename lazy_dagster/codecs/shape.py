@@ -72,7 +72,7 @@ class Shape(ABC):
 
         try:
             return TypeAdapter(self.annotation, config=ConfigDict(arbitrary_types_allowed=True))
-        except PydanticUserError:  # models and the like bring their own configuration
+        except PydanticUserError:  # types such as models have their own configuration
             return TypeAdapter(self.annotation)
 
     def walk(self, path: str = "", seen: set[Shape] | None = None) -> Iterator[tuple[str, Shape]]:

@@ -22,7 +22,7 @@ _NOT_LEAVES = {*SEQUENCES, *MAPPINGS, *NAMED_BY_READER, "custom"}
 
 
 def _from_numpy(value: Any) -> Any:
-    """`frame.x.sum()` under `-> int` is that int, whichever library did the sum."""
+    """A NumPy number as the declared Python type, so that `frame.x.sum()` fits `-> int`."""
     is_scalar = type(value).__module__ == "numpy" and getattr(value, "shape", None) == ()
     return value.item() if is_scalar and value.dtype.kind in "biufcU" else value
 
@@ -147,7 +147,7 @@ class Either(Shape):
             except CodecError as error:
                 errors.append(error)
                 writer.rewind(mark)
-        # The member that got furthest knows best what is wrong.
+        # The member that matched deepest has the most useful error.
         telling = [e for e in errors if e.path or not e.problem.startswith("expected ")]
         raise max(telling, key=lambda e: len(e.path)) if telling else mismatch(self.name, value)
 
@@ -172,7 +172,7 @@ class Either(Shape):
 
 
 class Wrapped(Shape):
-    """A type that stands for another: an alias, which may refer to itself, or a constraint."""
+    """A type that wraps another: an alias, which may refer to itself, or a constraint."""
 
     def __init__(self, annotation: Any, inner: Callable[[], Shape], checked: bool = False) -> None:
         super().__init__(annotation)

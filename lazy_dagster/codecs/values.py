@@ -1,4 +1,4 @@
-"""The way in and out: encode a value under its declared type, decode it under the reader's."""
+"""Encode a value under its declared type, and decode it under the type that its reader declares."""
 
 from __future__ import annotations
 

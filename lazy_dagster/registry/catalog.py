@@ -57,16 +57,16 @@ class Catalog(Reader, Protocol):
     ) -> AbstractContextManager[bool]:
         """Hold `name` against other threads and processes, calling `on_wait` once if it is taken.
 
-        A dead holder frees it at once. One that has been silent for the lease is passed over, so
-        the caller must still fence its commits; entering gives True when that has happened.
+        A dead holder frees it at once. It is taken over from one that has sent no heartbeat for the
+        lease, so the caller must still fence its commits. Entering gives True after a takeover.
         """
 
     def is_locked(self, name: str) -> bool:
         """Whether any thread or process holds `name` now, or may be reconnecting to hold it."""
 
     def has_rival(self, name: str) -> bool:
-        """For a holder of `name`: whether it has passed over, or been passed over by, another
-        that may still be at work.
+        """For a holder of `name`: whether another holder may still be working, because one of the
+        two took the lock over from the other.
         """
 
     def tables(self) -> list[str]:
@@ -79,7 +79,7 @@ class Catalog(Reader, Protocol):
         """What the database's own integrity check finds, if it has one."""
 
     def close(self) -> None:
-        """Let go of the connections. Using the catalog again reopens them."""
+        """Close the connections. Using the catalog again reopens them."""
 
 
 def rows_in(db: Reader, sql: str, values: Iterable[Any], *params: Any) -> Iterator[Row]:

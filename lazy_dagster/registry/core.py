@@ -289,7 +289,7 @@ class Core:
         return self.cipher.unseal(text)
 
     def close(self) -> None:
-        """Let go of the catalog's connections. Using the registry again reopens them."""
+        """Close the catalog's connections. Using the registry again reopens them."""
         self.catalog.close()
 
     def _record(self, tx: Transaction, value: Staged | ArtifactRef[Any]) -> ArtifactRef[Any]:

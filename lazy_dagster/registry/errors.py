@@ -37,11 +37,11 @@ class CorruptArtifact(RegistryError):
 
 
 class Unreachable(RegistryError):
-    """A server stayed away for the URL's `patience`. No commit was made."""
+    """A server was unreachable for the URL's `patience`. No commit was made."""
 
 
 class CommitUnknown(RegistryError):
-    """A commit was sent and no answer came, so it may or may not have landed."""
+    """A commit was sent and no answer came, so it may or may not have been applied."""
 
 
 class FormatError(RegistryError):
@@ -53,5 +53,5 @@ class EncryptionError(RegistryError):
 
 
 def address(name: str, partition: str | None) -> str:
-    """How messages spell a head."""
+    """A head's name and partition, as messages show them."""
     return f"{name} [{partition}]" if partition else name

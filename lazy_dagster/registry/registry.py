@@ -58,7 +58,7 @@ class Registry(Core):
 
         The name `fx/rates` is the view `fx.rates`, with a `partition` column if it is partitioned.
         `catalog.heads`, `catalog.history` and so on describe the registry. `tables` binds values to
-        names of your choice. The query has all of DuckDB's powers: this is not a sandbox.
+        names of your choice. The query can do all that DuckDB can: this is not a sandbox.
         """
         from lazy_dagster.registry.query.session import sql
 
@@ -152,7 +152,7 @@ class Registry(Core):
             if to is None:
                 to = self.revisions.previous(tx, name, partition, latest.revision)
             old = self.revisions.require(tx, name, partition, to)
-            # The head keeps its rank, or a key older than its last writer could now replace it.
+            # The head keeps its `order`, or a key older than its last writer could now replace it.
             made = Provenance(
                 code=old.provenance.code, inputs=old.provenance.inputs, order=latest.order
             )
@@ -206,13 +206,13 @@ class Registry(Core):
             return usage(view, prefix)
 
     def verify(self) -> list[Problem]:
-        """Read every stored byte and check every reference. An empty list means all is sound."""
+        """Read every stored byte and check every reference. An empty list means no damage."""
         return verify(self)
 
     def backup(self, destination: Location) -> str:
         """Copy the registry, as of one commit, to a new location that `Registry` opens.
 
-        Writers carry on meanwhile. An encrypted registry stays encrypted, under its current key.
+        Writers are not blocked. An encrypted registry stays encrypted, under its current key.
         """
         return backup(self, destination)
 

@@ -39,7 +39,7 @@ _VALUE_TABLES = (
         name TEXT NOT NULL, partition TEXT NOT NULL, revision BIGINT NOT NULL,
         created_at DOUBLE PRECISION NOT NULL,
         PRIMARY KEY (name, partition))""",
-    # The files that gc has given up in shared storage. No commit may name one.
+    # The files that gc has decided to delete from shared storage. No commit may name one.
     "CREATE TABLE collected (file TEXT PRIMARY KEY)",
     """CREATE TABLE pins (
         hash TEXT NOT NULL, label TEXT NOT NULL, pinned_at DOUBLE PRECISION NOT NULL,

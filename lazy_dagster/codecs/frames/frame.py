@@ -33,7 +33,7 @@ def _is_frame(scan: Scan) -> bool:
 
 
 def read_frame(rows: Rows) -> pd.DataFrame:
-    """A writable frame: the very one that was written, if a frame was."""
+    """A writable frame: exactly the one that was written, if it was written as a frame."""
     if isinstance(rows, Scan) and _is_frame(rows):
         layout = Layout(rows, rows.columns)
         return layout.frame(*layout.read(rows))

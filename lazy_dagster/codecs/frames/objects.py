@@ -42,7 +42,7 @@ _NOT_ARROW = (pa.ArrowException, CodecError, OverflowError, ValueError, TypeErro
 _SAMPLE = 2048
 _WIDE = decimal.Context(prec=100)
 
-# The ways from Arrow back to objects. A column is stored with the first that is exact for it.
+# The conversions from Arrow to objects. A column is stored with the first that is exact for it.
 _WAYS: dict[str, Callable[[Any], Any]] = {
     "python": lambda array: array.to_pylist(),
     "numpy": lambda array: [cell.copy() for cell in array.to_numpy(zero_copy_only=False)],
@@ -134,7 +134,7 @@ def _typed(cells: Cells, kinds: set[type], notes: Node, by_row: dict[str, Cells]
 
 
 def _sure_way(cells: Cells, kinds: set[type]) -> str | None:
-    """The way back for cells that Arrow cannot change, so that none need be compared."""
+    """The conversion for cells that Arrow cannot change, which therefore need no comparison."""
     if kinds == {list}:
         items = set(map(type, chain.from_iterable(cells)))
         return "python" if len(items) == 1 and items <= {str, int, float, bool} else None

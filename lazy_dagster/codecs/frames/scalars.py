@@ -42,7 +42,7 @@ def _pack_offset(offset: Any, writer: Writer) -> Node:
         if to_offset(offset.freqstr) == offset:
             return node
     except ValueError:
-        pass  # DateOffset(months=1) and its like have no short name
+        pass  # offsets like DateOffset(months=1) have no short name
     options |= {"n": offset.n, "normalize": offset.normalize}
     node |= {"class": type(offset).__name__, "options": CLOSED.pack(options, writer)}
     if _unpack_offset(node, Reader()) != offset:

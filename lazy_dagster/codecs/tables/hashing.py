@@ -15,7 +15,7 @@ from lazy_dagster.codecs.tables.threads import in_runs
 
 _STREAMS = ("nulls", "lengths", "values")
 _EMPTY = blake3().digest()
-_ROWS_FOR_THREADS = 20_000  # A shorter column is hashed faster than threads can trade the GIL.
+_ROWS_FOR_THREADS = 20_000  # A shorter column is hashed faster than threads can hand over the GIL.
 
 
 class _ColumnHasher:
@@ -91,7 +91,7 @@ class TableHasher:
                 _add(pair)
 
     def hexdigest(self) -> str:
-        """The hash so far. It is keyed apart from raw bytes, so that no file can share it."""
+        """The hash so far. Its key differs from that for raw bytes, so no file can share it."""
         hasher = blake3(derive_key_context="lazy_dagster table 1")
         for name, column in zip(self._names, self._columns, strict=True):
             hasher.update(blake3(name.encode()).digest() + column.digest())

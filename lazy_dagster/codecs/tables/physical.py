@@ -1,4 +1,4 @@
-"""The Arrow types and names that parquet returns unchanged and SQL can use, and the way back."""
+"""The Arrow types and names that parquet returns unchanged and SQL can use, and casts to them."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from pyarrow import types as is_
 from lazy_dagster.codecs.base import CodecError
 
 SECONDS = pa.decimal128(28, 9)
-"""A duration, whatever its unit: parquet has no type for one, and a count would not say of what."""
+"""A duration, whatever its unit: parquet has no type for one, and an integer has no unit."""
 
 _DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
 _COUNT = pa.decimal128(19, 0)
@@ -82,7 +82,7 @@ def physical_type(kind: pa.DataType) -> pa.DataType:
 
 
 def describe(field: pa.Field) -> list[Any]:
-    """All that makes a field what it is, which the width of its offsets does not."""
+    """Everything that identifies a field. The width of its offsets is left out."""
     metadata = sorted((key.hex(), value.hex()) for key, value in (field.metadata or {}).items())
     return [field.name, _describe_type(field.type), field.nullable, metadata]
 

@@ -79,7 +79,7 @@ def _is_plain(kind: pa.DataType) -> bool:
 
 def read_frame(rows: Rows) -> pl.DataFrame:
     """All the rows in memory."""
-    # Its own reader is faster, but checks no page: only for a whole file, which its keeper checks.
+    # Its own reader is faster, but checks no page: use it for a whole file, which the store checks.
     is_whole = isinstance(rows, Scan) and rows.columns is None and rows.is_physical
     if is_whole and (file := rows.whole_file()) and all(map(_is_plain, set(rows.schema.types))):
         return pl.read_parquet(file[0], glob=False, hive_partitioning=False)

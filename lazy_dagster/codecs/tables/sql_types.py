@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from duckdb.sqltypes import DuckDBPyType
 
 Path = tuple[str, ...]
-"""The way to a value inside structs, lists and maps."""
+"""The path to a value inside structs, lists and maps."""
 
 # How parquet holds an interval, having no exact type for one. See `physical_type`.
 _INTERVAL = [("months", "integer"), ("days", "integer"), ("nanoseconds", "bigint")]

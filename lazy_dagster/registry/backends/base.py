@@ -17,11 +17,11 @@ class Blob(NamedTuple):
 class BlobStore(Protocol):
     """A flat set of immutable files. A name is hex digits, dots and an extension.
 
-    One name always stands for the same bytes, so writing it again can only repair it.
+    One name always identifies the same bytes, so writing it again can only repair it.
     """
 
     shared: bool
-    """Whether it is across a network, where a delete can land long after it was sent.
+    """Whether it is across a network, where a delete can take effect long after it was sent.
 
     No name is then written twice, and gc records a name in the catalog before it deletes it.
     """

@@ -30,7 +30,7 @@ def open_shared(location: str, lease: float, create: bool) -> Backend:
     if "blobs" not in pairing:
         blobs = _blobs_for_new(url, location, tables)
         catalog.install()
-        # The id is kept first and the place last, so a crash or a wrong bucket binds nothing.
+        # The id is stored first and the URL last, so a crash or a wrong bucket binds nothing.
         S3Blobs(blobs, _record(catalog, "id", os.urandom(16).hex())["id"], url.patience).claim()
         pairing = _record(catalog, "blobs", blobs)
     if url.blobs not in (None, pairing["blobs"]):

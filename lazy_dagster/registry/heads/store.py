@@ -50,7 +50,7 @@ class Latest(NamedTuple):
 
 
 class Heads:
-    """The named half of a registry."""
+    """The part of a registry that holds names: heads and their revisions."""
 
     def __init__(self, artifacts: Artifacts) -> None:
         self._artifacts = artifacts
@@ -135,7 +135,7 @@ class Heads:
         """Point a head at a recorded value and return the head as it then is."""
         at = (name, partition or "")
         latest = self.expect(tx, name, partition, expected)
-        made = provenance or Provenance(order=latest.order)  # By hand: the head keeps its rank.
+        made = provenance or Provenance(order=latest.order)  # By hand: it keeps its order.
         if made.order is not None and latest.order is not None and latest.order > made.order:
             return self.one(tx, name, partition)
         if latest.hash == ref.hash:

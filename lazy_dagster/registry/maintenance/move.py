@@ -1,7 +1,7 @@
-"""Moving a local registry for good.
+"""Moving a local registry permanently.
 
-Two live registries with one past would each think an unsent payment theirs to send. So the source
-stops taking commits before anything is copied, and takes them again only if no copy came of it.
+Two writable registries with the same history could each send the same unsent payment. So the source
+refuses commits before anything is copied, and accepts them again only if no copy was made.
 """
 
 import json
@@ -47,7 +47,7 @@ def move(registry: Core, destination: Location) -> str:
 
 
 def _copy(registry: Core, source: SqliteCatalog, target: Backend, ticket: str) -> None:
-    # Of two processes that move it at once, one must not revive it while the other copies.
+    # Of two processes that move it at once, one must not unlock it while the other copies.
     with source.lock("registry move"):
         if not _is_retired(source) or settings(source)["move"] != ticket:
             raise RegistryError(f"Another attempt to move {registry.location} failed. Try again.")

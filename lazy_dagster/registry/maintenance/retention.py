@@ -18,7 +18,7 @@ Duration = timedelta | float
 UPKEEP = "registry upkeep"
 """The lock that keeps gc, backup and key rotation from overlapping."""
 
-# A file that the catalog has never heard of may be about to be committed, whatever the grace.
+# A file that the catalog has never named may be about to be committed, whatever the grace.
 _SHORTEST_WAIT_FOR_A_COMMIT = 3600.0
 _FILES_PER_TRANSACTION = 200
 
@@ -113,7 +113,7 @@ def _unneeded(view: View, rule: _Rule) -> set[str]:
 
 
 def _files(view: View, doomed: set[str]) -> tuple[set[str], set[str]]:
-    """The files of the doomed values, and those of all others."""
+    """The files of the values to be deleted, and those of all others."""
     freed: set[str] = set()
     needed: set[str] = set()
     for artifact, file in view.stream("SELECT artifact, file FROM parts"):
@@ -150,7 +150,7 @@ def _delete_files(registry: Core, garbage: list[Blob]) -> Iterator[Blob]:
                 deleted = [blob for blob in deleted if blobs.stat(blob.name) == blob]
                 for blob in deleted:
                     blobs.delete(blob.name)
-        if blobs.shared:  # However late these land, no commit can name the files any more.
+        if blobs.shared:  # These deletes may be late, but no commit can name the files any more.
             for blob in deleted:
                 blobs.delete(blob.name)
         yield from deleted

@@ -70,7 +70,7 @@ def _reencrypt_files(registry: Core) -> list[str]:
             return hash_of(old)
 
         new, _ = parts.write_bytes(old.split(".")[2], copy)
-        # The old file is left for gc, as a reader may have it in hand.
+        # The old file is left for gc, as a reader may be about to read it.
         with registry.catalog.write() as tx:
             tx.execute(
                 "UPDATE parts SET file = ? WHERE hash = ? AND file = ?", (new, hash_of(old), old)

@@ -1,4 +1,4 @@
-"""Checking that everything the catalog promises can be read."""
+"""Checking that everything the catalog refers to can be read."""
 
 from collections.abc import Iterator
 from typing import NamedTuple

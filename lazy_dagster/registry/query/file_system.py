@@ -59,4 +59,4 @@ class PartFileSystem(AbstractFileSystem):  # type: ignore[misc]
         return [self._strip_protocol(path)]
 
     def modified(self, path: str) -> datetime:
-        return datetime.fromtimestamp(0, UTC)  # A name always stands for the same bytes.
+        return datetime.fromtimestamp(0, UTC)  # A name always identifies the same bytes.

@@ -1,4 +1,4 @@
-"""The SELECT that stands for a name: its files and small values, united by column name."""
+"""The SELECT that reads a name: its files and small values, united by column name."""
 
 import glob
 from collections import defaultdict
@@ -155,7 +155,7 @@ class Selects:
         )
 
     def _blank(self, shape: _Shape, places: list[Place]) -> list[Place]:
-        """Those of the places that no sound file of a shape has a value in. One often tells."""
+        """The places that are empty in every undamaged file of a shape. One file often decides."""
         if places := blank_in(self._connection.sql(f"FROM {self._read([shape.sample])}"), places):
             files = {entry.file for entry in shape.entries() if entry.file}
             sound = [file for file in files if not self._artifacts.parts.damage(file, False)]
@@ -186,7 +186,7 @@ class Selects:
         return _Shape(file, {column.lower() for column in types}, types, entries)
 
     def _sound_file(self, name: str, entries: list[Entry]) -> str:
-        """The first of these files that is sound. DuckDB would read a damaged one unawares."""
+        """The first of these files that is undamaged. DuckDB would not notice the damage."""
         for entry in entries:
             problem = self._artifacts.parts.damage(entry.file or "", thorough=False)
             if problem is None:
@@ -202,7 +202,7 @@ def _from_rows(scan: str, shape: _Shape) -> str:
 
 
 def _free(name: str, taken: set[str]) -> str:
-    """A table's own column keeps its name, and ours steps aside."""
+    """A table's own column keeps its name, and ours is renamed."""
     while name in taken:
         name = f"_{name}"
     return name

@@ -29,7 +29,7 @@ def types_of(relation: DuckDBPyRelation) -> Columns:
 
 
 def blank_in(rows: DuckDBPyRelation, places: Sequence[Place]) -> list[Place]:
-    """Those of the places that have no values. For most, the first rows tell."""
+    """Those of the places that have no values. For most, the first rows decide it."""
     blank, types = list(places), types_of(rows)
     for some in (rows.limit(_FIRST_ROWS), rows):
         if blank:
@@ -44,7 +44,7 @@ def stars(
 ) -> dict[str, str]:
     """For each shape, a `*` whose columns unite with the others' by name.
 
-    `blank` tells which of some places have no values in a shape, and so no say in their type.
+    `blank` tells which of some places have no values in a shape, and so do not affect the type.
     """
     found: dict[Place, dict[str, DuckDBPyType]] = defaultdict(dict)
     for shape, columns in shapes.items() if len(shapes) > 1 else ():
@@ -78,7 +78,7 @@ def stars(
 
 
 def replacing(columns: Iterator[str]) -> str:
-    """A `*` in which these columns, each an expression AS a name, replace their namesakes."""
+    """A `*` in which these columns, each an expression AS a name, replace those so named."""
     return f"* REPLACE ({text})" if (text := ", ".join(columns)) else "*"
 
 

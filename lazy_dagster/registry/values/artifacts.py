@@ -24,7 +24,7 @@ REF_COLUMNS = "a.codec, a.size, a.is_table, CASE WHEN a.part_count = 0 THEN a.ma
 class Staged:
     """A value whose files are written but which the catalog does not know yet.
 
-    Until it is committed, it can be read through this very `ref` while this object lives, and the
+    Until it is committed, it can be read through this same `ref` while this object lives, and the
     value must not be changed: a file that is collected meanwhile is written again from it.
     """
 
@@ -56,7 +56,7 @@ class _Manifest(NamedTuple):
 
 
 class Artifacts:
-    """The content-addressed half of a registry."""
+    """The part of a registry that holds values, by the hash of their content."""
 
     def __init__(self, catalog: Catalog, parts: Parts) -> None:
         self.catalog, self.parts, self.cipher = catalog, parts, parts.cipher
@@ -92,7 +92,7 @@ class Artifacts:
         for target in staged.links:
             self.touch(tx, target)
         if staged.files:
-            # The collector takes files only inside a write transaction, so what is here now stays.
+            # gc deletes files only inside a write transaction, so a file that is here now stays.
             self._restore(tx, staged)
             self._record_files(tx, ref.hash, staged.files)
         row = (ref.hash, ref.codec, ref.size, int(ref.is_table), len(staged.files), time.time())
@@ -227,7 +227,7 @@ class Artifacts:
             return
         tx.execute("DELETE FROM parts WHERE artifact = ?", (digest,))
         tx.executemany("INSERT INTO parts VALUES (?, ?, ?, ?, ?, ?)", rows)
-        # Values that share a part share its newest file, so one repair mends them all.
+        # Values that share a part share its newest file, so one repair fixes them all.
         tx.executemany(
             "UPDATE parts SET file = ?, size = ?, shape = ? WHERE hash = ? AND file <> ?",
             [(file.file, file.size, file.shape, file.hash, file.file) for file in set(files)],

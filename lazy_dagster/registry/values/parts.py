@@ -1,7 +1,7 @@
 """The files that hold the parts of values: writing each once, and noticing damage.
 
 A file is named `<hash of the content>.<checksum of the bytes>.<kind>`. The hash finds a table
-again whatever library version wrote it, and the checksum makes the name stand for exact bytes.
+again whatever library version wrote it, and the checksum makes the name identify exact bytes.
 In shared storage, random digits follow the checksum.
 """
 
@@ -61,7 +61,7 @@ class Parts:
         self.blobs, self.cipher = blobs, cipher
 
     def keep(self, db: Reader, part: Part) -> PartFile:
-        """Return the sound file that holds `part`, writing one only if there is none."""
+        """Return the undamaged file that holds `part`, writing one only if there is none."""
         if part.hash is not None:
             for row in db.rows(
                 "SELECT hash, file, size, shape FROM parts WHERE hash = ? LIMIT 1",
@@ -103,13 +103,13 @@ class Parts:
         return self.blobs.put(stored), tally.size
 
     def is_collected(self, db: Reader, file: str) -> bool:
-        """Whether gc has taken a file. Asked in a write transaction, a no holds until it ends."""
+        """Whether gc has collected a file. In a write transaction, False holds until it ends."""
         if self.blobs.shared:
             return bool(db.rows("SELECT 1 FROM collected WHERE file = ?", (file,)))
         return self.blobs.stat(file) is None
 
     def damage(self, file: str, thorough: bool = True) -> str | None:
-        """What is wrong with a file, if anything. Unless `thorough`, an untouched one is sound."""
+        """What is wrong with a file, if anything. Unless `thorough`, an unmodified one passes."""
         if not thorough and self.blobs.untouched(file):
             return None
         checksum = blake3()

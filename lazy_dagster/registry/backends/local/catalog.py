@@ -28,7 +28,7 @@ _sync = getattr(os, "fdatasync", os.fsync)
 
 
 class _Log:
-    """The write-ahead log. It stays open while any thread has it in hand, to sync it."""
+    """The write-ahead log. It stays open while any thread still needs to sync it."""
 
     def __init__(self, catalog: str) -> None:
         self.descriptor = os.open(f"{catalog}-wal", os.O_RDONLY)
@@ -104,7 +104,7 @@ class SqliteCatalog:
         crash_point("catalog.after_commit")
 
     def _sync_log(self, log: _Log) -> None:
-        """What `synchronous = FULL` adds, but after the turn, so that writers share their syncs.
+        """What `synchronous = FULL` adds, but outside the write lock, so writers share syncs.
 
         The log is in commit order, so this also makes durable every commit that ours has seen.
         """
@@ -231,7 +231,7 @@ _paused: list[_Session] = []
 def _before_fork() -> None:
     _opening.acquire()
     catalogs = list(_catalogs)
-    # A thread may hold one session and want another, so give all back rather than wait for ever.
+    # A thread may hold one session and want another, so release all of them to avoid deadlock.
     while not all(_pause(session) for catalog in catalogs for session in catalog._sessions):
         _resume()
         time.sleep(0.01)

@@ -1,8 +1,9 @@
 """Runner locks for one host, as byte ranges of one file. The kernel frees a dead holder's.
 
-A name hashes to a few adjacent bytes, its seats. The holder keeps one seat and, from a thread,
-scribbles a heartbeat for it. A waiter sits down once every seat is either free or has been silent
-for a whole lease, which is how a suspended holder is passed over while it still has its byte.
+A name hashes to a few adjacent bytes, called its seats. The holder locks one seat, and a thread
+writes a heartbeat for it. A waiter locks a seat once every seat is either free or has had no
+heartbeat for a whole lease. That is how it takes over from a suspended holder, whose byte is still
+locked.
 
 Byte locks belong to the process and all vanish when any descriptor of the file is closed. So the
 process has one descriptor per file, and its threads take turns through a condition.
@@ -179,11 +180,11 @@ def is_locked(path: str, name: str) -> bool:
 
 
 def has_rival(path: str, name: str) -> bool:
-    """Whether another process sits at `name`, beside this one."""
+    """Whether another process has locked a seat of `name`, besides this one."""
     first = _first_seat(name)
     with _looking(path) as file:
         others = set(range(first, first + _SEATS)) - file.seats
-        # A waiter touches the free seats for an instant. A rival is there at every look.
+        # A waiter locks the free seats only briefly. Another holder is there at every check.
         return any(all(_is_taken(file, seat, 1, wait) for wait in _LOOKS) for seat in others)
 
 

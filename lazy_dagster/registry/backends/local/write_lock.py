@@ -1,7 +1,7 @@
 """The file lock at which writers queue, and which they give up on if its holder is suspended.
 
 Holders write a new mark into the file about twice a second. So the mark keeps changing through a
-long transaction and along a long queue, and stands still only for a holder that does not run.
+long transaction and along a long queue, and stops changing only if the holder is suspended.
 """
 
 import fcntl
@@ -20,7 +20,7 @@ _PAUSES = (0.0001, 0.0003, 0.001, 0.002, 0.004, 0.008)
 
 
 class Suspended(RegistryError):
-    """A process holds a lock that cannot be passed over, and has been silent for the lease."""
+    """A process holds a lock that cannot be taken over, and sent no heartbeat for the lease."""
 
     @classmethod
     def holder_of(cls, descriptor: int, path: str, seconds: float, byte: int = 0) -> "Suspended":
@@ -66,7 +66,7 @@ class WriteLock:
                 _release(descriptor)
 
     def check_holder(self) -> None:
-        """Call this after each `INTERVAL` of waiting. Raises `Suspended` once that is in vain."""
+        """Call this after each `INTERVAL` of waiting. Raises `Suspended` after a silent lease."""
         with self.open() as file:
             mark = os.pread(file.fileno(), 8, 0)
             # Silence is counted in waits and not by the clock, as this process may be stopped too.
@@ -91,7 +91,7 @@ class WriteLock:
         return request.descriptor
 
     def _request(self) -> "_Request":
-        """Take up an abandoned request if one still waits, so that retries pile up no threads."""
+        """Reuse an abandoned request if one still waits, so that retries add no threads."""
         with suppress(IndexError):
             while not (request := self._abandoned.pop()).resume():
                 pass

@@ -42,7 +42,7 @@ class PostgresCatalog:
 
     def __init__(self, url: SharedUrl, lease: float) -> None:
         self._server, self._lease, self._schema = Server(url), lease, url.schema
-        # A suspended writer loses its turn, and takes it up again when it wakes.
+        # A suspended writer loses the write lock, and takes it again when it continues.
         idle = min(int(max(lease, _LONGEST_IDLE_TURN) * 1000), 2**31 - 1)
         self._writer = Session(self._server, f"SET idle_in_transaction_session_timeout = {idle}")
         self._reader, self._viewer = Session(self._server), Session(self._server)
@@ -84,7 +84,7 @@ class PostgresCatalog:
         crash_point("catalog.after_commit")
 
     def _beat(self) -> None:
-        """Show that this writer runs. If it is waiting, see that the one ahead of it does."""
+        """Send this writer's heartbeat. If it is waiting, check that of the lock's holder."""
         if not self._writer.ping():
             silence = (locks.number(self._schema), max(self._lease, SHORTEST_PATIENCE))
             query = statement(_DISCONNECT_SILENT_WRITER)

@@ -1,9 +1,10 @@
 """Runner locks across hosts: a row for each claim, so that a restart of the server forgets none.
 
-A holder shows that it lives by an advisory lock on its connection and by heartbeats. A closed
-connection frees its claims at once, but proves no death: a proxy or the network may have cut it.
-So a claim goes only when its holder releases it or is seen dead from its own host, and until then
-whoever takes that name is told that it has passed someone over.
+A holder shows that it is alive by an advisory lock on its connection and by heartbeats. A closed
+connection frees its claims at once, but does not prove that the process died: a proxy or the
+network may have cut it. So a claim is deleted only when its holder releases it or is seen to be
+dead from its own host. Until then, whoever takes that name is told that it has taken over from
+another runner.
 """
 
 import os
@@ -36,7 +37,7 @@ _RELEASE = f"{_LOSABLE} DELETE FROM claims WHERE name = %(name)s AND id = %(id)s
 _BEAT = f"""{_LOSABLE}
     DELETE FROM claims WHERE holder = %(holder)s AND id <> ALL(%(held)s::bigint[]);
     UPDATE claims SET beat_at = now() WHERE holder = %(holder)s"""
-# Silence starts no earlier than the server did, since nobody could be heard before.
+# Silence starts no earlier than the server did, since no heartbeat could arrive before.
 _CLAIMS = """
     SELECT id, process, beat_at < pg_postmaster_start_time(),
         extract(epoch FROM now() - greatest(beat_at, pg_postmaster_start_time()))

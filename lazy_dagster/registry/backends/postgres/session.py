@@ -52,7 +52,7 @@ class Server:
         self._conninfo = make_conninfo("", **{**_DEFAULTS, **given, "client_encoding": "UTF8"})
         self._has_answered = False
         self.patience = min(url.patience, _FIRST_PATIENCE)
-        self.failovers = 0  # At each, every session connects again.
+        self.failovers = 0  # Each one makes every session reconnect.
 
     def connect(self) -> Connection:
         """Raises psycopg's `OperationalError` where trying again may help."""
@@ -61,7 +61,7 @@ class Server:
         except psycopg.OperationalError:
             if pq.PGconn.ping(self._conninfo.encode()) != pq.Ping.OK:
                 raise
-            try:  # It is up, so either it has only just come back or it is turning us away.
+            try:  # It is up, so either it has only just come back or it is refusing us.
                 connection = self._dial()
             except psycopg.OperationalError as error:
                 if not (self._has_answered or _SLOTS_FULL.search(str(error))):
@@ -107,7 +107,7 @@ class Session:
         return bool(self._open)
 
     def run(self, work: Callable[[Connection], T], patient: bool = True) -> T:
-        """Call `work`, again on a new connection for as long as the server is away or read-only."""
+        """Call `work`, again on a new connection for as long as the server is down or read-only."""
         deadline, pause = None, 0.01
         with self.mutex:
             while True:
@@ -175,7 +175,7 @@ _inherited: list[Connection] = []
 
 
 def _disown() -> None:
-    """A child must not speak on its parent's sockets, nor keep them open once the parent dies."""
+    """A child must not use its parent's sockets, nor keep them open once the parent dies."""
     nothing = os.open(os.devnull, os.O_RDWR)
     for session in _sessions:
         session.mutex = threading.RLock()

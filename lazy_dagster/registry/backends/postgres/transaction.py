@@ -1,7 +1,7 @@
 """A transaction that outlives its connection.
 
-It notes each statement and its answer. On a new connection it says them all again, and carries on
-if the answers are the same: its caller would then have done just what it did.
+It records each statement and its result. On a new connection it repeats them all, and continues if
+the results are the same, since its caller would then have done exactly the same.
 """
 
 import itertools
@@ -60,7 +60,7 @@ class Statements:
         yield from batch
 
     def commit(self, writer: str) -> None:
-        """Commit with a receipt, which tells whether it landed should the answer be lost.
+        """Commit with a receipt, which shows whether it was applied if the answer is lost.
 
         Transaction ids cannot: after a crash the server may give ours to another.
         """
@@ -80,7 +80,7 @@ class Statements:
             try:
                 connection.execute(_COMMIT.format(writer, receipt).encode())
             except psycopg.Error:
-                sent = connection.closed  # Otherwise the server has answered, with a no.
+                sent = connection.closed  # Otherwise the server has refused the commit.
                 raise
 
         try:

@@ -6,8 +6,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 import dagster as dg
@@ -16,14 +15,14 @@ from lazy_dagster.orchestration.assets.options import AssetOptions
 from lazy_dagster.orchestration.assets.partitions import Partitions, has_time, mapping_of
 from lazy_dagster.plan import Approval, FromArtifact, FromAsset, Step, Wiring
 from lazy_dagster.plan.compat import type_name
-from lazy_dagster.plan.fingerprint.definitions import reading
-from lazy_dagster.plan.fingerprint.walk import reached
+from lazy_dagster.plan.fingerprint.walk import Search
 from lazy_dagster.plan.outline import Asset
 from lazy_dagster.runtime import Plan, PlanPaused
 
 HEAD_METADATA = "lazy_dagster/head"
 """In an asset's definition metadata: the name of its head, which a key prefix does not change."""
 WAITING_CHECK = "not_waiting"
+_WAYS_TO_WAIT = {"PlanPaused", "wait_for_file", "Approval", "AtMostOnce", "AtLeastOnce"}
 CheckId = tuple[str, str | None]
 """The names of a node and of its check, with `None` for the check that shows a wait."""
 
@@ -61,15 +60,16 @@ class PlanSpecs:
     @cached_property
     def checks(self) -> dict[CheckId, dg.AssetCheckSpec]:
         """An external asset has no op to run checks, so those of a branch go to its route."""
+        search = Search(_waits)
         with warnings.catch_warnings(action="ignore", category=dg.PreviewWarning):
-            return dict(chain.from_iterable(map(self._checks, self.wiring.assets.values())))
+            return dict(c for a in self.wiring.assets.values() for c in self._checks(a, search))
 
     def checks_of(self, steps: Sequence[str]) -> dict[CheckId, dg.AssetCheckSpec]:
         """The checks that the op of these steps runs."""
         assets = self.wiring.assets
         return {id: spec for id, spec in self.checks.items() if assets[id[0]].owner in steps}
 
-    def _checks(self, asset: Asset) -> Iterator[tuple[CheckId, dg.AssetCheckSpec]]:
+    def _checks(self, asset: Asset, search: Search) -> Iterator[tuple[CheckId, dg.AssetCheckSpec]]:
         def spec(name: str, description: str | None, blocking: bool) -> dg.AssetCheckSpec:
             return dg.AssetCheckSpec(
                 identifier(name if asset.always else f"{asset.name}__{name}"),
@@ -82,9 +82,15 @@ class PlanSpecs:
         for check in asset.checks:
             about = inspect.getdoc(getattr(check.fn, "func", check.fn))
             yield (asset.name, check.name), spec(check.name, about, check.blocking)
-        if asset.always and _can_wait(self.wiring, asset):
+        if asset.always and self._can_wait(asset, search):
             about = "Warns while this step waits, and says for what."
             yield (asset.name, None), spec(WAITING_CHECK, about, blocking=False)
+
+    def _can_wait(self, asset: Asset, search: Search) -> bool:
+        """Only such an asset gets the waiting check, since a check costs an event for every key."""
+        inside = [node for node in self.wiring.nodes[asset.name].walk() if node.owner == asset.name]
+        code = (call.fn for node in inside for call in node.calls)
+        return any(_waits(node.node) for node in inside) or any(map(search.finds, code))
 
     def _spec(self, asset: Asset) -> dg.AssetSpec:
         options = self.options
@@ -162,19 +168,13 @@ class PlanSpecs:
         return {key: position for position, key in enumerate(self.keys.values())}
 
 
-def _can_wait(wiring: Wiring, asset: Asset) -> bool:
-    """Only such an asset gets the waiting check, since a check costs an event for every key."""
-    inside = [node for node in wiring.nodes[asset.name].walk() if node.owner == asset.name]
-    # A callable's class is named too, in case the callable hides it from its fingerprint.
-    code = (reached((call.fn, type(call.fn))) for node in inside for call in node.calls)
-    return any(_waits(node.node) for node in inside) or any(map(_waits, chain.from_iterable(code)))
-
-
 def _waits(thing: Any) -> bool:
     """Whether it is an approval, an effect, an agent or a way to pause."""
     kind = type(thing)  # Unlike `isinstance`, this resolves no lazy proxy.
     if kind is FunctionType:
-        return not {"PlanPaused", "wait_for_file"}.isdisjoint(reading(thing.__code__).attributes)
+        return _waits(thing.__code__)
+    if kind is CodeType:
+        return not _WAYS_TO_WAIT.isdisjoint(thing.co_names) or any(map(_waits, thing.co_consts))
     if issubclass(kind, type):
         return PlanPaused in thing.__mro__
     return kind is Approval or hasattr(kind, "gates") or (kind is Step and thing.has_effect)

@@ -2,7 +2,7 @@
 
 import marshal
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import filterfalse
 from types import FunctionType, ModuleType
@@ -59,11 +59,30 @@ def fingerprint(target: Any, version: object = None, memo: Memo | None = None) -
             return digest.hex()
 
 
-def reached(target: Any) -> list[Any]:
-    """Every object that the fingerprint of `target` covers, apart from numbers and text."""
-    memo = Memo()
-    fingerprint(target, memo=memo)
-    return [value for _, value in memo.nodes.values()]
+class Search:
+    """Looks for an object among all that steps reach, and looks through shared data only once."""
+
+    def __init__(self, is_wanted: Callable[[Any], bool]) -> None:
+        self._is_wanted = is_wanted
+        self._memo = Memo()
+        self._dead_ends: dict[tuple[int, int], Any] = {}
+
+    def finds(self, target: Any) -> bool:
+        """Whether a wanted object is in the fingerprint of `target`, or in a class that it uses."""
+        project = Project(target)
+        walk = _Walk(project, State(project.owns_function, self._memo.places), self._memo)
+        queue, seen = deque([target]), {}
+        while queue:
+            key = id(value := queue.popleft()), project.key
+            if type(value) in ATOMS or key in seen or key in self._dead_ends:
+                continue
+            if self._is_wanted(value):
+                return True
+            seen[key], node = value, walk.node(value)
+            # An object's `__fingerprint__()` may leave out its class, whose methods still run.
+            queue.extend([type(value), *(part[2] for part in (*node.parts, *node.methods))])
+        self._dead_ends |= seen
+        return False
 
 
 class _Walk:

@@ -50,8 +50,12 @@ def is_written_inline(plan: object) -> bool:
     frame = sys._getframe(1)
     while frame.f_back and frame.f_locals.get("self") is plan:  # The constructors of subclasses.
         frame = frame.f_back
-    later = (op for op in dis.get_instructions(frame.f_code) if op.offset > frame.f_lasti)
-    use = next(op for op in later if op.opname != "EXTENDED_ARG")
+    start = frame.f_lasti + 1
+    for use in dis.get_instructions(frame.f_code):
+        if use.offset >= start and use.opname != "EXTENDED_ARG":
+            if use.opname != "JUMP_FORWARD":
+                break
+            start = use.argval  # Some versions of Python jump out of `a if b else c`.
     # pytest assigns each part of an asserted expression to a variable of its own.
     return not use.opname.startswith(_STATEMENT_ENDS) or use.argrepr.startswith("@py_assert")
 

@@ -87,3 +87,21 @@ def test_enclosing_plan_reports_what_it_does_not_supply():
 def test_fault_that_no_enclosing_plan_can_mend_is_raised_at_once():
     with pytest.raises(PlanError, match="inner/double: parameter 'amount' wants int"):
         print(Plan("inner", label, Step(double, inputs={"amount": "label"})))
+
+
+@pytest.mark.parametrize("first", [True, False])
+def test_either_arm_of_a_condition_is_written_where_the_condition_is(first, registry):
+    with pytest.raises(PlanError, match=r"outer=\['price'\]"):
+        _ = Plan("a", label, bill) if first else Plan("b", label, bill)
+    plan = Plan("shop", price, Plan("a", label, bill) if first else Plan("b", label, bill))
+    assert plan.run(registry=registry).value == "total 3"
+
+
+def test_plans_in_a_list_or_a_dict_read_the_plan_that_they_are_put_in(registry):
+    def billing(name):
+        return Step(label, f"{name}_label"), Step(bill, name, inputs={"label": f"{name}_label"})
+
+    lines = [Plan(f"{name}_plan", *billing(name)) for name in ("a", "b")]
+    branches = {True: Plan("yes", *billing("c")), False: Plan("no", *billing("d"))}
+    result = Plan("shop", price, *lines, Route(is_open, branches)).run(registry=registry)
+    assert [result[name] for name in "abc"] == ["total 3"] * 3

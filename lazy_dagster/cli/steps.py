@@ -61,12 +61,14 @@ def of_result(result: Result) -> list[Line]:
 def of_status(status: KeyStatus) -> list[Line]:
     """The nodes that the key has reached, each under the always-run node that holds it."""
     tree = []
+    # A holder with no outcome of its own is still to finish, unless the pass ended inside it.
+    unfinished = [] if status.pass_.ended_early else ["due"]
     for owner, reports in status.nodes().items():
         members = {(report.name, report.scope): _of_report(report) for report in reports}
         top = members.pop((owner, ""), None)
         order = {name: n for n, name in enumerate(dict.fromkeys(name for name, _ in members))}
         inside = sorted(members.values(), key=lambda line: order[line.name])
-        tree.append(top or Line(owner, worst(["due", *(line.state for line in inside)])))
+        tree.append(top or Line(owner, worst([*unfinished, *(line.state for line in inside)])))
         tree[-1].steps = inside
         if top and top.seconds is not None:
             # What a step runs inside itself is in its time already; a node's children are not.

@@ -3,6 +3,7 @@
 import os
 from decimal import Decimal
 from pathlib import Path
+from threading import Barrier
 
 import pandas as pd
 from pydantic import BaseModel
@@ -114,6 +115,29 @@ def square(number: int) -> int:
 
 
 squares = Plan("squares", Map(square, over=list(range(100)), name="all"))
+
+
+def invite(guest: str) -> str:
+    return f"Dear {guest}"
+
+
+invitations = Plan(
+    "invitations", Map(Plan("each", Approval("vet"), invite), over=["Ann", "Bo"], name="guests")
+)
+
+
+def overtaken(ctx: Context) -> str:
+    """The 1st is interrupted while the 3rd runs, after the 2nd has finished."""
+    note_call(ctx.key)
+    if Path("interrupt").exists() and ctx.date.day != 2:
+        if ctx.date.day <= 3:
+            _BOTH_STARTED.wait(60)
+        raise KeyboardInterrupt
+    return ctx.key
+
+
+_BOTH_STARTED = Barrier(2)
+race = Plan("race", overtaken)
 
 
 def words() -> pd.DataFrame:

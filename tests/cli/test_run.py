@@ -1,3 +1,5 @@
+import threading
+
 import pandas as pd
 import pytest
 
@@ -65,6 +67,31 @@ def test_an_interrupt_exits_130_and_says_how_to_carry_on(cli, project, calls):
     (project / "interrupt-2015-01-04").unlink()
     assert cli(ran.hint("Carry on")).code == 0
     assert calls() == ["rates 2015-01-04", "rates 2015-01-05"]
+
+
+def test_carrying_on_after_an_interrupt_runs_no_finished_key_again(cli, project, calls):
+    (project / "interrupt").touch()
+    before = set(threading.enumerate())
+    ran = cli("run plans:race --from 2015-01-01 --to 2015-01-07 -j 2")
+    for worker in set(threading.enumerate()) - before:  # A real process waits for them at exit.
+        if not worker.daemon:
+            worker.join()
+    assert ran.code == 130 and "2015-01-02" in calls()
+    (project / "interrupt").unlink()
+    assert cli(ran.hint("Finish")).code == cli(ran.hint("Carry on")).code == 0
+    assert calls() == [f"2015-01-0{day}" for day in (1, 3, 4, 5, 6, 7)]
+
+
+def test_keys_that_failed_with_an_effect_in_doubt_point_to_its_verdict(cli, project):
+    run = ["run", "plans:pay", "a", "b", "--input", '{"payee": "Ann", "amount": "5"}']
+    cli(run)
+    for key in "ab":
+        cli("approve pay", key, "--yes")
+    (project / "drop").touch()
+    ran = cli(run)
+    assert ran.code == 1
+    listed = cli(ran.hint("See what they wait for"), "--json").json
+    assert [item["kind"] for item in listed] == ["doubt", "doubt"]
 
 
 def test_json_is_all_that_reaches_standard_output(cli):

@@ -82,3 +82,18 @@ def test_why_says_that_an_effect_is_not_repeated(cli):
     cli(cli("run plans:pay -k A --input", '{"payee": "a", "amount": 1}').hint("Approve"))
     cli("run plans:pay -k A")
     assert "is not repeated" in cli("why plans:pay A").out
+
+
+@pytest.mark.parametrize("plan", ["invitations", "plans:invitations"])
+def test_a_map_waits_for_its_last_item_and_is_then_rejected(cli, plan):
+    def shown():
+        cli("run plans:invitations -k party --mode resume")
+        found = cli("status", plan, "party", "--json").json
+        return found["status"], states(found["steps"])["guests"]
+
+    shown()
+    first, second = (item["id"] for item in cli("pending --json").json)
+    cli("reject", first)
+    assert shown() == ("paused", "paused")
+    cli("approve", second)
+    assert shown() == ("rejected", "rejected")

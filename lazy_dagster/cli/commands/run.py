@@ -7,8 +7,8 @@ import uuid
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import redirect_stdout
-from dataclasses import dataclass
-from itertools import chain
+from dataclasses import dataclass, replace
+from itertools import chain, takewhile
 from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
@@ -111,7 +111,12 @@ def run(
             say("Interrupted. What had finished is kept.", to=err)
             # The keys that it never reached are as they were, so a resume would not run them.
             same = ["--mode", mode, *(() if input is None else ("--input", input))]
-            resume.hint("Carry on", list(left), registry, same if many else None)
+            # With `--concurrency`, a range of all that is left would run finished keys again.
+            rest = list(takewhile(left.__contains__, reversed(opened)))[::-1]
+            if overtaken := list(left)[: len(left) - len(rest)]:
+                replace(resume, is_range=False).hint("Finish", overtaken, registry, same)
+            if rest:
+                resume.hint("Carry on", rest, registry, same if many else None)
             raise
     if json:
         print_json([_as_data(result) for result in results])
@@ -192,7 +197,7 @@ def _print_next(results: Sequence[Result], resume: _ResumeCommand) -> None:
         resume.hint("Run only what failed", keys["failed"], registry)
     if len(results) == 1:
         print_answers(results[0].pending)
-    elif keys["paused"]:
+    elif any(result.pending for result in results):
         hint("See what they wait for", "pending", results[0].plan, registry=registry)
     if keys["paused"]:
         resume.hint("Then resume", keys["paused"], registry)

@@ -94,6 +94,12 @@ def of_pass(db: Source, pass_: Pass, *, top_level: bool = False) -> Checkpoints:
     return {row.address: row for row in CHECKPOINTS.select(db, where, *pass_.id)}
 
 
+def halted_owners(db: Source, pass_: Pass) -> set[str]:
+    """The always-run nodes in which something has ended without a value."""
+    sql = f"SELECT DISTINCT owner FROM checkpoints WHERE {OF_PASS} AND state <> ?"
+    return {owner for (owner,) in db.catalog.rows(sql, (*pass_.id, CheckpointState.DONE))}
+
+
 def remembered(db: Source, memo: str) -> Checkpoint | None:
     """A run of a pure step on the same inputs and code, under any key or pass."""
     return CHECKPOINTS.first(db, "memo = ?", memo)

@@ -51,14 +51,13 @@ class Commit(NamedTuple):
 class Ending(NamedTuple):
     """How a run leaves its pass.
 
-    It ran the nodes of `owners`, and leaves those of `others` to other runs. `raised` are the
-    pauses that it met. `more_to_run` asks the sensor to go on, and `watch_files` to do so if a file
-    is corrected. After a `Stop`, the heads of `skipped` and `stopped` nodes are withdrawn.
+    It leaves the nodes of `others` to other runs. `raised` are the pauses that it met.
+    `more_to_run` asks the sensor to go on, and `watch_files` to do so if a file is corrected.
+    After a `Stop`, the heads of `skipped` and `stopped` nodes are withdrawn.
     """
 
     status: PassState
     reason: str | None
-    owners: Collection[str]
     others: Collection[str] = ()
     raised: Collection[Address] = ()
     more_to_run: bool = False
@@ -98,7 +97,9 @@ def finish(record: PassRecord, ending: Ending) -> None:
     status = ending.status
     with record.writing(durable=status is not PassState.DONE or ending.reason is not None) as tx:
         # A runner that another has overtaken knows too little to say what the key waits for.
-        if not (record.is_latest(tx) and record.matches_stored(tx, ending.owners)):
+        # Readers trust a pass that has ended, so ending it takes knowing every node.
+        ignored = () if status.has_ended else ending.others
+        if not (record.is_latest(tx) and record.matches_stored(tx, ignored)):
             return
         _withdraw(tx, record, ending.skipped)
         for head in ending.stopped:  # Their checkpoints stay, to stop a resume too.

@@ -70,7 +70,7 @@ def judge(
         for pass_, state, value in _last_outcomes(registry, plan, step, made, as_of):
             partition = None if made == [None] else pass_.key
             if pass_.status is not PassState.DONE:
-                rows = checkpoints.of_pass(registry, pass_, top_level=True)
+                rows = _outcomes(registry, pass_, step, heads.get(partition), as_of)
                 if why := why_not_current(pass_, rows, [step], as_of):
                     goes_on = pass_.status in (PassState.OPEN, PassState.PAUSED)
                     why = f"in {plan} [{pass_.key}], {why}"
@@ -121,6 +121,30 @@ def mark_outdated(registry: Registry, name: str, why: str, order: float) -> None
         if head := registry.revisions.one(tx, name, None):
             marked = replace(head.provenance, outdated=why, order=order)
             registry.commit(tx, head.ref, name, provenance=marked)
+
+
+def _outcomes(
+    registry: Registry, pass_: Pass, step: str, head: Head | None, as_of: float
+) -> Checkpoints:
+    """The last outcomes of a pass's nodes.
+
+    A launch copies no checkpoints from the one before, as a pass does: a yes or an effect counts
+    for one key. Until it has ended, the nodes that it has not come to have their earlier outcomes.
+    """
+    rows = checkpoints.of_pass(registry, pass_, top_level=True)
+    if pass_.partition or head is None:
+        return rows
+    halted: set[str] = set()
+    while not ((step, "") in rows or pass_.status.has_ended):
+        earlier = passes.launch_before(registry, pass_.plan, pass_.launched_at, as_of)
+        if earlier is None:
+            break
+        # A node whose items or rounds have halted has no checkpoint of its own.
+        halted |= checkpoints.halted_owners(registry, pass_)
+        pass_ = earlier
+        older = checkpoints.of_pass(registry, pass_, top_level=True)
+        rows = {at: row for at, row in older.items() if row.owner not in halted} | rows
+    return rows
 
 
 def _last_outcomes(

@@ -51,7 +51,8 @@ class Opening:
     def check(self, db: Source, asked: RequestedKey, current: Pass | None) -> str | None:
         """Raise `ValueError` if the key cannot be run. Gives the hash of the input to run it on."""
         where = f"{self.plan} [{asked.key}]"
-        for known in () if current else passes.of_keys(db, self.plan, asked.spellings):
+        others = set(asked.spellings) - {asked.key}  # Another run may just have opened this one.
+        for known in () if current else passes.of_keys(db, self.plan, others):
             raise respelled(self.plan, asked.key, known)
         given = ref_of(asked.input).hash if asked.input else current and current.input
         if self.needs_input and given is None:

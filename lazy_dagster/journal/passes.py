@@ -79,12 +79,17 @@ def key_text(key: str | date) -> str:
 def latest(db: Source, plan: str, key: Key, as_of: float = math.inf) -> Pass | None:
     """The current pass of a key, or without one that of the newest unpartitioned launch."""
     if key is None or key == "":
-        where = (
-            "plan = ? AND partition = '' AND opened_at <= ? ORDER BY launched_at DESC, pass DESC"
-        )
-        return PASSES.first(db, where, plan, as_of)
+        return launch_before(db, plan, math.inf, as_of)
     where = "plan = ? AND key = ? AND opened_at <= ? ORDER BY pass DESC"
     return PASSES.first(db, where, plan, key_text(key), as_of)
+
+
+def launch_before(db: Source, plan: str, launched_at: float, as_of: float) -> Pass | None:
+    """The current pass of the newest unpartitioned launch that is older than that."""
+    where = "plan = ? AND partition = '' AND launched_at < ? AND opened_at <= ?"
+    return PASSES.first(
+        db, f"{where} ORDER BY launched_at DESC, pass DESC", plan, launched_at, as_of
+    )
 
 
 def numbered(db: Source, plan: str, key: str, number: int) -> Pass | None:

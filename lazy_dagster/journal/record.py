@@ -76,14 +76,14 @@ class PassRecord:
         sql = "SELECT 1 FROM passes WHERE plan = ? AND key = ? AND pass > ?"
         return not db.catalog.rows(sql, self.pass_.id)
 
-    def matches_stored(self, db: Source, owners: Container[str]) -> bool:
-        """Whether no other runner has changed what this one knows of these nodes."""
+    def matches_stored(self, db: Source, ignored: Container[str]) -> bool:
+        """Whether no other runner has changed what this one knows, but for these owners' nodes."""
         sql = f"SELECT node, scope, state, value FROM checkpoints WHERE {OF_PASS}"
         stored = {row[:2]: row[2:] for row in db.catalog.rows(sql, self.pass_.id)}
         return all(
             stored.get(address) == (row.state, row.value)
             for address, row in self.rows.copy().items()
-            if row.owner in owners and not row.redo
+            if row.owner not in ignored and not row.redo
         )
 
     def fence(self, tx: Writer, basis: Sequence[Checkpoint]) -> None:

@@ -96,6 +96,7 @@ FORMAT_2 = (
         SELECT c.{_CARRIED.replace(", ", ", c.")}, p.pass, 1
         FROM passes p JOIN checkpoints c ON c.plan = p.plan AND c.key = p.key AND c.pass < p.pass
         WHERE p.ended_at IS NULL AND c.scope = ''
+        AND (c.value IS NULL OR EXISTS (SELECT 1 FROM artifacts WHERE hash = c.value))
         AND NOT EXISTS (SELECT 1 FROM passes later WHERE later.plan = p.plan AND later.key = p.key
             AND (later.pass > p.pass OR (later.pass > c.pass AND later.ended_at IS NOT NULL)))
         AND NOT EXISTS (SELECT 1 FROM checkpoints later WHERE later.plan = c.plan

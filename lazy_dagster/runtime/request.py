@@ -1,6 +1,7 @@
 """A request to run some of a plan for some keys. `plan.run`, the CLI and every op make one."""
 
 import uuid
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -14,6 +15,7 @@ from lazy_dagster.journal.opening import Opening, Product, RequestedKey, ref_of,
 from lazy_dagster.journal.passes import Key
 from lazy_dagster.journal.record import PassRecord, Superseded
 from lazy_dagster.plan import MISSING
+from lazy_dagster.plan.wired import Wired
 from lazy_dagster.runtime import nesting
 from lazy_dagster.runtime.calendar import spellings
 from lazy_dagster.runtime.engine.calls import together
@@ -24,6 +26,9 @@ from lazy_dagster.runtime.nodes.root import RUNNERS, run_plan
 from lazy_dagster.runtime.result import Result
 
 __all__ = ["Request", "RequestOptions", "opening_of"]
+
+MAX_TRIES_IN_A_PASS = 3
+"""Threads of one step that share a `ctx.run` label would overtake each other for ever."""
 
 
 class Request(Settings):
@@ -79,16 +84,18 @@ class Request(Settings):
 
         If another run of the same code on the same input overtakes this one, this one joins it.
         """
+        record, tries = self._choose_pass(key), Counter[int]()
         while True:
-            record = self._choose_pass(key)
             result = run_plan(Engine(self, record, RUNNERS))
             if record.is_open:
-                self._asked[key] = self._asked[key][0], self._joining
+                self._asked[key] = self._asked[key][0]._replace(input=None), self._joining
             if not (result.error and isinstance(result.error.__cause__, Superseded)):
                 return result
-            newer = passes.latest(self.registry, self.wiring.name, key) or record.pass_
-            is_same_work = (newer.code, newer.input) == (self._opening.code, record.pass_.input)
-            if record.is_open and not is_same_work:
+            tries[record.pass_.number] += 1
+            own_work, record = (self._opening.code, record.pass_.input), self._choose_pass(key)
+            has_begun = self._asked[key][1] is self._joining
+            is_other_work = has_begun and (record.pass_.code, record.pass_.input) != own_work
+            if is_other_work or tries[record.pass_.number] == MAX_TRIES_IN_A_PASS:
                 return result
 
     def run_all(
@@ -176,8 +183,15 @@ def opening_of(settings: Settings) -> Opening:
         *(wiring.name, settings.mode, settings.selected),
         unselected=frozenset(wiring.selectable) - settings.selected,
         needs_input=wiring.input is not MISSING,
-        code=digest(*settings.codes.values()),
+        code=digest(*settings.codes.values(), *map(_terms, wiring.root.walk())),
         calendar=settings.calendar.name,
         batch=settings.batch,
         run_id=settings.run_id,
     )
+
+
+def _terms(node: Wired) -> str:
+    """What no fingerprint of a function holds: a node's place, its gates and its plain settings."""
+    plain = [value for value in vars(node.node).values() if isinstance(value, str | int)]
+    kinds = [type(getattr(node.node, name, None)).__name__ for name in ("effect", "form")]
+    return repr((node.name, node.gates, plain, kinds))

@@ -1,5 +1,6 @@
 """A run changes nothing until it has an outcome, and a key's status hides none of its parts."""
 
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,6 +9,7 @@ import pytest
 from lazy_dagster import (
     Approval,
     AtLeastOnce,
+    Check,
     Context,
     Fallback,
     Map,
@@ -15,9 +17,12 @@ from lazy_dagster import (
     Plan,
     PlanFailed,
     PlanPaused,
+    Registry,
+    Route,
     Step,
     from_artifact,
 )
+from lazy_dagster.registry.run_tables import FORMAT_2
 from lazy_dagster.runtime import Request, due, inspect_key, pending, remaining, reopen
 from lazy_dagster.runtime.status import status_of
 from tests.drivers import KEY, RunFailed
@@ -299,3 +304,167 @@ def test_a_value_that_would_be_reused_is_foreseen_but_still_selected(registry, w
     assert [node.state for node in forecast.nodes.values()] == ["kept", "due"]
     with Request(plan, registry, only=()) as request:
         assert remaining(request, KEY) == ["a", "b"]
+
+
+def test_a_fallback_that_recovers_in_a_new_pass_serves_the_steps_after_it(driver, world):
+    either = Fallback(world.source("live", 1), world.source("cached", 5), name="rate")
+    plan = Plan("p", either, world.step("b"), Approval("ok"))
+    world.breaks("live")
+    driver.run(plan)
+    world.mends("live")
+    driver.run(plan, mode="fresh").pending[0].approve(by="treasury")
+    assert driver.run(plan, select=["ok"], mode="resume")["ok"] == 2
+
+
+def test_a_selection_does_not_finish_a_pass_that_was_changed_under_it(registry, world):
+    def c(b: int) -> int:
+        if world.get("overlap"):
+            world.set("a", 10)
+            with ThreadPoolExecutor(1) as pool:
+                pool.submit(plan(2).run, KEY, registry=registry, select=["a"], mode="resume")
+        return b + 1
+
+    def plan(version):
+        return Plan("p", Step(world.source("a"), version=version), world.step("b"), c)
+
+    plan(1).run(KEY, registry=registry)
+    world.set("overlap")
+    plan(1).run(KEY, registry=registry, select=["c"])
+    assert read(registry, "p/a") == 10
+    assert status_of(registry, "p", KEY).state == "open"
+    with pytest.raises(PlanFailed, match="'b' is out of date, because 'a' changed"):
+        read(registry, "p/c")
+
+
+@pytest.mark.parametrize("change", ["an approval", "a quorum", "a blocking check"])
+def test_an_overtaken_runner_does_not_pass_by_a_gate_that_it_lacks(registry, world, change):
+    def a() -> int:
+        if world.get("deploy"):
+            world.set("deploy", False)
+            with ThreadPoolExecutor(1) as pool:
+                pool.submit(new.run, KEY, registry=registry, mode="fresh")
+        return 1
+
+    def checked(blocking):
+        return Step(a, checks=[Check(lambda value: False, "never", blocking=blocking)])
+
+    pay = Step(world.step("pay"), effect=AtLeastOnce(), inputs={"_previous": "a"})
+    before, after = {
+        "an approval": ([a], [a, Approval("ok")]),
+        "a quorum": ([a, Approval("ok")], [a, Approval("ok", quorum=2)]),
+        "a blocking check": ([checked(False)], [checked(True)]),
+    }[change]
+    old, new = Plan("p", *before, pay), Plan("p", *after, pay)
+    world.set("deploy")
+    with pytest.raises(PlanFailed, match="superseded"):
+        old.run(KEY, registry=registry)
+    assert world.counts["pay"] == 0
+
+
+def test_a_step_that_overtakes_itself_fails_and_does_not_go_round_for_ever(registry, world):
+    def first(x: int) -> int:
+        return x
+
+    def second(first: int, ctx: Context) -> int:
+        if first == 1:
+            world.set(f"inside {world.counts['outer']}")
+            world.wait_for(f"replaced {world.counts['outer']}")
+        return first
+
+    inner = Plan("inner", first, second, input=int)
+
+    def outer(ctx: Context) -> int:
+        world.did("outer")
+        count = world.counts["outer"]
+        assert count < 10
+        with ThreadPoolExecutor(1) as pool:
+            one = pool.submit(ctx.run, inner, 1)
+            world.wait_for(f"inside {count}")
+            ctx.run(Plan("inner", first, input=int), 2)  # The label is the same.
+            world.set(f"replaced {count}")
+            return one.result()
+
+    with pytest.raises(PlanFailed, match="another runner changed 'first'"):
+        Plan("p", outer).run(KEY, registry=registry)
+
+
+def test_a_cancelled_launch_leaves_the_unpartitioned_values_readable(registry, world):
+    def b(a: int) -> int:
+        if world.get("interrupt"):
+            raise KeyboardInterrupt
+        return a + 1
+
+    items = Map(world.step("item"), over=[1, 2], name="items")
+    plan = Plan("p", world.source("a"), b, world.step("c"), items)
+    plan.run(registry=registry)
+    for _ in range(2):
+        interrupt(world, lambda: plan.run(registry=registry))
+        assert [read(registry, f"p/{name}") for name in ("a", "c", "items")] == [1, 3, [2, 3]]
+    world.set("a", 10)
+    interrupt(world, lambda: plan.run(registry=registry))
+    with pytest.raises(PlanFailed, match="'b' is out of date, because 'a' changed"):
+        read(registry, "p/c")
+    world.breaks("item")
+    with pytest.raises(PlanFailed):
+        plan.run(registry=registry)
+    assert read(registry, "p/c") == 12
+    with pytest.raises(PlanFailed, match="no current value"):
+        read(registry, "p/items")
+
+
+@pytest.mark.parametrize("kind", ["map", "route"])
+def test_the_steps_after_an_effect_that_was_left_behind_wait_with_it(driver, world, kind):
+    def items(a: int) -> list[int]:
+        return [a]
+
+    def after(_previous: int | list[int]) -> int:
+        return 0
+
+    pay = Step(world.step("pay"), effect=AtLeastOnce())
+    middle = {
+        "map": [items, Map(pay, key=str, name="paid")],
+        "route": [Route({1: pay}, default=world.step("skip"), name="paid")],
+    }
+    plan = Plan("p", world.source("a"), *middle[kind], after)
+    driver.run(plan)
+    world.set("a", 2)
+    (left,) = driver.run(plan).pending
+    assert inspect_key(plan, left.registry, KEY).nodes["paid"].state == "paused"
+    left.settle("keep", by="treasury")
+    assert driver.run(plan).status == "done"
+
+
+def test_a_date_that_another_run_has_just_opened_is_not_taken_for_another_spelling(registry, world):
+    plan = Plan("p", Step(world.step("pay"), effect=AtLeastOnce()))
+
+    class Late(list):
+        """A request has looked for its keys by the time that it takes their inputs."""
+
+        def __iter__(self):
+            plan.run(KEY, registry=registry, input=1)
+            yield 1
+
+    with Request(plan, registry) as request:
+        assert request.run(*request.open([KEY], inputs=Late([1]))).value == 2
+    assert world.counts["pay"] == 1
+
+
+def test_an_upgrade_carries_over_no_value_that_was_collected(tmp_path, world):
+    route = Route({1: world.step("b")}, default=world.step("other"), name="route")
+    plan = Plan("p", world.source("a"), route, interruptible(world, "c"))
+    old = Registry(tmp_path / "old")
+    plan.run(KEY, registry=old)
+    with Request(plan, old, select=["c"]) as request:
+        request.enqueue(*request.open([KEY]))
+    with old.catalog.write() as tx:  # In format 1, the new pass began empty.
+        tx.execute("DELETE FROM checkpoints WHERE pass = 2")
+    old.gc(grace=0)
+    with old.catalog.write() as tx:
+        for table, column in re.findall(r"TABLE (\w+) ADD COLUMN (\w+)", " ".join(FORMAT_2)):
+            tx.execute(f"ALTER TABLE {table} DROP COLUMN {column}")
+        tx.execute("UPDATE settings SET value = '1' WHERE name = 'format'")
+    old.close()
+    upgraded = Registry(tmp_path / "old")
+    assert read(upgraded, "p/a") == 1
+    assert inspect_key(plan, upgraded, KEY, select=["c"]).status == "open"
+    assert plan.run(KEY, registry=upgraded).value == 3

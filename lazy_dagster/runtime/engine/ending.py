@@ -76,7 +76,7 @@ def _status(halt: Halt | None) -> PassState:
 
 def _ending(engine: Engine, frame: Frame, halt: Halt | None) -> Ending:
     if halt is None:
-        return Ending(PassState.DONE, None, frame.runnable)
+        return Ending(PassState.DONE, None)
     wiring, worst = engine.wiring, halt.beside or halt
     wanted = engine.record.pass_.wanted or wiring.selectable
     left_to_others = isinstance(halt, Due) or worst.state == "due"
@@ -91,7 +91,6 @@ def _ending(engine: Engine, frame: Frame, halt: Halt | None) -> Ending:
     return Ending(
         _status(worst),
         reason=None if worst.state == "due" else worst.reason,
-        owners=frame.runnable,
         others=set(wiring.selectable) - frame.runnable,
         raised=set(halt.pauses),
         more_to_run=more,

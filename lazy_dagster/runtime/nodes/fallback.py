@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from lazy_dagster.plan.wired import Wired, WiredFallback
 from lazy_dagster.runtime.engine.engine import Engine
 from lazy_dagster.runtime.engine.frame import Frame, Value
-from lazy_dagster.runtime.engine.halts import Failed
+from lazy_dagster.runtime.engine.halts import Failed, Paused, Rejected, Stopped
 from lazy_dagster.runtime.engine.task import Outcome, Task, digest
 from lazy_dagster.runtime.errors import StepTimeout
 from lazy_dagster.runtime.nodes import left_behind
@@ -26,26 +26,40 @@ def _first_success(engine: Engine, group: WiredFallback, frame: Frame) -> Value:
     nodes = group.nodes
     marks = [_failure_mark(frame, group, node) for node in nodes]
     # An alternative that has performed an effect is not undercut by an earlier one that recovered.
-    acted = [n for n, node in enumerate(nodes) if left_behind.among(engine, frame, group, node)]
+    acted = [n for n, node in enumerate(nodes) if left_behind.among(engine, frame, node)]
     for position, (node, mark) in enumerate(zip(nodes, marks, strict=True)):
         last = node is nodes[-1]
         if not last and position not in acted and engine.has_outcome(mark):
             continue
         try:
             if position >= max(acted, default=0):
-                return engine.run_node(node, frame.enter(frame.scope, {}))
+                return _try(engine, node, frame, mark)
         except Failed as failure:
             if failure.final or _may_act_twice(engine, frame, failure, node, nodes[position + 1 :]):
                 raise
             if last:  # Nothing succeeded, so the next run tries them all again.
                 engine.record.forget(mark.address for mark in marks)
                 raise
-            left = left_behind.among(engine, frame, group, node)
+            left = left_behind.among(engine, frame, node)
             because = f"{node.name!r} then failed ({failure.reason})"
             left_behind.pause_for(engine, frame, group, left, because)
             frame.warn(group.name, f"falling back from {node.name!r}", failure.error)
         engine.resolve(mark, lambda _: Outcome(engine.registry.stage(True)))
     raise AssertionError("the last alternative returns or raises")
+
+
+def _try(engine: Engine, node: Wired, frame: Frame, mark: Task) -> Value:
+    """Run an alternative. Its outcome ends an older mark, which would lead later ops past it."""
+    old = engine.record.rows.get(mark.address) if frame.may_run(node) else None
+    try:
+        value = engine.run_node(node, frame.enter(frame.scope, {}))
+    except (Paused, Rejected, Stopped):
+        if old:
+            engine.record.discard(old)
+        raise
+    if old:
+        engine.record.discard(old)
+    return value
 
 
 def _may_act_twice(

@@ -7,6 +7,7 @@ from collections.abc import Container, Iterable, Sequence
 
 from lazy_dagster.journal import effects, scopes
 from lazy_dagster.journal.effects import Effect
+from lazy_dagster.journal.reasons import Cause, Reason
 from lazy_dagster.journal.states import EffectState, PauseKind
 from lazy_dagster.plan import Wiring
 from lazy_dagster.plan.wire_step import inner_effects_id
@@ -35,9 +36,12 @@ def pause_on(
 
 
 def pause_for(
-    engine: Engine, frame: Frame, node: Wired, left: Iterable[Effect], because: str
+    engine: Engine, frame: Frame, node: Wired, left: Sequence[Effect], because: str
 ) -> None:
     """Pause `node` for each of these effects, if there are any."""
+    if left and not frame.may_run(node):
+        waits = f"{node.name!r} waits for a decision on the effect {left[0].node + left[0].scope!r}"
+        raise frame.due(node, Reason(Cause.PAUSED), waits, "paused")
     doubt = PauseKind.DOUBT, f"it is in doubt, and {because}. Settle it."
     abandoned = PauseKind.ABANDONED, f"it has happened, but {because}. Decide to keep it."
     if halts := [
@@ -47,21 +51,21 @@ def pause_for(
         raise worst_halt(halts)
 
 
-def among(engine: Engine, frame: Frame, node: Wired, *parts: Wired) -> list[Effect]:
+def among(engine: Engine, frame: Frame, *parts: Wired) -> list[Effect]:
     """The effects of some parts of a node, in this scope or below, that must be accounted for."""
-    return _to_account_for(_of_parts(engine, frame, node, parts))
+    return _to_account_for(_of_parts(engine, frame, parts))
 
 
 def has_unfinished_send(engine: Engine, frame: Frame, node: Wired) -> bool:
     """Whether an at-least-once effect in `node` was sent, and has not completed."""
-    return any(e.state is EffectState.STARTED for e in _of_parts(engine, frame, node, [node]))
+    return any(e.state is EffectState.STARTED for e in _of_parts(engine, frame, [node]))
 
 
 def check_scopes(
     engine: Engine, frame: Frame, node: Wired, present: Container[str], because: str
 ) -> None:
     """For a map or a loop: is there an effect in an item or a round that it no longer has?"""
-    inside = among(engine, frame, node, node)
+    inside = among(engine, frame, node)
     left = [effect for effect in inside if scopes.child(effect.scope, frame.scope) not in present]
     pause_for(engine, frame, node, left, f"{node.name!r} {because}")
 
@@ -138,9 +142,9 @@ def _was_visited(engine: Engine, task: Task, effect: Effect) -> bool:
     return bool(row and not row.redo and row.inputs.get(HOST, "").startswith(task.salt))
 
 
-def _of_parts(engine: Engine, frame: Frame, node: Wired, parts: Iterable[Wired]) -> list[Effect]:
+def _of_parts(engine: Engine, frame: Frame, parts: Iterable[Wired]) -> list[Effect]:
     ids = {id for part in parts for id in part.effect_ids}
-    if not ids or not frame.may_run(node):
+    if not ids:
         return []
     declared = [inner_effects_id(frame.host.name)] if frame.host else ids
     found = effects.under(engine.registry, engine.wiring.name, frame.key, declared, frame.scope)

@@ -26,7 +26,7 @@ def run_route(engine: Engine, route: WiredRoute, frame: Frame) -> Value:
     choice = run_part(engine, frame, route, "choice", route.choose, store)
     position = choice.load(engine.registry)
     taken, skipped = route.branches[position], untaken(position)
-    left = left_behind.among(engine, frame, route, *skipped)
+    left = left_behind.among(engine, frame, *skipped)
     left_behind.pause_for(engine, frame, route, left, f"{route.name!r} now takes another branch")
     engine.reports.skipped(frame, skipped, "the route took another branch")
     value = engine.run_node(taken, frame.guarded_by(choice))

@@ -1,5 +1,6 @@
 """Work per step stays flat. It is counted, not timed."""
 
+import gc
 import sqlite3
 import sys
 
@@ -47,6 +48,7 @@ def work_of(run):
             connections.add(connection)
             connection.set_progress_handler(tick, 100)
 
+    gc.collect()  # Or the registry of an earlier test may be closed, and counted, in the middle.
     sys.setprofile(profile)
     try:
         run()

@@ -86,12 +86,16 @@ class Build:
                 results = self._build(needed, frozen, scratch, database)
                 staged = self._stage(outputs, results, database)
                 self._publish(staged, results, frozen.heads, pinned_at)
-                outputs = [id for id in outputs if id not in staged]
-            finally:
-                for id in outputs:
-                    name, why = asset_name(graph.nodes[id]), "dbt's last build or test of it failed"
-                    freshness.mark_outdated(self.registry, name, why, pinned_at)
+            except Exception:  # An interrupt is no outcome, so it leaves the models as they were.
+                self._mark_failed(outputs, pinned_at)
+                raise
+            self._mark_failed([id for id in outputs if id not in staged], pinned_at)
         return results
+
+    def _mark_failed(self, models: list[str], pinned_at: float) -> None:
+        for id in models:
+            name, why = asset_name(self.graph.nodes[id]), "dbt's last build or test of it failed"
+            freshness.mark_outdated(self.registry, name, why, pinned_at)
 
     def _build(
         self, needed: set[str], frozen: Frozen, scratch: Path, database: Path

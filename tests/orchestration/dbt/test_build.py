@@ -7,6 +7,7 @@ import duckdb
 import pandas as pd
 import pytest
 
+from lazy_dagster.journal import freshness
 from lazy_dagster.orchestration.dbt import DbtError, run_dbt, run_dbt_tests
 from lazy_dagster.orchestration.dbt.build import Build
 from lazy_dagster.orchestration.dbt.project import Project
@@ -56,6 +57,21 @@ def test_an_encrypted_registry_is_read_and_leaves_no_plain_copy(shop, tmp_path, 
     assert "Nothing is published as office/refunds" in results["refunded"].message
     assert registry.names("shop/") == ["shop/large", "shop/totals"]
     assert list(scratch.iterdir()) == []
+
+
+@pytest.mark.parametrize(("error", "stays"), [(KeyboardInterrupt, True), (OSError, False)])
+def test_a_failed_build_outdates_its_models_and_an_interrupted_one_does_not(
+    shop, registry, sell, error, stays
+):
+    def end(_):
+        raise error
+
+    run_dbt(shop, registry)
+    build = Build(Project(shop), registry, log=end)
+    with pytest.raises(error):
+        build.run(build.graph.models)
+    found, refused = freshness.current(registry, "shop/totals", [None])
+    assert (bool(found), bool(refused)) == (stays, not stays)
 
 
 def test_a_slow_build_does_not_replace_a_later_one(shop, registry, sell):

@@ -20,7 +20,7 @@ def public_names(namespace: dict[str, object]) -> list[str]:
 def exports(package: str) -> tuple[Callable[[str], object], Callable[[], list[str]]]:
     """The `__getattr__` and `__dir__` of a package that imports each name on first use.
 
-    Its imports stand under `TYPE_CHECKING`, and are read from its source.
+    Its imports are under `TYPE_CHECKING`, and are read from its source.
     """
 
     @cache

@@ -100,7 +100,7 @@ class Inbox(Plan):
         return results
 
     def statuses(self, registry: Registry | None = None) -> list[Status]:
-        """Where every message stands, oldest first."""
+        """The status of every message, oldest first."""
         return lifecycle.statuses(registry or default_registry(), self.name)
 
 

@@ -1,4 +1,4 @@
-"""Where each message stands. It is the status of its key, in the inbox's words."""
+"""The status of each message: that of its key, in the inbox's words."""
 
 from dataclasses import dataclass
 from typing import Literal, cast

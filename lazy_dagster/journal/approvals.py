@@ -79,7 +79,7 @@ def ask(
 ) -> ApprovalRequest:
     """The request for exactly these values. Any other that is open or approved becomes void.
 
-    So does the one with the id `unusable`. A rejection of these values stands, whatever the terms.
+    So does the one with the id `unusable`. A rejection of these values holds, whatever the terms.
     """
     gate = (record.pass_.plan, record.pass_.key, *address)
     with record.writing() as tx:
@@ -127,7 +127,7 @@ def approve(registry: Registry, id: str, *, by: str, comment: str = "", answer: 
 
 
 def reject(registry: Registry, id: str, *, by: str, comment: str = "") -> None:
-    """Say no to a request. One no is enough, and it stands for these values until reopened."""
+    """Say no to a request. One no is enough, and it holds for these values until reopened."""
     with Writer(registry) as tx:
         request = _still_open(tx, id)
         decisions.record(tx, request.subject, "rejected", by, comment)

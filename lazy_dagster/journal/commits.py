@@ -1,4 +1,4 @@
-"""The two writes of a run, each described as data: a node's outcome, and how the pass stands."""
+"""The two writes of a run, each described as data: a node's outcome, and the pass's status."""
 
 import time
 from collections.abc import Collection, Mapping, Sequence
@@ -33,7 +33,7 @@ class Changes(NamedTuple):
 
 
 class Commit(NamedTuple):
-    """A node's outcome. It is refused unless it still `replaces` that and its `basis` stands.
+    """A node's outcome. It is refused unless it still `replaces` that and its `basis` holds.
 
     `value` is published as `head`, if there is one. With no value, the head is withdrawn.
     """

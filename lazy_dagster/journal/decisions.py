@@ -32,7 +32,7 @@ class Subject(NamedTuple):
 
 @dataclass(frozen=True)
 class Decision:
-    """Who decided what, when and why, about the values that `digest` stands for."""
+    """Who decided what, when and why, about the values whose hash is `digest`."""
 
     subject: str
     plan: str

@@ -39,10 +39,10 @@ class Inputs(NamedTuple):
 class Effect(NamedTuple):
     """One attempt at the effect with the id `effect`.
 
-    `declared_id` is the id under which the plan knows it: its own, or one that stands for the step
-    that it ran inside. `answer` is its result as a person gave it, in JSON. `disputed` holds other
-    inputs that a person is asked about. It is `released` once a person has accepted that the plan
-    left it behind. `stamp` changes whenever the row does.
+    `declared_id` is the id under which the plan knows it: its own, or one made from the name of
+    the step that it ran inside. `answer` is its result as a person gave it, in JSON. `disputed`
+    holds other inputs that a person is asked about. It is `released` once a person has accepted
+    that the plan left it behind. `stamp` changes whenever the row does.
     """
 
     id: str

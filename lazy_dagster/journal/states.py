@@ -120,5 +120,5 @@ def require_transition(allowed: Mapping[State, set[State]], old: State, new: Sta
 
 
 def worst(states: Iterable[State]) -> State:
-    """The state that stands for several parts of one key or node."""
+    """The state of a key or a node whose parts have these states."""
     return min(states, key=WORST_FIRST.index)

@@ -1,4 +1,4 @@
-"""Ready-made plans of agents. Each runs alone, or stands as a node in another plan.
+"""Ready-made plans of agents. Each runs alone, or is a node in another plan.
 
 A recipe's task is its input, and its nodes are named `<recipe>_<role>`, so one plan can hold many.
 """

@@ -1,4 +1,4 @@
-"""Which keys come before a key, and which date a key stands for."""
+"""Which keys come before a key, and which date a key means."""
 
 import re
 from collections.abc import Iterable
@@ -17,7 +17,7 @@ _ENDINGS = ("", ":00", ":00Z", ":00+00:00", ":00.000000", ":00.000000000")
 
 
 def spellings(key: str) -> set[str]:
-    """The ways in which programs commonly write the day or time that a key stands for, if any."""
+    """The ways in which programs commonly write the day or time that a key means, if any."""
     if not (found := _MOMENT.fullmatch(key)):
         return set()
     year, _, month, day, joint, hour, minute = found.groups()

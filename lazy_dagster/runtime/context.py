@@ -77,7 +77,7 @@ class Context(Injected):
 
     @property
     def date(self) -> date:
-        """The day that the key stands for."""
+        """The key as a day."""
         return self.calendar.date(self.key)
 
     @property
@@ -116,7 +116,7 @@ class Context(Injected):
         raise PlanPaused(f"waiting for {os.fspath(path)}", FileReady(full, quiet, marker), deadline)
 
     def checkpoint(self, label: str, fn: Callable[[], T], returns: Any = Any) -> T:
-        """The value of `fn()`, which runs once in this pass while the step's inputs and code stand.
+        """The value of `fn()`, which runs once in this pass for the step's inputs and code.
 
         It survives crashes, pauses and retries of the step. `returns` is the value's type.
         """

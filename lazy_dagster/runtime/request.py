@@ -25,7 +25,7 @@ from lazy_dagster.runtime.engine.task import digest
 from lazy_dagster.runtime.nodes.root import RUNNERS, run_plan
 from lazy_dagster.runtime.result import Result
 
-__all__ = ["Request", "RequestOptions", "opening_of"]
+__all__ = ["Request", "RequestOptions", "opening_of"]  # Other packages may not import the engine.
 
 MAX_TRIES_IN_A_PASS = 3
 """Threads of one step that share a `ctx.run` label would overtake each other for ever."""

@@ -1,4 +1,4 @@
-"""How a key stands, read from the journal alone. Every interface renders this one model."""
+"""A key's status, read from the journal alone. Every interface renders this one model."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -39,8 +39,9 @@ class KeyStatus:
 
     @property
     def reason(self) -> str:
-        unrecorded = self.state is not self.pass_.status
-        return self.pending[0].reason if unrecorded else self.pass_.reason or ""
+        if self.state is not PassState.PAUSED:
+            return self.pass_.reason or ""
+        return self.pending[0].reason if self.pending else str(Reason(Cause.ANSWERED))
 
     @property
     def cost(self) -> Cost:

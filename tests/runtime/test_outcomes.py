@@ -295,6 +295,14 @@ def test_an_answered_request_is_not_shown_as_waiting(registry, world):
     (stored,) = status_of(registry, "p", KEY).nodes()["ok"]
     for report in (stored, inspect_key(plan, registry, KEY).nodes["ok"]):
         assert (report.state, report.cause) == ("due", "answered")
+    assert status_of(registry, "p", KEY).reason == stored.reason
+
+
+def test_steps_after_a_rejected_item_are_still_due_while_another_waits(registry, world):
+    plan = Plan("p", Map(Approval("ok"), over=["A", "B"], name="asked"), world.source("later"))
+    plan.run(KEY, registry=registry).pending[0].reject(by="treasury")
+    for result in (plan.run(KEY, registry=registry), inspect_key(plan, registry, KEY)):
+        assert (result.status, result.nodes["later"].state) == ("paused", "due")
 
 
 def test_a_value_that_would_be_reused_is_foreseen_but_still_selected(registry, world):

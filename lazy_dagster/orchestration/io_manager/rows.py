@@ -41,10 +41,10 @@ def split(
             'to each. Give the asset metadata={"partition_expr": "<column>"}, or return a dict '
             "by partition key."
         )
-    if len(strays := np.flatnonzero(places == _NOWHERE)):
+    if len(outside := np.flatnonzero(places == _NOWHERE)):
         raise PartitionError(
-            f"by {columns!r}, {len(strays):,} of {len(table):,} rows belong to none of this run's "
-            f"partitions ({listed(keys)}); the first is row {strays[0]:,}. Leave them out."
+            f"by {columns!r}, {len(outside):,} of {len(table):,} rows belong to none of this run's "
+            f"partitions ({listed(keys)}); the first is row {outside[0]:,}. Leave them out."
         )
     if named is not None and (named == places).all():
         table = _without_keys(table)

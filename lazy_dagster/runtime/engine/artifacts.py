@@ -1,4 +1,4 @@
-"""Find the heads that a `from_artifact` or a `from_asset` stands for."""
+"""Find the heads that a `from_artifact` or a `from_asset` reads."""
 
 import difflib
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-"""When a run has got as far as it can: record how its pass stands, and give its result."""
+"""When a run has got as far as it can: record the status of its pass, and give its result."""
 
 from lazy_dagster.journal import commits
 from lazy_dagster.journal.commits import Ending
@@ -24,7 +24,7 @@ _STATUS = {"due": PassState.OPEN, "stopped": PassState.DONE}
 def conclude(engine: Engine, frame: Frame, halt: Halt | None) -> Result:
     """`halt` ended the run, unless every node has a value."""
     record, wiring, reports = engine.record, engine.wiring, engine.reports
-    if isinstance(halt, Stopped | Rejected):
+    if isinstance(halt, Stopped) or (isinstance(halt, Rejected) and not halt.beside):
         unreached = [node for name, node in wiring.published.items() if (name, "") not in reports]
         reports.skipped(frame, unreached, f"the pass was {halt.state}")
     if engine.owed:

@@ -1,4 +1,4 @@
-"""Where a run stands in its plan: the values in reach, the scope and the deadline."""
+"""A run's position in its plan: the values in reach, the scope and the deadline."""
 
 import logging
 import time
@@ -107,7 +107,7 @@ class Frame(NamedTuple):
         return {name: self.values[name] for name in names if name in self.values}
 
     def need(self, node: Wired, name: str) -> Value:
-        """The value of an earlier node that `node` reads or stands behind."""
+        """The value of an earlier node that `node` reads, or that is a gate before it."""
         if name in self.values:
             return self.values[name]
         ancestor = self.absent.get(name, f"{name!r} has no value")

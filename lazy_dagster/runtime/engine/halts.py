@@ -72,7 +72,7 @@ class Due(Halt):
 
 
 def worst_halt(halts: Sequence[Halt]) -> Halt:
-    """The one halt that stands for those of several parts. It hides none of their pauses."""
+    """The one halt that represents those of several parts. It hides none of their pauses."""
 
     def precedence(halt: Halt) -> tuple[int | bool, ...]:
         if isinstance(halt, Due):
@@ -80,8 +80,8 @@ def worst_halt(halts: Sequence[Halt]) -> Halt:
         return _rank(halt), type(halt) is not Overtaken, type(halt) is Refused, not halt.final
 
     chosen = min(halts, key=precedence)
-    gravest = min((halt.beside or halt for halt in halts), key=_rank)
-    chosen.beside = gravest if _rank(gravest) < _rank(chosen) else None
+    worst = min((halt.beside or halt for halt in halts), key=_rank)
+    chosen.beside = worst if _rank(worst) < _rank(chosen) else None
     chosen.pauses = [pause for halt in halts for pause in halt.pauses]
     chosen.final = any(halt.final for halt in halts)
     if isinstance(chosen, Failed) and (more := sum(isinstance(h, Failed) for h in halts) - 1):

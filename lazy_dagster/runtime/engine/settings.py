@@ -111,7 +111,7 @@ class Settings:
         return passes.last_calendar(self.registry, self.wiring.name)
 
     def _owners(self, names: Collection[str]) -> Iterator[str]:
-        """A nested plan stands for its steps, and a step inside a node for that node."""
+        """Selecting a nested plan selects its steps, and a step inside a node that node."""
         wiring = self.wiring
         for name in names:
             if (node := wiring.nodes.get(name)) is None:

@@ -128,9 +128,9 @@ def test_a_runner_that_was_passed_over_does_not_reconcile_its_successor_away(reg
         once = threading.Semaphore()
 
         @contextmanager
-        def then_suspended(*arguments):
-            with lock(*arguments) as passed_over:
-                if once.acquire(blocking=False):
+        def then_suspended(catalog, name, *arguments):
+            with lock(catalog, name, *arguments) as passed_over:
+                if '"pay"' in name and once.acquire(blocking=False):
                     os.kill(os.getpid(), signal.SIGSTOP)
                 yield passed_over
 

@@ -51,7 +51,7 @@ def filled(folder: Path, rows: int) -> Registry:
                 ((digest, now, b"1", summary) for digest in sorted(head[2] for head in heads)),
             )
             tx.executemany(
-                "INSERT INTO revisions VALUES (?, ?, 1, ?, ?, NULL, ?, ?, ?, ?, ?, ?, ?, NULL)",
+                "INSERT INTO revisions VALUES (?, ?, 1, ?, ?, NULL, ?, ?, ?, ?, ?, ?, ?, NULL, NULL)",
                 ((*head, now, *made) for head in heads),
             )
             tx.executemany(

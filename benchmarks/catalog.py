@@ -51,7 +51,8 @@ def filled(folder: Path, rows: int) -> Registry:
                 ((digest, now, b"1", summary) for digest in sorted(head[2] for head in heads)),
             )
             tx.executemany(
-                "INSERT INTO revisions VALUES (?, ?, 1, ?, ?, NULL, ?, ?, ?, ?, ?, ?, ?, NULL, NULL)",
+                "INSERT INTO revisions (name, partition, revision, hash, created_at, plan, step, "
+                "key, pass, run_id, code, inputs) VALUES (?, ?, 1, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                 ((*head, now, *made) for head in heads),
             )
             tx.executemany(

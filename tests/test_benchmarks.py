@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from benchmarks import backfill, harness, scaling, startup
+from benchmarks import backfill, catalog, harness, scaling, startup
 from benchmarks.__main__ import TOPICS
 from benchmarks.peers import with_lazy_dagster
 from benchmarks.peers.workloads import WORKLOADS, chain
@@ -83,3 +83,8 @@ def test_the_report_ends_with_one_table_of_targets(tmp_path):
     assert report.strip() == printed.strip()
     assert "Python alone" in details and "Verdict" not in details
     assert "cores" in summary and summary.count("| under ") == 4
+
+
+def test_the_catalogs_bulk_rows_fit_the_current_format(tmp_path):
+    with catalog.filled(tmp_path, 2 * len(catalog.PARTITIONS)) as registry:
+        assert len(registry.heads("plan/step000")) == len(catalog.PARTITIONS)

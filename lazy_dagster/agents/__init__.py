@@ -24,9 +24,8 @@ from lazy_dagster.agents.errors import (
 )
 from lazy_dagster.agents.mcp import mcp_tools as mcp_tools
 from lazy_dagster.agents.memory import Memory as Memory
-from lazy_dagster.agents.model import Model as Model
+from lazy_dagster.agents.model import Model as Model, Price as Price
 from lazy_dagster.agents.policy import Policy as Policy, Progress as Progress, Withhold as Withhold
-from lazy_dagster.agents.pricing import Price as Price
 from lazy_dagster.agents.review import Verdict as Verdict
 from lazy_dagster.agents.sandbox import SqlLimits as SqlLimits
 from lazy_dagster.agents.tools import Tool as Tool

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import copy
 import inspect
+import time
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field, fields
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, Unpack, cast, overload
 
 from typing_extensions import TypeVar
@@ -214,7 +215,7 @@ class Agent(LoopSettings, Generic[T]):
         if own_step is not None:
             if self.input is None and own_step.partition is not None:
                 agent_input = f"The key is {own_step.key}."
-            return _or_forget(self._attempt(own_step, agent_input, handed), own_step).output
+            return self._or_forget(self._run(own_step), agent_input, handed).output
         if ctx is not None:
             return self.converse(ctx, agent_input, handed=handed).output
         result = self.run({"input": agent_input, **handed} if handed else agent_input)
@@ -248,7 +249,7 @@ class Agent(LoopSettings, Generic[T]):
         effects and transcript. At a `DeadEnd` the step's checkpoints are dropped, so that a retry
         asks anew; use `attempt` if the step is to carry on instead.
         """
-        return _or_forget(self.attempt(ctx, task, handed=handed, after=after, label=label), ctx)
+        return self._or_forget(self._run(ctx, label or "", label or self.name), task, handed, after)
 
     def attempt(
         self,
@@ -260,22 +261,21 @@ class Agent(LoopSettings, Generic[T]):
         label: str | None = None,
     ) -> Outcome[T] | DeadEnd:
         """Like `converse`, but a `DeadEnd` is returned, and a resume reaches it at no cost."""
-        return self._attempt(ctx, task, handed, after, label or "", label or self.name)
-
-    def _attempt(
-        self,
-        ctx: Context,
-        task: Any,
-        handed: Mapping[str, Any] | None,
-        after: Conversation | None = None,
-        root: str = "",
-        path: str = "",
-    ) -> Outcome[T] | DeadEnd:
-        run = Run(ctx, root, f"{root}/{self.name}", path, Handles(ctx.registry, self.max_chars))
+        run = self._run(ctx, label or "", label or self.name)
         try:
             return self.within(run, task, handed, after)
         except DeadEnd as error:
             return error
+
+    def _run(self, ctx: Context, root: str = "", path: str = "") -> Run:
+        return Run(ctx, root, f"{root}/{self.name}", path, Handles(ctx.registry, self.max_chars))
+
+    def _or_forget(self, run: Run, *asked: Any) -> Outcome[T]:
+        try:
+            return self.within(run, *asked)
+        except DeadEnd:
+            run.ctx.forget()
+            raise
 
     def within(
         self,
@@ -287,8 +287,12 @@ class Agent(LoopSettings, Generic[T]):
         """Run under the budgets, deadline and effect numbers of `run`, as sub-agents do."""
         after = after or Conversation()
         handles = Handles(run.ctx.registry, self.max_chars, dict(after.handles))
-        timeout = None if self.timeout is None else seconds(self.timeout)
-        run = run.within(self.name, handles, self.budget, timeout)
+        run = replace(run, agent=f"{run.agent}/{self.name}", handles=handles)
+        if self.budget:
+            run = replace(run, budgets=(*run.budgets, self.budget))
+        if self.timeout is not None:
+            end = time.monotonic() + seconds(self.timeout)
+            run = replace(run, deadline=min(end, run.deadline or end))
         prompt = handles.prompt(task, handed or {})
         recalled = self.memory.recall(run) if self.memory else ""
         dialogue = Dialogue(self, run, recalled + prompt, after)
@@ -327,10 +331,3 @@ class Agent(LoopSettings, Generic[T]):
     def as_judge(self) -> Agent[Any]:
         """This agent as a verifier: it answers with a `Verdict`, unless its output is `bool`."""
         return self if self.output in (bool, Verdict) else self.replace(output=Verdict)
-
-
-def _or_forget(outcome: Outcome[T] | DeadEnd, ctx: Context) -> Outcome[T]:
-    if isinstance(outcome, DeadEnd):
-        ctx.forget()
-        raise outcome
-    return outcome

@@ -9,8 +9,7 @@ from dataclasses import dataclass
 
 from lazy_dagster.agents.conversation import Json
 from lazy_dagster.agents.errors import AgentError
-from lazy_dagster.agents.model import Model, time_left
-from lazy_dagster.agents.pricing import priced
+from lazy_dagster.agents.model import Model, priced, time_left
 from lazy_dagster.journal import costs
 from lazy_dagster.journal.costs import Account, Hold
 from lazy_dagster.journal.tables import Source
@@ -110,7 +109,7 @@ class CostReserver:
         return spent + max_cost <= limit
 
     def _usd(self, tokens: Cost, *, batch: bool = False) -> float:
-        usd = priced(tokens, self.model.name, self.model.price, batch=batch).usd
+        usd = priced(tokens, self.model, batch=batch).usd
         if usd is None:
             raise AgentError(
                 f"the price of {self.model.name} is unknown, so no budget can be kept. "

@@ -4,8 +4,6 @@ It keeps no state between processes. A resume runs it again from the top, and ea
 and verdict that already happened comes from its checkpoint.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 
@@ -44,10 +42,6 @@ class LoopSettings:
     max_repairs: int
     max_tokens: int
     sql_limits: SqlLimits
-
-
-class _Objection(Exception):
-    """An answer was not accepted; the text goes back to the model."""
 
 
 class Dialogue:
@@ -93,14 +87,11 @@ class Dialogue:
             if uses and not submits:
                 self._tell_model([self._run_tool(use) for use in uses])
             elif submits or turn.stop_reason != "pause_turn":
-                try:
-                    value = self._accept(uses[0]["input"] if submits else turn.text.strip())
-                except _Objection as objection:
-                    said = str(objection)
-                    self._tell_model([_result(uses[0], said, is_error=True)] if submits else said)
-                else:
+                value, said = self._judge(uses[0]["input"] if submits else turn.text.strip())
+                if not said:
                     self._tell_model([_result(use, "Accepted.") for use in uses])
                     return value
+                self._tell_model([_result(uses[0], said, is_error=True)] if submits else said)
 
     def _tell_model(self, content: str | list[Json]) -> None:
         self._conversation = self._conversation.append("user", content)
@@ -132,9 +123,8 @@ class Dialogue:
 
     def _run_tool(self, use: Json) -> Json:
         if self._is_submit(use):
-            return _result(
-                use, f"Read your other results, then call {SUBMIT} alone.", is_error=True
-            )
+            advice = f"Read your other results, then call {SUBMIT} alone."
+            return _result(use, advice, is_error=True)
         run = self._run.inside(f"call {len(self._log) + 1}", digest(self._digest, use))
         asked = ToolCall(name=use["name"], arguments=use["input"])
         done = call_tool(self._tools, asked, run, self._agent.policy, self._progress())
@@ -142,28 +132,29 @@ class Dialogue:
         text = done.result if done.result.strip() else "(empty)"
         return _result(use, text, is_error=done.is_error)
 
-    def _accept(self, answer: str | Json) -> Any:
+    def _judge(self, answer: str | Json) -> tuple[Any, str | None]:
+        """The answer's value, and unless it is accepted, what to tell the model."""
         agent = self._agent
         try:
             value = agent.answer.parse(answer)
         except ValueError as error:
-            raise self._repair(str(error)) from error
+            return None, self._repair(str(error))
         if nudge := agent.policy.review(value, self._progress()):
             self._nudges += 1
-            raise _Objection(nudge)
+            return value, nudge
         run = self._run.inside(f"verify {len(self._turns)}", digest(self._digest, answer))
         if fault := verify(agent.verify, value, self._prompt, self._log, run):
-            raise self._repair(fault)
+            return value, self._repair(fault)
         guard("output_guard", agent.output_guard, value)
-        return value
+        return value, None
 
-    def _repair(self, fault: str) -> _Objection:
+    def _repair(self, fault: str) -> str:
         self._repairs += 1
         if self._repairs > self._agent.max_repairs:
             raise errors.InvalidOutput(
                 f"none of its {self._repairs} answers was valid. The last: {fault}"
             )
-        return _Objection(f"That answer was not accepted. {fault}")
+        return f"That answer was not accepted. {fault}"
 
     def _progress(self) -> Progress:
         now = Progress(self._run.ctx, len(self._turns), tuple(self._log), self._nudges, self._cost)

@@ -1,4 +1,4 @@
-"""One request to one model through the Anthropic SDK, and the error for each kind of failure."""
+"""One request to one model through the Anthropic SDK: its price, and its errors."""
 
 from __future__ import annotations
 
@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any, cast
 from lazy_dagster._extras import declare_extra, require_extra
 from lazy_dagster.agents import errors
 from lazy_dagster.agents.conversation import Json
-from lazy_dagster.agents.pricing import Price, priced
 from lazy_dagster.runtime import Cost
 
 if TYPE_CHECKING:
@@ -32,6 +31,30 @@ class Transient(errors.ModelUnavailable):
     def __init__(self, message: str, wait: float | None = None) -> None:
         super().__init__(message)
         self.wait = wait
+
+
+@dataclass(frozen=True)
+class Price:
+    """Dollars per million tokens, for a model that genai-prices lacks or a rate of your own.
+
+    Cached tokens cost the same as other input unless their rates are given.
+    """
+
+    input: float
+    output: float
+    cache_read: float | None = None
+    cache_write: float | None = None
+
+    def of(self, tokens: Cost) -> float:
+        """What these tokens cost."""
+        read = self.input if self.cache_read is None else self.cache_read
+        write = self.input if self.cache_write is None else self.cache_write
+        return (
+            tokens.input_tokens * self.input
+            + tokens.output_tokens * self.output
+            + tokens.cache_read_tokens * read
+            + tokens.cache_write_tokens * write
+        ) / 1e6
 
 
 @dataclass(frozen=True)
@@ -83,7 +106,7 @@ class Model:
             cache_read_tokens=usage.get("cache_read_input_tokens") or 0,
             cache_write_tokens=usage.get("cache_creation_input_tokens") or 0,
         )
-        return priced(tokens, self.name, self.price, batch=batch)
+        return priced(tokens, self, batch=batch)
 
     def connect(self) -> Anthropic:
         """The client, with the SDK's retries off: they would exceed budgets and repeat batches."""
@@ -125,6 +148,29 @@ class Model:
         for block in message["content"]:
             block.pop("parsed_output", None)  # The SDK adds this field, and the API rejects it.
         return message
+
+
+def priced(tokens: Cost, model: Model, *, batch: bool = False) -> Cost:
+    """`tokens` with `usd` set from the model's own price, else its list price, else to None."""
+    if model.price is not None:
+        return replace(tokens, usd=model.price.of(tokens) / (2 if batch else 1))
+
+    require_extra(f"The price of {model.name}", "agents", "genai_prices")
+    from genai_prices import Usage, calc_price
+
+    # The API counts cached tokens apart from the input; genai-prices counts them within it.
+    usage = Usage(
+        input_tokens=tokens.input_tokens + tokens.cache_read_tokens + tokens.cache_write_tokens,
+        cache_read_tokens=tokens.cache_read_tokens,
+        cache_write_tokens=tokens.cache_write_tokens,
+        output_tokens=tokens.output_tokens,
+    )
+    context: Any = {"processing": "batch"} if batch else None
+    try:
+        listed = calc_price(usage, model.name, provider_id="anthropic", price_context=context)
+    except LookupError:
+        return replace(tokens, usd=None)
+    return replace(tokens, usd=float(listed.total_price))
 
 
 def time_left(deadline: float | None) -> float | None:

@@ -1,7 +1,5 @@
 """Guards and verifiers: the application's checks of a prompt or an answer."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

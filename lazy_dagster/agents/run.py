@@ -1,10 +1,8 @@
 """What an agent shares with its tools, sub-agents and judges while it runs."""
 
-from __future__ import annotations
-
-import time
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
+from typing import Self
 from weakref import WeakKeyDictionary
 
 from lazy_dagster.agents.budget import Budget
@@ -37,20 +35,7 @@ class Run:
         """The numbered calls that have completed so far, each with the id of its order."""
         return _DONE.setdefault(self.ctx, {})
 
-    def inside(self, name: str, given: str) -> Run:
+    def inside(self, name: str, given: str) -> Self:
         """The run of something that this one calls. `given` is a digest of its input."""
         path = f"{self.path}/{name}".removeprefix("/")
         return replace(self, label=f"{self.label}/{name} {given}", path=path)
-
-    def within(
-        self, agent: str, handles: Handles, budget: Budget | None, timeout: float | None
-    ) -> Run:
-        """This run for one more agent, whose limits are added to its callers'."""
-        ends = [self.deadline, None if timeout is None else time.monotonic() + timeout]
-        return replace(
-            self,
-            agent=f"{self.agent}/{agent}",
-            handles=handles,
-            budgets=self.budgets + ((budget,) if budget else ()),
-            deadline=min((end for end in ends if end is not None), default=None),
-        )

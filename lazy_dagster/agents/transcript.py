@@ -87,14 +87,7 @@ class Outcome(Generic[T]):
 def publish(transcript: Transcript, ctx: Context, path: str) -> None:
     """Make it the head `<plan>/<step>/transcript`, plus the map item and the call, if any."""
     name = "/".join(filter(None, (ctx.plan, ctx.step, "transcript", ctx.scope, path)))
-    origin = Provenance(
-        plan=ctx.plan,
-        step=ctx.step,
-        key=ctx.key,
-        pass_=ctx.pass_,
-        run_id=ctx.run_id,
-        order=ctx.order,
-    )
+    origin = Provenance(ctx.plan, ctx.step, ctx.key, ctx.pass_, ctx.run_id, order=ctx.order)
     ctx.registry.publish(
         name, transcript, partition=ctx.partition, as_=Transcript, provenance=origin
     )

@@ -4,7 +4,6 @@
 """
 
 from lazy_dagster._exports import public_names
-from lazy_dagster.patterns.applicability import InForce as InForce
 from lazy_dagster.patterns.burden import BurdenOfProof as BurdenOfProof, Tier as Tier
 from lazy_dagster.patterns.confidential import confidential as confidential
 from lazy_dagster.patterns.continuation import VerifiedContinuation as VerifiedContinuation
@@ -19,8 +18,13 @@ from lazy_dagster.patterns.governed import Case as Case, Rule as Rule, governed 
 from lazy_dagster.patterns.lineage import Lineage as Lineage, investigate as investigate
 from lazy_dagster.patterns.materiality import AskWhatMatters as AskWhatMatters
 from lazy_dagster.patterns.minority import PreserveMinority as PreserveMinority
-from lazy_dagster.patterns.phases import Phases as Phases
-from lazy_dagster.patterns.rules import OneOf as OneOf, Patience as Patience, Portfolio as Portfolio
+from lazy_dagster.patterns.rules import (
+    InForce as InForce,
+    OneOf as OneOf,
+    Patience as Patience,
+    Phases as Phases,
+    Portfolio as Portfolio,
+)
 from lazy_dagster.patterns.transfer import TransferConstraints as TransferConstraints
 
 __all__ = public_names(globals())

@@ -3,14 +3,14 @@
 from lazy_dagster._exports import public_names
 from lazy_dagster.patterns.local.branch import (
     Branch as Branch,
+    NoAnswer as NoAnswer,
     Proposal as Proposal,
     SavedBranch as SavedBranch,
     advance as advance,
     generate as generate,
 )
-from lazy_dagster.patterns.local.errors import NoAnswer as NoAnswer, WrongModel as WrongModel
 from lazy_dagster.patterns.local.grammar import Grammar as Grammar
-from lazy_dagster.patterns.local.model import LocalModel as LocalModel
+from lazy_dagster.patterns.local.model import LocalModel as LocalModel, WrongModel as WrongModel
 from lazy_dagster.patterns.local.steps import (
     Panel as Panel,
     Synthesis as Synthesis,

@@ -9,12 +9,23 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from lazy_dagster.patterns.local.errors import NoAnswer, WrongModel
 from lazy_dagster.patterns.local.grammar import Grammar
-from lazy_dagster.patterns.local.model import LocalModel
+from lazy_dagster.patterns.local.model import LocalModel, WrongModel
 
 Logits = NDArray[np.floating[Any]]
 _PREFILL = 1024  # Tokens read per forward pass, which bounds the size of the attention mask.
+
+
+class NoAnswer(RuntimeError):
+    """No finished answer satisfies the grammar, the application and the token budget."""
+
+    @classmethod
+    def within(cls, max_tokens: int) -> Self:
+        """The budget ran out. A cut-off answer is never passed off as a whole one."""
+        return cls(
+            f"No acceptable answer finished within {max_tokens} tokens. "
+            "Raise max_tokens, or bound the answer with a grammar."
+        )
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Literal
 from blake3 import blake3
 
 from lazy_dagster._extras import declare_extra, require_extra
-from lazy_dagster.patterns.local.errors import WrongModel
 
 if TYPE_CHECKING:
     from lazy_dagster.patterns.local.engine import Engine
@@ -17,6 +16,10 @@ if TYPE_CHECKING:
 _MODEL_FILES = {".safetensors", ".json", ".jinja", ".model", ".txt"}
 _EXTRA = ("A local model", "local", "torch", "transformers", "llguidance")
 _LOADING = threading.Lock()  # Steps that start together share one copy of the weights.
+
+
+class WrongModel(ValueError):
+    """State that one model computed was given to another."""
 
 
 @dataclass(frozen=True)

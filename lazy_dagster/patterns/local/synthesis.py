@@ -6,9 +6,9 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from lazy_dagster.patterns.local.branch import Branch, advance, log_softmax
-from lazy_dagster.patterns.local.errors import NoAnswer, WrongModel
+from lazy_dagster.patterns.local.branch import Branch, NoAnswer, advance, log_softmax
 from lazy_dagster.patterns.local.grammar import Grammar
+from lazy_dagster.patterns.local.model import WrongModel
 
 
 def synthesise(

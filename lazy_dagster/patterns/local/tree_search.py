@@ -6,8 +6,7 @@ from collections.abc import Callable, Hashable
 from contextlib import ExitStack
 from itertools import islice
 
-from lazy_dagster.patterns.local.branch import Branch, advance, generate
-from lazy_dagster.patterns.local.errors import NoAnswer
+from lazy_dagster.patterns.local.branch import Branch, NoAnswer, advance, generate
 
 Score = Callable[[Branch], float]
 Gist = Callable[[str], Hashable]

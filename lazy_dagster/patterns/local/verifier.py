@@ -4,8 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from lazy_dagster.patterns.local.branch import Branch, Proposal
-from lazy_dagster.patterns.local.errors import NoAnswer
+from lazy_dagster.patterns.local.branch import Branch, NoAnswer, Proposal
 
 
 def verify(branch: Branch, accepts: Callable[[Proposal], bool], *, max_tokens: int = 256) -> str:

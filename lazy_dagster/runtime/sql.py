@@ -1,8 +1,6 @@
 """A query as a step's target."""
 
 import inspect
-import json
-from collections.abc import Iterator
 from typing import Any
 
 from lazy_dagster.codecs import ArtifactRef
@@ -51,6 +49,8 @@ def _parse(query: str) -> tuple[list[str], set[str]]:
     """The tables and the `$names` of a query."""
     import duckdb
 
+    from lazy_dagster.registry.query.references import references
+
     with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
         try:
             statements = connection.extract_statements(query)
@@ -58,8 +58,7 @@ def _parse(query: str) -> tuple[list[str], set[str]]:
             raise ValueError(f"Sql cannot parse its query: {error}") from None
         if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
             raise ValueError("Sql takes one SELECT.")
-        [(tree,)] = connection.execute("SELECT json_serialize_sql(?)", [query]).fetchall()
-    paths = dict.fromkeys(_tables(json.loads(tree), frozenset()))
+        paths = references(connection, query, None)
     for path in paths:
         if len(path) > 1 or not path[0].isidentifier():
             name = "/".join(path)
@@ -68,21 +67,3 @@ def _parse(query: str) -> tuple[list[str], set[str]]:
                 f"it a plain name, and wire that: inputs={{'t': from_artifact({name!r})}}."
             )
     return [name for (name,) in paths], set(statements[0].named_parameters)
-
-
-def _tables(node: Any, defined: frozenset[str]) -> Iterator[tuple[str, ...]]:
-    """The tables in a syntax tree, apart from those that a WITH around them defines."""
-    if isinstance(node, list):
-        for child in node:
-            yield from _tables(child, defined)
-    elif isinstance(node, dict):
-        if node.get("type") == "RECURSIVE_CTE_NODE":
-            defined |= {node["cte_name"].lower()}
-        for entry in node.get("cte_map", {}).get("map", ()):
-            yield from _tables(entry["value"], defined)
-            defined |= {entry["key"].lower()}
-        if node.get("type") == "BASE_TABLE":
-            path = tuple(node["qualified_name"]["path"])
-            if len(path) > 1 or path[0].lower() not in defined:
-                yield path
-        yield from _tables([child for name, child in node.items() if name != "cte_map"], defined)

@@ -1,7 +1,5 @@
 """Arrow tables, record batches and streams of them."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import pyarrow as pa

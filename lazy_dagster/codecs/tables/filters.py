@@ -1,7 +1,5 @@
 """A reader's `where`: as an Arrow expression, and the row groups that it can match."""
 
-from __future__ import annotations
-
 from datetime import timedelta
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The hash of a table's content: the same however its rows are chunked, sliced or encoded."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 
 import numpy as np

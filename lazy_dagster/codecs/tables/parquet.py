@@ -1,9 +1,6 @@
 """Parquet files: how they are written, and opened."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from itertools import chain, islice
 from typing import IO, Any
 
@@ -58,9 +55,8 @@ def leaf_columns(path: str, column: pa.ChunkedArray) -> Iterator[tuple[str, pa.C
             yield from leaf_columns(f"{path}.{name}", child)
     elif kind.num_fields:
         items = pa.chunked_array([as_list(c).flatten() for c in column.chunks], kind.field(0).type)
-        yield from leaf_columns(
-            path + (".key_value" if is_.is_map(kind) else ".list.element"), items
-        )
+        inside = "key_value" if is_.is_map(kind) else "list.element"
+        yield from leaf_columns(f"{path}.{inside}", items)
     else:
         yield path, column
 
@@ -85,19 +81,19 @@ def write_file(sink: IO[bytes], schema: pa.Schema, tables: Iterable[pa.Table]) -
     first = list(islice(groups, 2))
     settings = _settings(first[0]) if first else {}
 
-    def write(target: Any, group: pa.Table | None) -> None:
+    def write(target: Any, groups: list[pa.Table]) -> None:
         # No Arrow schema in the footer: tables that share a file may differ in just that.
         options = {"store_schema": False, "write_page_checksum": True, **settings}
         with pq.ParquetWriter(target, schema, write_batch_size=_BATCH_ROWS, **options) as writer:
-            if group is not None:
+            for group in groups:
                 writer.write_table(group, row_group_size=group.num_rows)
 
     def encode(group: pa.Table) -> pa.Buffer:
-        write(buffer := pa.BufferOutputStream(), group)
+        write(buffer := pa.BufferOutputStream(), [group])
         return buffer.getvalue()
 
     if len(first) < 2:
-        write(sink, first[0] if first else None)
+        write(sink, first)
     else:
         splice(sink, in_threads(encode, chain((first.pop(0) for _ in range(2)), groups)))
 
@@ -112,11 +108,9 @@ def _row_groups(table: pa.Table) -> Iterator[pa.Table]:
     return (table.slice(start, step) for start in range(0, rows, step))
 
 
-@contextmanager
-def open_native(source: Source) -> Iterator[pa.NativeFile]:
+def open_native(source: Source) -> pa.NativeFile:
     """A part's bytes, as Arrow reads them."""
-    with pa.OSFile(source.path) if source.path else pa.PythonFile(source.open(), "r") as file:
-        yield file
+    return pa.OSFile(source.path) if source.path else pa.PythonFile(source.open(), "r")
 
 
 def reader_of(file: pa.NativeFile, dictionaries: Sequence[str] = ()) -> pq.ParquetReader:

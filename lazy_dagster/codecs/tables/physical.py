@@ -1,7 +1,5 @@
 """The Arrow types and names that parquet returns unchanged and SQL can use, and casts to them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 
@@ -17,7 +15,7 @@ SECONDS = pa.decimal128(28, 9)
 
 _DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
 _COUNT = pa.decimal128(19, 0)
-_INTERVAL = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
+_INTERVAL = [("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")]
 _TEXT = (pa.string(), pa.large_string(), pa.string_view())
 _BINARY = (pa.binary(), pa.large_binary(), pa.binary_view())
 
@@ -61,9 +59,8 @@ def physical_type(kind: pa.DataType) -> pa.DataType:
     if is_.is_duration(kind):
         return SECONDS
     if is_.is_decimal(kind) and 0 <= kind.scale <= kind.precision:
-        return (pa.decimal128 if kind.precision <= 38 else pa.decimal256)(
-            kind.precision, kind.scale
-        )
+        decimal = pa.decimal128 if kind.precision <= 38 else pa.decimal256
+        return decimal(kind.precision, kind.scale)
     if is_.is_fixed_size_binary(kind) and not is_.is_decimal(kind) and kind.byte_width:
         return kind
     if is_.is_dictionary(kind):
@@ -75,9 +72,7 @@ def physical_type(kind: pa.DataType) -> pa.DataType:
     if is_.is_struct(kind) and 0 < kind.num_fields == len(set(kind.names)):
         return pa.struct([(field.name, physical_type(field.type)) for field in kind])
     if is_.is_interval(kind):
-        return pa.struct(
-            [(name, pa.from_numpy_dtype(_INTERVAL[name])) for name in _INTERVAL.names or ()]
-        )
+        return pa.struct([(name, pa.from_numpy_dtype(code)) for name, code in _INTERVAL])
     raise CodecError(f"parquet cannot hold {kind}; cast the column")
 
 

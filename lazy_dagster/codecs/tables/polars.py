@@ -1,7 +1,5 @@
 """Polars frames, eager and lazy, and series."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import cast
 

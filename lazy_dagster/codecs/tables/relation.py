@@ -1,9 +1,6 @@
 """DuckDB relations. One is stored as the Arrow table that its query gives, a batch at a time."""
 
-from __future__ import annotations
-
 import functools
-import glob
 import os
 import threading
 from collections.abc import Iterator
@@ -15,7 +12,7 @@ from lazy_dagster.codecs.base import CodecError
 from lazy_dagster.codecs.manifest import Leaf, Node, Writer
 from lazy_dagster.codecs.tables import arrow
 from lazy_dagster.codecs.tables.scan import Rows
-from lazy_dagster.codecs.tables.sql_types import anywhere, identifier, parts, scanned
+from lazy_dagster.codecs.tables.sql_types import anywhere, identifier, parts, read_parquet, scanned
 from lazy_dagster.codecs.tables.write import pack_table
 
 _BATCH_ROWS = 1 << 15
@@ -72,10 +69,7 @@ def read_relation(rows: Rows) -> duckdb.DuckDBPyRelation:
     if file is None or any("duration" in str(t) or "interval" in str(t) for t in kinds):
         return connection.from_arrow(rows.table())
     path, names = file
-    settings = "hive_partitioning = false, can_have_nan = true"  # Statistics leave NaN out.
-    relation = connection.sql(
-        f"FROM read_parquet({duckdb.ConstantExpression(glob.escape(path))}, {settings})"
-    )
+    relation = connection.sql(f"FROM {read_parquet([path])}")
     types = dict(zip(relation.columns, relation.types, strict=True))
     cells = (f"{scanned(identifier(name), types[name])} AS {identifier(name)}" for name in names)
     return relation.project(", ".join(cells))

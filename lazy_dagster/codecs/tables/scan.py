@@ -1,9 +1,7 @@
 """Reads the chosen rows and columns of one stored table."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -16,8 +14,9 @@ from lazy_dagster.codecs.dynamic import CLOSED
 from lazy_dagster.codecs.manifest import Node, Reader
 from lazy_dagster.codecs.tables.parquet import open_native, reader_of
 from lazy_dagster.codecs.tables.physical import convert, physical_type, plain_type
-from lazy_dagster.codecs.tables.threads import WORTH_THREADS
 from lazy_dagster.codecs.tables.write import schema_from_text
+
+_BYTES_FOR_THREADS = 1 << 20  # For a smaller file, other threads cost more than they save.
 
 Positions = np.ndarray[Any, Any] | None
 """Which rows of the stored table passed the filter; None for all."""
@@ -93,8 +92,12 @@ class Scan:
     def schema(self) -> pa.Schema:
         with open_native(self.source) as native:
             physical = reader_of(native).schema_arrow
+        return self._written([physical[at] for at in self.chosen])
+
+    def _written(self, physical: Sequence[pa.Field]) -> pa.Schema:
         own, metadata = self._own
-        return pa.schema([own.get(at) or _bare(physical[at]) for at in self.chosen], metadata)
+        fields = zip(self.chosen, physical, strict=False)
+        return pa.schema([own.get(at) or _bare(field) for at, field in fields], metadata)
 
     def whole_file(self) -> tuple[str, list[str]] | None:
         names = [self.node["columns"][at] for at in self.chosen]
@@ -124,44 +127,52 @@ class Scan:
         names = self.node["columns"]
         with open_native(self.source) as native:
             file = reader_of(native, [names[at] for at in dictionaries])
-            is_large = bool(self.source.path) and native.size() >= WORTH_THREADS
-            read = _GroupReader(file, chosen, len(names), threads=is_large)
-            if self.where is not None:
-                yield read([]), np.empty(0, "i8")
-                yield from self._filtered(native, file, read)
-            elif whole:
-                yield read(range(file.num_row_groups)), None
-            else:
-                for group in range(file.num_row_groups):
-                    yield read([group]), None
+            is_large = bool(self.source.path) and native.size() >= _BYTES_FOR_THREADS
+            read = partial(self._read, file, chosen, threads=is_large)
+            groups = range(file.num_row_groups)
+            if self.where is None:
+                for some in [groups] if whole else [range(at, at + 1) for at in groups]:
+                    yield read(some), None
+                return
+            yield read([]), np.empty(0, "i8")
+            starts = np.cumsum([0, *(file.metadata.row_group(at).num_rows for at in groups)])
+            for group, kept in self._matches(native, file):
+                yield read([group]).take(kept), kept + starts[group]
 
-    def _filtered(
-        self, native: pa.NativeFile, file: pq.ParquetReader, read: _GroupReader
-    ) -> Iterator[tuple[pa.Table, Positions]]:
+    def _matches(self, native: pa.NativeFile, file: pq.ParquetReader) -> Iterator[tuple[int, Any]]:
+        """Each row group in which rows pass the filter, and their positions in it."""
         from lazy_dagster.codecs.tables import filters  # pyarrow.dataset is slow to import.
 
-        sizes = [file.metadata.row_group(at).num_rows for at in range(file.num_row_groups)]
-        starts = np.cumsum([0, *sizes])
-        schema = file.schema_arrow
-        width, blank = len(schema), []
+        schema, blank = file.schema_arrow, []
         try:
             test = filters.expression(self.where, schema)
         except CodecError:  # The type of a column with no values is no reason to refuse a filter.
             for at in filters.tested_columns(self.where, schema):
-                cells = _GroupReader(file, [at], width, False)(range(file.num_row_groups))[0]
+                cells = self._read(file, [at], range(file.num_row_groups))[0]
                 if cells.null_count == len(cells):
                     blank.append(schema.names[at])
                     schema = schema.set(at, pa.field(blank[-1], pa.null()))
             test = filters.expression(self.where, schema)
         named = filters.tested_columns(test, schema)
-        read_tested = _GroupReader(file, named, width, threads=False)
         pruning = pc.scalar(True) if blank else test
         for group in filters.possible_groups(native, pruning, [schema[at].type for at in named]):
-            tested = read_tested([group.id]).append_column("\0", [np.arange(group.num_rows)])
-            for name in set(blank) & set(tested.column_names):
-                tested = tested.drop_columns(name).append_column(name, pa.nulls(group.num_rows))
-            if len(kept := tested.filter(test)["\0"].to_numpy()):
-                yield read([group.id]).take(kept), kept + starts[group.id]
+            rows = self._read(file, named, [group.id])
+            for name in set(blank) & set(rows.column_names):
+                rows = rows.drop_columns(name).append_column(name, pa.nulls(group.num_rows))
+            if kept := rows.append_column("\0", [np.arange(group.num_rows)]).filter(test)["\0"]:
+                yield group.id, kept.to_numpy()
+
+    def _read(
+        self, file: Any, chosen: Sequence[int], groups: Sequence[int], threads: bool = False
+    ) -> pa.Table:
+        """Columns by position: by name, "a.b" could also mean the field b of a struct a."""
+        leaves = distinct = sorted(set(chosen)) or [0]  # something must be read to count the rows
+        if file.metadata.num_columns > len(self.node["columns"]):
+            ends = np.cumsum([0, *map(_leaf_count, file.schema_arrow.types)])
+            leaves = [leaf for at in distinct for leaf in range(ends[at], ends[at + 1])]
+        table = file.read_row_groups(list(groups), column_indices=leaves, use_threads=threads)
+        is_in_order = not chosen or distinct == list(chosen)
+        return table if is_in_order else table.select(np.searchsorted(distinct, chosen).tolist())
 
     def restore_column(self, at: int, column: pa.ChunkedArray) -> pa.ChunkedArray:
         """A physical column in the type that it was written in."""
@@ -186,39 +197,13 @@ class Scan:
             return pa.Table.from_batches([rows], pa.schema([], metadata))
         if not own and not any(kind.num_fields for kind in physical.schema.types):
             return physical.replace_schema_metadata(metadata)
-        fields = [
-            own.get(at) or _bare(f) for at, f in zip(self.chosen, physical.schema, strict=True)
-        ]
         columns = map(self.restore_column, self.chosen, physical.columns)
-        return pa.Table.from_arrays(list(columns), schema=pa.schema(fields, metadata))
+        return pa.Table.from_arrays(list(columns), schema=self._written(physical.schema))
 
 
 def _bare(field: pa.Field) -> pa.Field:
     """A physical field as it was written, without the names that parquet gives to list items."""
     return pa.field(field.name, physical_type(field.type)) if field.type.num_fields else field
-
-
-class _GroupReader:
-    """Reads columns by position: by name, "a.b" could also mean the field b of a struct a."""
-
-    def __init__(
-        self, file: pq.ParquetReader, chosen: Sequence[int], width: int, threads: bool
-    ) -> None:
-        self._file, self._threads = file, threads
-        distinct = sorted(set(chosen)) or [0]  # something must be read to count the rows
-        self._order = self._leaves = None
-        if chosen and distinct != list(chosen):
-            self._order = np.searchsorted(distinct, chosen).tolist()
-        if len(distinct) < width and file.metadata.num_columns == width:
-            self._leaves = distinct
-        elif len(distinct) < width:
-            ends = np.cumsum([0, *map(_leaf_count, file.schema_arrow.types)])
-            self._leaves = [leaf for at in distinct for leaf in range(ends[at], ends[at + 1])]
-
-    def __call__(self, groups: Sequence[int]) -> pa.Table:
-        read = self._file.read_row_groups
-        table = read(list(groups), column_indices=self._leaves, use_threads=self._threads)
-        return table if self._order is None else table.select(self._order)
 
 
 def _leaf_count(kind: pa.DataType) -> int:

@@ -1,13 +1,16 @@
-"""DuckDB's types, however they nest, and how SQL gets a stored column back in its own."""
+"""SQL text for DuckDB: names, constants, nested types, and stored columns in their own types."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
+import glob
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from duckdb.sqltypes import DuckDBPyType
 
+Columns = Mapping[str, "DuckDBPyType"]
 Path = tuple[str, ...]
 """The path to a value inside structs, lists and maps."""
 
@@ -18,6 +21,24 @@ _INTERVAL = [("months", "integer"), ("days", "integer"), ("nanoseconds", "bigint
 def identifier(*path: str) -> str:
     """A quoted name, or several with dots between."""
     return ".".join('"' + part.replace('"', '""') + '"' for part in path)
+
+
+def literal(text: str) -> str:
+    """A string constant."""
+    return "'" + text.replace("'", "''") + "'"
+
+
+def array(values: Sequence[Any], kind: str) -> str:
+    """A list constant. One JSON string parses far faster than thousands of SQL constants."""
+    text = json.dumps(values, ensure_ascii=False).encode(errors="replace").decode()
+    return f"{literal(text)}::JSON::{kind}[]"
+
+
+def read_parquet(paths: Iterable[str]) -> str:
+    """The call that reads these files. `scanned` gives its columns."""
+    files = array([glob.escape(path) for path in paths], "VARCHAR")
+    # Statistics leave NaN out, so DuckDB would skip rows that a filter wants.
+    return f"read_parquet({files}, hive_partitioning = false, can_have_nan = true)"
 
 
 def _children(kind: DuckDBPyType) -> list[tuple[str, DuckDBPyType]]:

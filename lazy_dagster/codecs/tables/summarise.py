@@ -1,7 +1,5 @@
 """The summary of a table."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Spreads work that releases the GIL over a few threads."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,8 +10,6 @@ import pyarrow as pa
 T = TypeVar("T")
 R = TypeVar("R")
 
-WORTH_THREADS = 1 << 20
-"""Below this many bytes, handing work to another thread costs more than it saves."""
 _MOST_THREADS = 4  # Each may hold a row group of a stream.
 
 

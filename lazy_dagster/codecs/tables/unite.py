@@ -1,7 +1,5 @@
 """Many stored tables read as one, with a column that says which each row came from."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import groupby
@@ -67,9 +65,7 @@ class Union:
 
     def _widen(self, key: str, table: pa.Table, schema: pa.Schema) -> pa.Table:
         have = dict(zip(table.column_names, table.columns, strict=True))
-        have[self.label] = pa.chunked_array(
-            [pa.repeat(pa.scalar(key, pa.large_string()), table.num_rows)]
-        )
+        have[self.label] = pa.repeat(pa.scalar(key, pa.large_string()), table.num_rows)
         columns = []
         for field in schema:
             column = have.get(field.name)
@@ -79,9 +75,8 @@ class Union:
                 elif column.type != field.type:
                     column = _widened(column, field.type)
             except pa.ArrowException as error:
-                raise CodecError(
-                    str(error), f"{self.label} {key!r} column {field.name!r}"
-                ) from None
+                where = f"{self.label} {key!r} column {field.name!r}"
+                raise CodecError(str(error), where) from None
             columns.append(column)
         return pa.Table.from_arrays(columns, schema=schema)
 

@@ -4,8 +4,6 @@ The part holds physical types. The node holds the rest: the fields that differ f
 physical form, the schema's metadata, and the dictionaries.
 """
 
-from __future__ import annotations
-
 import base64
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -70,23 +68,18 @@ class TablePart:
         # SQL cannot read a file with no columns.
         self.physical = pa.schema(fields or [("_", pa.null())])
         self._dictionaries = {at: pa.nulls(0, physical_type(schema[at].type)) for at in kept}
-        self._table: pa.Table | None = None
-        self._batches: Batches | None = None
+        self._rows: list[pa.Table] | Batches | None = None
 
     def fill(self, rows: pa.Table | Batches) -> None:
         """Take the rows: hash a table now, a stream when it is written."""
-        if callable(rows):
-            self._batches = rows
-        else:
-            (self._table,) = self._hashed([rows])
+        self._rows = rows if callable(rows) else list(self._hashed([rows]))
 
     def write(self, sink: IO[bytes]) -> None:
-        if self._table is not None:
-            return parquet.write_file(sink, self.physical, [self._table])
-        batches, self._batches = self._batches, None
-        if batches is None:
+        if (rows := self._rows) is None:
             raise CodecError("a stream can be written only once")
-        return parquet.write_file(sink, self.physical, self._hashed(self._grouped(batches())))
+        self._rows = None if callable(rows) else rows
+        tables = self._hashed(self._grouped(rows())) if callable(rows) else rows
+        parquet.write_file(sink, self.physical, tables)
 
     def _grouped(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
         held, size, rows = [], 0, 0

@@ -1,17 +1,15 @@
 """The catalog as DuckDB tables, copied on demand because DuckDB cannot attach it."""
 
-from collections.abc import Iterator
 from functools import cache
 from itertools import islice
-from typing import Any
 
 import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
-from lazy_dagster.registry.catalog import Row, View
+from lazy_dagster.codecs.tables.sql_types import identifier
+from lazy_dagster.registry.catalog import View
 from lazy_dagster.registry.heads.store import AsOf, current, until
 from lazy_dagster.registry.query.references import Uses, restriction
-from lazy_dagster.registry.query.text import identifier
 from lazy_dagster.registry.schema import table_columns
 from lazy_dagster.registry.values.cipher import SEALED, Cipher
 
@@ -45,13 +43,14 @@ def load(
 
     schema = pa.schema({name: _TYPES[kind] for name, kind in kinds.items()})
     rows = view.stream(query, values)
-    if cipher.encrypts:
-        sealable = [name not in _INDEXED for name in kinds]
-        rows = (
-            tuple(_unsealed(cipher, *pair) for pair in zip(row, sealable, strict=True))
-            for row in rows
-        )
-    connection.register(rows_of(table), pa.Table.from_batches(_batches(rows, schema), schema))
+    batches = []
+    while batch := list(islice(rows, _BATCH)):
+        columns = [list(cells) for cells in zip(*batch, strict=True)]
+        for name, cells in zip(kinds, columns, strict=True):
+            if cipher.encrypts and name not in _INDEXED:
+                cells[:] = (cipher.unseal(c) if str(c).startswith(SEALED) else c for c in cells)
+        batches.append(pa.record_batch(columns, schema=schema))
+    connection.register(rows_of(table), pa.Table.from_batches(batches, schema))
     select = f"SELECT {', '.join(map(_shown, kinds))} FROM {identifier(rows_of(table))}"
     return _LINEAGE.format(select) if table == "lineage" else select
 
@@ -59,16 +58,6 @@ def load(
 def rows_of(table: str) -> str:
     """The name under which `load` registers a table's rows."""
     return f"rows of {SCHEMA}.{table}"
-
-
-def _batches(rows: Iterator[Row], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-    while batch := list(islice(rows, _BATCH)):
-        yield pa.record_batch([list(cells) for cells in zip(*batch, strict=True)], schema=schema)
-
-
-def _unsealed(cipher: Cipher, cell: Any, sealable: bool) -> Any:
-    sealed = sealable and isinstance(cell, str) and cell.startswith(SEALED)
-    return cipher.unseal(cell) if sealed else cell
 
 
 def _shown(column: str) -> str:

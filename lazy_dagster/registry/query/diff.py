@@ -6,11 +6,11 @@ from typing import Any
 from duckdb import DuckDBPyRelation, InvalidInputException
 
 from lazy_dagster.codecs import ArtifactRef
+from lazy_dagster.codecs.tables.sql_types import identifier
 from lazy_dagster.codecs.values import unnamed_levels
 from lazy_dagster.registry.core import Core
 from lazy_dagster.registry.heads.revisions import Head
 from lazy_dagster.registry.query.session import Session
-from lazy_dagster.registry.query.text import identifier
 from lazy_dagster.registry.query.widening import NUMBERS, blank_in, stars, types_of
 
 

@@ -47,16 +47,24 @@ def references(connection: DuckDBPyConnection, query: str, params: Params) -> di
     numbered = enumerate(params or (), 1)
     given = dict(params) if isinstance(params, Mapping) else {str(n): v for n, v in numbered}
     found: dict[TablePath, Uses] = defaultdict(list)
-    pending: list[tuple[Any, _Node]] = [(tree, {})]
+    pending: list[tuple[Any, _Node, set[str]]] = [(tree, {}, set())]
     while pending:
-        node, parent = pending.pop()
+        node, parent, defined = pending.pop()  # `defined` has the names of the WITHs around it.
+        inner: list[tuple[Any, _Node, set[str]]] = []
         if isinstance(node, list):
-            pending += [(child, {}) for child in node]
+            inner = [(child, {}, defined) for child in node]
         elif isinstance(node, dict):
+            if parent.get("type") == "RECURSIVE_CTE_NODE" and node is not parent["left"]:
+                defined = {*defined, parent["cte_name"].lower()}
+            for entry in node.get("cte_map", {}).get("map", ()):
+                inner.append((entry["value"], {}, defined))
+                defined = {*defined, entry["key"].lower()}
             if node.get("type") == "BASE_TABLE":
-                conditions = _conditions(parent, node, given)
-                found[tuple(node["qualified_name"]["path"])].append(conditions)
-            pending += [(child, node) for child in node.values()]
+                path = tuple(node["qualified_name"]["path"])
+                if len(path) > 1 or path[0].lower() not in defined:
+                    found[path].append(_conditions(parent, node, given))
+            inner += [(child, node, defined) for name, child in node.items() if name != "cte_map"]
+        pending += reversed(inner)
     # query_table('rates') is a mention that the tree does not show, and it may want every row.
     return {path: [[]] for path in found} if _NAMES_TABLES_IN_TEXT.search(query) else found
 

@@ -1,32 +1,23 @@
 """The SELECT that reads a name: its files and small values, united by column name."""
 
-import glob
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import NamedTuple
 
-from duckdb import DuckDBPyConnection
+from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
-from lazy_dagster.codecs.tables.sql_types import scanned
+from lazy_dagster.codecs.tables.sql_types import Columns, array, identifier, read_parquet, scanned
 from lazy_dagster.registry.catalog import Reader
 from lazy_dagster.registry.errors import MissingArtifact, address
 from lazy_dagster.registry.heads.store import AsOf, current
 from lazy_dagster.registry.query.references import Uses, restriction
 from lazy_dagster.registry.query.small_values import as_columns
-from lazy_dagster.registry.query.text import array, identifier
-from lazy_dagster.registry.query.widening import (
-    Columns,
-    Place,
-    blank_in,
-    replacing,
-    stars,
-    types_of,
-)
+from lazy_dagster.registry.query.widening import Place, blank_in, replacing, stars, types_of
 from lazy_dagster.registry.values.artifacts import Artifacts, Handle, Record, corrupt
 from lazy_dagster.registry.values.parts import NO_ROWS
 
-_SMALL = "small values"
+_SMALL = ""  # The shape of the values that are not tables.
 _TABLE_FILE = """LEFT JOIN parts p ON p.artifact = r.hash AND p.ordinal = 0
     AND (SELECT is_table FROM artifacts WHERE hash = r.hash) = 1"""
 
@@ -36,16 +27,8 @@ class Entry(NamedTuple):
 
     partition: str
     hash: str
-    file: str | None
-    shape: str | None
-
-
-class _Shape(NamedTuple):
-    sample: str
-    columns: set[str]
-    types: Columns
-    entries: Callable[[], list[Entry]]
-    """All of the name's tables that have this shape, whatever the query."""
+    file: str = ""
+    shape: str = ""
 
 
 class Selects:
@@ -62,81 +45,57 @@ class Selects:
         self._db, self._artifacts, self._connection = db, artifacts, connection
         self._locate, self._heads = locate, current(as_of)
 
-    def has(self, name: str) -> bool:
-        """Whether a name has any head."""
-        return bool(self._db.rows(f"SELECT 1 FROM {self._heads} WHERE h.name = ? LIMIT 1", (name,)))
-
     def of_name(self, name: str, uses: Uses | None = None) -> str:
-        """All of a name's columns, and at least the partitions that `uses` can want."""
-        source = f"FROM {self._heads} {_TABLE_FILE} WHERE h.name = ?"
-        groups = self._db.rows(
-            f"SELECT p.shape, min(p.file), max(h.partition) {source} GROUP BY p.shape ORDER BY 3",
-            (name,),
-        )
+        """A name's columns, and at least the partitions that `uses` can want; "" with no head."""
 
-        def entries(condition: str, values: Sequence[str] = ()) -> list[Entry]:
-            query = f"SELECT h.partition, r.hash, p.file, p.shape {source} AND {condition}"
-            return [Entry(*row) for row in self._db.rows(f"{query} ORDER BY 1", (name, *values))]
+        def entries(uses: Uses, label: str) -> list[Entry]:
+            condition, values = restriction(uses, {label: "h.partition"})
+            query = f"""SELECT h.partition, r.hash, coalesce(p.file, ''), coalesce(p.shape, '')
+                FROM {self._heads} {_TABLE_FILE} WHERE h.name = ? AND {condition} ORDER BY 1"""
+            return list(map(Entry._make, self._db.rows(query, (name, *values))))
 
-        def tables(label: str) -> list[Entry]:
-            condition, values = restriction(uses or [], {label: "h.partition"})
-            return entries(f"p.file IS NOT NULL AND {condition}", values)
-
-        shapes = {}
-        for shape, file, _ in groups:
-            if shape is not None:
-                alike = partial(entries, "p.shape = ?", [shape])
-                if self._artifacts.parts.damage(file, thorough=False):
-                    file = self._sound_file(name, alike())
-                shapes[shape] = self._describe(file, alike)
-        # Small values are all read, so that their columns' types never depend on the query.
-        others = entries("p.file IS NULL") if len(shapes) < len(groups) else []
+        everything = entries([], "")
+        latest = {entry.shape: entry.partition for entry in everything}
+        everything.sort(key=lambda entry: latest[entry.shape])  # Old columns come before new ones.
         try:
-            records = self._artifacts.records(self._db, [entry.hash for entry in others])
+            records = self._artifacts.records(self._db, [e.hash for e in everything if not e.file])
         except MissingArtifact as error:
             raise MissingArtifact(f"A value of {name} is gone. {error}") from None
-        small = {entry.partition: records[entry.hash] for entry in others}
-        return self._unite(name, shapes, tables, small, any(key for _, _, key in groups))
+        return self._unite(name, everything, records, partial(entries, uses) if uses else None)
 
     def of_values(self, name: str, values: Mapping[str, Handle]) -> str:
         """Exactly these values, by partition key. The key "" alone makes no partition column."""
         refs = {key: self._artifacts.resolve(self._db, handle) for key, handle in values.items()}
         records = self._artifacts.records(self._db, refs.values())
-        tables, by_shape, small = [], defaultdict(list), {}
+        entries = []
         for key, ref in refs.items():
-            if ref.is_table:
-                part = records[ref.hash].files[0]
-                tables.append(Entry(key, ref.hash, part.file, part.shape))
-                by_shape[part.shape or ""].append(tables[-1])
-            else:
-                small[key] = records[ref.hash]
-        shapes = {
-            shape: self._describe(self._sound_file(name, alike), alike.copy)
-            for shape, alike in by_shape.items()
-        }
-        return self._unite(name, shapes, lambda _: tables, small, any(refs))
+            part = records[ref.hash].files[0] if ref.is_table else None
+            entries.append(Entry(key, ref.hash, *((part.file, part.shape or "") if part else ())))
+        return self._unite(name, entries, records)
 
     def _unite(
         self,
         name: str,
-        shapes: dict[str, _Shape],
-        tables: Callable[[str], list[Entry]],
-        small: dict[str, Record],
-        partitioned: bool,
+        entries: list[Entry],
+        records: Mapping[str, Record],
+        wanted: Callable[[str], list[Entry]] | None = None,
     ) -> str:
-        manifests = [self._artifacts.open(r, thorough=False).manifest for r in small.values()]
+        """All `entries` decide the types. Given the key's column, `wanted` picks the tables."""
+        shapes = _by_shape(entries)
+        small = shapes.pop(_SMALL, [])  # All are read, so their types never depend on the query.
+        samples = {shape: self._sound_file(name, alike) for shape, alike in shapes.items()}
+        types = {shape: types_of(self._rows([file])) for shape, file in samples.items()}
+        manifests = [self._artifacts.open(records[e.hash], thorough=False).manifest for e in small]
         columns = as_columns(manifests) if small else {}
-        taken = {c.lower() for c in columns}.union(*(shape.columns for shape in shapes.values()))
-        label = _free("partition", taken) if partitioned else ""
-        by_shape = defaultdict(list)
-        for entry in tables(label):
-            self._sound_file(name, [entry])
-            by_shape[entry.shape].append(entry)
-        selects = {key: self._scan(shape, by_shape[key], label) for key, shape in shapes.items()}
-        selects = {key: _from_rows(scan, shapes[key]) for key, scan in selects.items()}
-        types = {key: shape.types for key, shape in shapes.items()}
+        taken = {column.lower() for found in (columns, *types.values()) for column in found}
+        label = _free("partition", taken) if any(entry.partition for entry in entries) else ""
+        chosen = _by_shape(wanted(label)) if wanted else shapes
+        selects = {
+            shape: self._scan(name, chosen[shape], sample, types[shape], label)
+            for shape, sample in samples.items()
+        }
         if small:
-            keys = {label: ("VARCHAR", [key or None for key in small])} if label else {}
+            keys = {label: ("VARCHAR", [e.partition or None for e in small])} if label else {}
             cells = (
                 f"unnest({array(cells, kind)}) AS {identifier(column)}"
                 for column, (kind, cells) in (keys | columns).items()
@@ -144,61 +103,72 @@ class Selects:
             selects[_SMALL] = f"SELECT {', '.join(cells)}"
             types[_SMALL] = {c: self._connection.sqltype(kind) for c, (kind, _) in columns.items()}
 
-        def blank(key: str, places: list[Place]) -> list[Place]:
-            if key == _SMALL:
-                return blank_in(self._connection.sql(selects[key]), places)
-            return places if key.endswith(NO_ROWS) else self._blank(shapes[key], places)
+        def blank(shape: str, places: list[Place]) -> list[Place]:
+            """The places that are empty in every undamaged file. One file often decides."""
+            if shape == _SMALL:
+                return blank_in(self._connection.sql(selects[shape]), places)
+            if shape.endswith(NO_ROWS):
+                return places
+            if places := blank_in(self._rows([samples[shape]]), places):
+                files = {entry.file for entry in shapes[shape]}
+                sound = (file for file in files if not self._artifacts.parts.damage(file, False))
+                return blank_in(self._rows(sound), places)
+            return []
 
-        return " UNION ALL BY NAME ".join(
-            f"({selects[key]})" if star == "*" else f"(SELECT {star} FROM ({selects[key]}))"
-            for key, star in stars(types, blank).items()
-        )
+        starred = stars(types, blank).items()
+        return " UNION ALL BY NAME ".join(f"({_select(star, selects[s])})" for s, star in starred)
 
-    def _blank(self, shape: _Shape, places: list[Place]) -> list[Place]:
-        """The places that are empty in every undamaged file of a shape. One file often decides."""
-        if places := blank_in(self._connection.sql(f"FROM {self._read([shape.sample])}"), places):
-            files = {entry.file for entry in shape.entries() if entry.file}
-            sound = [file for file in files if not self._artifacts.parts.damage(file, False)]
-            return blank_in(self._connection.sql(f"FROM {self._read(sound)}"), places)
-        return []
-
-    def _scan(self, shape: _Shape, entries: list[Entry], label: str) -> str:
+    def _scan(
+        self, name: str, entries: list[Entry], sample: str, types: Columns, label: str
+    ) -> str:
+        """The rows of tables of one shape, with each column as `scanned` gives it."""
         key = identifier(label)
+
+        def rows(entries: list[Entry]) -> str:
+            files = self._read(self._sound_file(name, [entry]) for entry in entries)
+            # DuckDB skips the files for which a filter on an expression of file_index is false.
+            position = "file_index::BIGINT + 1" if len(entries) > 1 else "1"
+            keys = array([entry.partition or None for entry in entries], "VARCHAR")
+            return (
+                f"SELECT ({keys})[{position}] AS {key}, * FROM {files}"
+                if label
+                else f"FROM {files}"
+            )
+
         if not entries:  # The columns are still part of the name's schema.
-            return f"SELECT NULL::VARCHAR AS {key}, * FROM {self._read([shape.sample])} LIMIT 0"
-        files = [entry.file for entry in entries if entry.file]
-        if not label:
-            return f"SELECT * FROM {self._read(files)}"
-        if "file_index" in shape.columns and len(entries) > 1:  # It hides DuckDB's own.
-            return " UNION ALL ".join(f"({self._scan(shape, [e], label)})" for e in entries)
-        # DuckDB skips the files for which a filter on an expression of file_index is false.
-        position = "file_index::BIGINT + 1" if len(entries) > 1 else "1"
-        keys = array([entry.partition or None for entry in entries], "VARCHAR")
-        return f"SELECT ({keys})[{position}] AS {key}, * FROM {self._read(files)}"
+            scan = f"SELECT NULL::VARCHAR AS {key}, * FROM {self._read([sample])} LIMIT 0"
+        elif "file_index" in map(str.lower, types):  # It hides DuckDB's own.
+            scan = " UNION ALL ".join(f"({rows([entry])})" for entry in entries)
+        else:
+            scan = rows(entries)
+        cells = {identifier(column): kind for column, kind in types.items()}
+        changed = (f"{new} AS {c}" for c, kind in cells.items() if (new := scanned(c, kind)) != c)
+        return _select(replacing(changed), scan)
 
-    def _read(self, files: list[str]) -> str:
-        paths = array([glob.escape(self._locate(file)) for file in files], "VARCHAR")
-        # Statistics leave NaN out, so DuckDB would skip rows that a filter wants.
-        return f"read_parquet({paths}, hive_partitioning = false, can_have_nan = true)"
+    def _read(self, files: Iterable[str]) -> str:
+        return read_parquet(map(self._locate, files))
 
-    def _describe(self, file: str, entries: Callable[[], list[Entry]]) -> _Shape:
-        types = types_of(self._connection.sql(f"SELECT * FROM {self._read([file])}"))
-        return _Shape(file, {column.lower() for column in types}, types, entries)
+    def _rows(self, files: Iterable[str]) -> DuckDBPyRelation:
+        return self._connection.sql(f"FROM {self._read(files)}")
 
     def _sound_file(self, name: str, entries: list[Entry]) -> str:
         """The first of these files that is undamaged. DuckDB would not notice the damage."""
         for entry in entries:
-            problem = self._artifacts.parts.damage(entry.file or "", thorough=False)
+            problem = self._artifacts.parts.damage(entry.file, thorough=False)
             if problem is None:
-                return entry.file or ""
+                return entry.file
         raise corrupt(f"{entry.hash} of {address(name, entry.partition)}", str(problem))
 
 
-def _from_rows(scan: str, shape: _Shape) -> str:
-    """The same scan, with each column as `scanned` gives it."""
-    cells = {identifier(name): kind for name, kind in shape.types.items()}
-    changed = (f"{new} AS {c}" for c, kind in cells.items() if (new := scanned(c, kind)) != c)
-    return scan if (star := replacing(changed)) == "*" else f"SELECT {star} FROM ({scan})"
+def _by_shape(entries: list[Entry]) -> dict[str, list[Entry]]:
+    shapes = defaultdict(list)
+    for entry in entries:
+        shapes[entry.shape].append(entry)
+    return shapes
+
+
+def _select(star: str, rows: str) -> str:
+    return rows if star == "*" else f"SELECT {star} FROM ({rows})"
 
 
 def _free(name: str, taken: set[str]) -> str:

@@ -12,6 +12,7 @@ import duckdb
 from blake3 import blake3
 from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
+from lazy_dagster.codecs.tables.sql_types import identifier, literal
 from lazy_dagster.registry.catalog import View
 from lazy_dagster.registry.core import Core
 from lazy_dagster.registry.errors import MissingHead, RegistryError
@@ -19,7 +20,6 @@ from lazy_dagster.registry.heads.store import AsOf, names
 from lazy_dagster.registry.query import catalog_tables
 from lazy_dagster.registry.query.references import Params, TablePath, Uses, references
 from lazy_dagster.registry.query.selects import Selects
-from lazy_dagster.registry.query.text import identifier, literal
 from lazy_dagster.registry.values.artifacts import Handle
 from lazy_dagster.registry.values.parts import PartSource
 
@@ -31,9 +31,9 @@ _RESERVED = {"system", "temp", "main", "information_schema", "pg_catalog", _DATA
 class Session:
     """Defines views from one state of the catalog. They keep that state after `view` closes."""
 
-    def __init__(self, registry: Core, view: View, as_of: AsOf) -> None:
+    def __init__(self, registry: Core, view: View, as_of: AsOf, file: str = "") -> None:
         self._registry, self._view, self._as_of = registry, view, as_of
-        self.connection = new_connection(registry.encrypted)
+        self.connection = new_connection(registry.encrypted, file)
         self.selects = Selects(view, registry.artifacts, self.connection, self._locate, as_of)
 
     def define(self, path: TablePath, select: str, kind: str = "VIEW") -> None:
@@ -73,16 +73,18 @@ class Session:
         return f"{PartFileSystem.protocol}://{file}"
 
 
-def new_connection(encrypted: bool) -> DuckDBPyConnection:
-    """A connection that downloads nothing, and spills no decrypted rows to the disk."""
+def new_connection(encrypted: bool, file: str = "") -> DuckDBPyConnection:
+    """A database, in memory or in `file`, that downloads nothing and spills no decrypted rows."""
     spill = os.path.join(tempfile.gettempdir(), f"lazy-dagster-{os.urandom(8).hex()}")
     config: dict[str, Any] = {
         "autoinstall_known_extensions": False,
         "temp_directory": "" if encrypted else spill,
     }
     connection = duckdb.connect(config=config)
+    # The oldest storage format is the one that every client can open.
+    place, options = (file, "(STORAGE_VERSION 'v1.0.0')") if file else (":memory:", "")
     connection.execute(
-        f"ATTACH ':memory:' AS {identifier(_DATABASE)}; USE {identifier(_DATABASE)}; "
+        f'ATTACH {literal(place)} AS "{_DATABASE}" {options}; USE "{_DATABASE}"; '
         "DETACH memory; SET python_enable_replacements = false; SET GLOBAL TimeZone = 'UTC'"
     )
     return connection
@@ -104,22 +106,19 @@ def sql(
         for path, uses in found.items():
             if _folded(path) in aliases:
                 continue
-            is_catalog = _is_catalog_table(path)
-            if not is_catalog and not session.selects.has("/".join(path)):
+            if _is_catalog_table(path):
+                select = session.catalog_table(path[1].lower(), uses)
+            elif not (select := session.selects.of_name("/".join(path), uses)):
                 unknown.append(path)
                 continue
             _check_spelling(path, found)
-            if is_catalog:
-                session.define(path, session.catalog_table(path[1].lower(), uses))
-            else:
-                session.define(path, session.selects.of_name("/".join(path), uses))
+            session.define(path, select)
     try:
         return session.connection.sql(query, params=params)
     except duckdb.CatalogException as error:
         for path in unknown:
-            if f"Table with name {path[-1]} " in str(error).replace(
-                f'"{".".join(path)}"', path[-1]
-            ):
+            message = str(error).replace(f'"{".".join(path)}"', path[-1])
+            if f"Table with name {path[-1]} " in message:
                 raise _unknown("/".join(path), registry.names()) from error
         raise
 

@@ -17,7 +17,6 @@ from lazy_dagster.registry.heads.store import AsOf, names
 from lazy_dagster.registry.query import catalog_tables
 from lazy_dagster.registry.query.selects import Selects
 from lazy_dagster.registry.query.session import Session, new_connection
-from lazy_dagster.registry.query.text import identifier, literal
 from lazy_dagster.registry.values.parts import PartSource, hash_of
 
 
@@ -61,24 +60,18 @@ def snapshot(
 ) -> Path:
     """See `Registry.snapshot`."""
     path = Path(target).resolve()
-    with registry.catalog.read() as view:
-        session = Session(registry, view, as_of)
-        tables = {at: session.selects.of_name(name) for name, at in session.paths(wanted).items()}
-        for table in catalog_tables.TABLES if catalog else ():
-            tables[catalog_tables.SCHEMA, table] = session.catalog_table(table, [])
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as scratch:
         draft = Path(scratch, "draft.duckdb")
+        with registry.catalog.read() as view:
+            session = Session(registry, view, as_of, str(draft))
+            tables = {at: session.selects.of_name(n) for n, at in session.paths(wanted).items()}
+            for table in catalog_tables.TABLES if catalog else ():
+                tables[catalog_tables.SCHEMA, table] = session.catalog_table(table, [])
         with closing(session.connection) as connection:
-            # The oldest storage format is the one that every client can open.
-            connection.execute(f"ATTACH {literal(str(draft))} AS draft (STORAGE_VERSION 'v1.0.0')")
             for at, select in tables.items():
-                *schema, table = at if len(at) > 1 else ("main", *at)
-                connection.execute(f"CREATE SCHEMA IF NOT EXISTS {identifier('draft', *schema)}")
-                connection.execute(
-                    f"CREATE TABLE {identifier('draft', *schema, table)} AS {select}"
-                )
-            connection.execute("DETACH draft")
+                session.define(at, select, "TABLE")
+            connection.execute("CHECKPOINT")
         sync(draft)
         Path(f"{path}.wal").unlink(missing_ok=True)  # It would be replayed onto the new file.
         draft.replace(path)

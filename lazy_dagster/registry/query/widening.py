@@ -11,10 +11,16 @@ from functools import partial
 from duckdb import DuckDBPyRelation
 from duckdb.sqltypes import DuckDBPyType
 
-from lazy_dagster.codecs.tables.sql_types import Path, anywhere, parts, rewritten
-from lazy_dagster.registry.query.text import identifier, literal
+from lazy_dagster.codecs.tables.sql_types import (
+    Columns,
+    Path,
+    anywhere,
+    identifier,
+    literal,
+    parts,
+    rewritten,
+)
 
-Columns = Mapping[str, DuckDBPyType]
 Place = tuple[str, Path]
 """A column's name, and the path to a part of it, which is empty for the whole."""
 

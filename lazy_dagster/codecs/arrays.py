@@ -1,14 +1,12 @@
 """NumPy arrays and scalars."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
 
 from lazy_dagster.codecs.base import CodecError
 from lazy_dagster.codecs.dynamic import CLOSED
-from lazy_dagster.codecs.manifest import Leaf, Node, Reader, Writer
+from lazy_dagster.codecs.manifest import Leaf, Node, Reader, Writer, text_leaf
 from lazy_dagster.codecs.raw import pack_buffer, unpack_buffer
 
 
@@ -72,12 +70,7 @@ _SCALARS = tuple({np.dtype(code).type for code in "?bBhHiIlLqQefdFDSUMm"})
 _DTYPES = tuple({type(np.dtype(code)) for code in "?bBhHiIlLqQefdFDSUMmO"})
 
 LEAVES = (
-    Leaf(
-        "numpy.dtype",
-        _DTYPES,
-        lambda dtype, _: {"$": "numpy.dtype", "v": str(dtype)},
-        lambda node, _: np.dtype(node["v"]),
-    ),
+    text_leaf("numpy.dtype", *_DTYPES, load=np.dtype),
     Leaf("numpy", (np.ndarray, np.memmap), _pack_array, _unpack_array),
     Leaf("numpy.masked", (np.ma.MaskedArray,), _pack_masked, _unpack_masked),
     Leaf("numpy.scalar", _SCALARS, _pack_scalar, _unpack_scalar),

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import IO, TYPE_CHECKING, Any, Generic, Literal, NamedTuple, Protocol, TypeVar
+from functools import cached_property
+from typing import IO, Any, Generic, Literal, NamedTuple, Protocol, TypeVar
 
 from blake3 import blake3
 
-if TYPE_CHECKING:
-    from lazy_dagster.codecs.summary import Summary
+from lazy_dagster.codecs.summary import Summary
 
 T_co = TypeVar("T_co", covariant=True)
 PartKind = Literal["parquet", "raw"]
@@ -109,7 +109,7 @@ class Stored(NamedTuple):
     parts: Sequence[Source] = ()
 
 
-@dataclass(slots=True)
+@dataclass
 class Encoded:
     """A value that passed its checks. Nothing large is serialised until a part is written.
 
@@ -127,26 +127,18 @@ class Encoded:
     render: Callable[[], bytes] = field(repr=False)
     summary: Callable[[], Summary] = field(repr=False)
     """Builds the bounded description of the value."""
-    _manifest: bytes | None = field(default=None, repr=False)
 
-    @property
+    @cached_property
     def manifest(self) -> bytes:
         """Usually small, but as large as the value when that is long text or a long list."""
-        if self._manifest is None:
-            self._part_hashes()
-            self._manifest = self.render()
-        return self._manifest
+        if any(part.hash is None for part in self.parts):
+            raise CodecError("a stream has no hash until it is written")
+        return self.render()
 
     @property
     def hash(self) -> str:
         """64 hex digits that depend on the logical content alone."""
-        return content_hash(self.manifest, self._part_hashes())
-
-    def _part_hashes(self) -> list[str]:
-        hashes = [part.hash for part in self.parts]
-        if None in hashes:
-            raise CodecError("a stream has no hash until it is written")
-        return hashes  # type: ignore[return-value]
+        return content_hash(self.manifest, (part.hash or "" for part in self.parts))
 
 
 def content_hash(manifest: bytes, part_hashes: Iterable[str] = ()) -> str:

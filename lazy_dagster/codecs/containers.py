@@ -1,23 +1,12 @@
 """Lists, tuples, sets and mappings."""
 
-from __future__ import annotations
-
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterable, Sequence
 from itertools import repeat
 from typing import Any
 
 from lazy_dagster.codecs.base import CodecError
-from lazy_dagster.codecs.manifest import (
-    Mismatch,
-    Node,
-    Reader,
-    Writer,
-    content_of,
-    mismatch,
-    tag_of,
-)
+from lazy_dagster.codecs.manifest import Mismatch, Node, Reader, Writer, mismatch, tag_of
 from lazy_dagster.codecs.shape import Shape
 from lazy_dagster.codecs.summary import clip
 
@@ -43,9 +32,9 @@ class Items(Shape):
         super().__init__(annotation)
         self.cls, self.items = cls, items
 
-    def children(self) -> Iterator[tuple[str, Shape]]:
+    def children(self) -> Iterable[tuple[str, Shape]]:
         if isinstance(self.items, Shape):
-            return iter([("[*]", self.items)])
+            return [("[*]", self.items)]
         return ((f"[{at}]", shape) for at, shape in enumerate(self.items))
 
     def _shapes(self, length: int) -> Iterable[Shape]:
@@ -74,8 +63,8 @@ class Items(Shape):
 
     def _in_order(self, members: Iterable[Any], writer: Writer) -> list[Any]:
         """A set's own order changes from one process to the next."""
-        content = partial(content_of, self.items, shape_of=writer.shape_of, depth=writer.depth)
-        return sorted(members, key=content)
+        (shape,) = self._shapes(1)
+        return sorted(members, key=lambda item: shape.content(item, writer.shape_of, writer.depth))
 
     def unpack(self, node: Node, reader: Reader) -> Any:
         cls: Any = list if type(node) is list else SEQUENCES.get(tag_of(node) or "")
@@ -101,8 +90,8 @@ class Pairs(Shape):
         super().__init__(annotation)
         self.cls, self.keys, self.values = cls, keys, values
 
-    def children(self) -> Iterator[tuple[str, Shape]]:
-        return iter([("[key]", self.keys), ("[*]", self.values)])
+    def children(self) -> Iterable[tuple[str, Shape]]:
+        return [("[key]", self.keys), ("[*]", self.values)]
 
     def value_shape(self, key: Any) -> Shape:
         """The shape of the value under `key`."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from lazy_dagster.codecs.base import CodecError
@@ -17,32 +18,24 @@ _BY_NAME: dict[str, Custom] = {}
 _BY_CLASS: dict[type, Custom] = {}
 
 
+@dataclass(eq=False)
 class Custom(Shape):
     """A class with a registered codec. `dumped` is the shape of what `dump` returns."""
 
-    def __init__(
-        self,
-        cls: type,
-        codec: str,
-        dump: Callable[[Any], Any],
-        load: Callable[[Any], Any],
-        dumped: Shape,
-    ) -> None:
-        super().__init__(cls)
-        self.codec, self.dump, self.load, self.dumped = codec, dump, load, dumped
+    annotation: type
+    codec: str
+    dump: Callable[[Any], Any]
+    load: Callable[[Any], Any]
+    dumped: Shape
 
     def pack(self, value: Any, writer: Writer) -> Node:
         codec = _BY_CLASS.get(type(value))
         if codec is None or not isinstance(value, self.annotation):
             raise mismatch(self.name, value)
         writer.descend()
-        node = {
-            "$": "custom",
-            "class": codec.codec,
-            "v": self.dumped.pack(codec.dump(value), writer),
-        }
+        dumped = self.dumped.pack(codec.dump(value), writer)
         writer.depth -= 1
-        return node
+        return {"$": "custom", "class": codec.codec, "v": dumped}
 
     def unpack(self, node: Node, reader: Reader) -> Any:
         codec = _BY_NAME.get(node["class"]) if tag_of(node) == "custom" else None

@@ -1,7 +1,5 @@
 """Compiles an annotation into its shape."""
 
-from __future__ import annotations
-
 import collections
 import dataclasses
 import datetime as dt
@@ -20,7 +18,6 @@ from lazy_dagster.codecs.base import ArtifactRef
 from lazy_dagster.codecs.containers import MAPPINGS, SEQUENCES, Items, Pairs
 from lazy_dagster.codecs.dynamic import CLOSED, JSON_SCALARS
 from lazy_dagster.codecs.leaves import leaf_for_class
-from lazy_dagster.codecs.models import Model
 from lazy_dagster.codecs.records import Dataclass, Field, Keyed, Row
 from lazy_dagster.codecs.shape import NO_CODEC, Refused, Shape
 from lazy_dagster.codecs.simple import Either, Member, OneOf, Scalar, Validated, Wrapped
@@ -135,6 +132,8 @@ def _users(annotation: Any, cls: type, args: tuple[Any, ...]) -> Shape:
     if issubclass(cls, enum.Enum):
         return Member(cls)
     if "BaseModel" in pydantic:
+        from lazy_dagster.codecs.models import Model
+
         return Model(annotation, cls, lambda: _model_fields(cls))
     fields = functools.partial(_class_fields, cls, args)
     if dataclasses.is_dataclass(cls):

@@ -1,7 +1,5 @@
 """`Any`: the value's own class says how it is stored."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -22,10 +20,9 @@ class Anything(Shape):
     def __init__(self, takes_classes: bool, gives_plain_data: bool = True) -> None:
         super().__init__(Any)
         self.takes_classes, self.gives_plain_data = takes_classes, gives_plain_data
-        items, pairs = Items(Any, Collection, self), Pairs(Any, Mapping, self, self)
-        self._items = items
+        self._items, pairs = Items(Any, Collection, self), Pairs(Any, Mapping, self, self)
         self._by_tag: dict[str | None, Shape] = {
-            **dict.fromkeys(SEQUENCES, items),
+            **dict.fromkeys(SEQUENCES, self._items),
             **dict.fromkeys([None, *MAPPINGS], pairs),
         }
         self._by_class: dict[type, Shape] = {
@@ -63,8 +60,7 @@ class Anything(Shape):
         if container := self._by_tag.get(tag):
             return container.unpack(node, reader)
         if tag == "custom":
-            codec = custom.named(node["class"])
-            if codec is not None:
+            if codec := custom.named(node["class"]):
                 return codec.unpack(node, reader)
             if not self.takes_classes:
                 raise CodecError(f"stored by the codec {node['class']!r}; register it first")

@@ -1,7 +1,5 @@
 """Finds the `Leaf` for a class or a tag. A library's leaves are imported on first use."""
 
-from __future__ import annotations
-
 import importlib
 from collections.abc import Iterable
 

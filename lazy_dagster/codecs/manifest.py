@@ -1,10 +1,8 @@
 """The manifest: a JSON tree in which all that JSON lacks is an object tagged by its "$" key."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from lazy_dagster.codecs.base import CodecError, Part, Source, Stored
@@ -33,17 +31,15 @@ def tag_of(node: Node) -> str | None:
     return node.get("$") if type(node) is dict else None
 
 
+@dataclass(slots=True)
 class Writer:
     """Collects what a value needs beside its tree. Without `shape_of` it takes no user's model."""
 
-    __slots__ = ("depth", "hints", "parts", "refs", "shape_of")
-
-    def __init__(self, shape_of: ShapeOf | None = None) -> None:
-        self.shape_of = shape_of
-        self.parts: list[Part] = []
-        self.refs: list[str] = []
-        self.hints: list[Any] = []
-        self.depth = 0
+    shape_of: ShapeOf | None = None
+    depth: int = 0
+    parts: list[Part] = field(default_factory=list)
+    refs: list[str] = field(default_factory=list)
+    hints: list[Any] = field(default_factory=list)
 
     def add_part(self, part: Part) -> int:
         """Keep a part, and return its position."""
@@ -95,16 +91,6 @@ def parse(stored: Stored, shape_of: ShapeOf | None = None) -> tuple[Node, Reader
     return node, Reader(stored.parts, hints, shape_of)
 
 
-def content_of(
-    shape: Any, value: Any, shape_of: ShapeOf | None = None, depth: int = 0
-) -> tuple[bytes, list[str]]:
-    """A key that is equal for values that are stored identically, even frames and NaN."""
-    writer = Writer(shape_of)
-    writer.depth = depth
-    tree = writer.render(shape.pack(value, writer)).partition(b"\n")[0]
-    return tree, [part.hash or "" for part in writer.parts]
-
-
 def to_text(node: Node) -> str:
     """A node as JSON text that is valid UTF-8."""
     return _dumps(node).encode(errors="backslashreplace").decode()
@@ -120,6 +106,7 @@ class Leaf:
     unpack: Callable[[Node, Reader], Any]
 
 
-def text_leaf(tag: str, cls: type, load: Callable[[Any], Any], dump: Any = str) -> Leaf:
-    """A leaf whose value is one piece of plain JSON."""
-    return Leaf(tag, (cls,), lambda v, _: {"$": tag, "v": dump(v)}, lambda n, _: load(n["v"]))
+def text_leaf(tag: str, *classes: type, load: Any = None, dump: Any = str) -> Leaf:
+    """A leaf whose value is one piece of plain JSON, which by default its class reads."""
+    load = load or classes[0]
+    return Leaf(tag, classes, lambda v, _: {"$": tag, "v": dump(v)}, lambda n, _: load(n["v"]))

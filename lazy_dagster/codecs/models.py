@@ -1,25 +1,24 @@
 """Pydantic models, with their extras, their private attributes and which fields were set."""
 
-from __future__ import annotations
-
 import copy
 from functools import cached_property
 from typing import Any
 
+from pydantic_core import PydanticUndefined
+
 from lazy_dagster.codecs.base import CodecError
 from lazy_dagster.codecs.manifest import Node, Writer
-from lazy_dagster.codecs.records import UNDECLARED, Field, Record
+from lazy_dagster.codecs.records import UNDECLARED, Record
 
 
 class Model(Record):
     """A Pydantic model."""
 
+    undeclared = UNDECLARED
+
     def is_instance(self, value: Any) -> bool:
         # Box(item=1) and Box[int](item=1) are equal, though their classes differ.
         return type(value) is self.cls or _generic(type(value)) is _generic(self.cls)
-
-    def undeclared(self, name: str) -> Field:
-        return UNDECLARED
 
     @cached_property
     def _declared(self) -> dict[str, Any]:
@@ -33,7 +32,7 @@ class Model(Record):
                 if not isinstance(getattr(self.cls, name, None), cached_property):
                     raise CodecError("is not a field; declare it, or a PrivateAttr", f".{name}")
         if extra := value.__pydantic_extra__:
-            for name in extra.keys() & self.fields.keys():
+            for name in extra.keys() & self.fields().keys():
                 raise CodecError("is both a field and an extra; drop the extra", f".{name}")
             state |= extra
         if private := value.__pydantic_private__:
@@ -60,7 +59,7 @@ class Model(Record):
         for name in private.keys() - hidden.keys():
             if factory := private[name].default_factory:
                 hidden[name] = factory()
-            elif private[name].default is not _undefined():
+            elif private[name].default is not PydanticUndefined:
                 hidden[name] = copy.deepcopy(private[name].default)
         extra = state if self.cls.model_config.get("extra") == "allow" else None
         value.__setstate__(
@@ -76,9 +75,3 @@ class Model(Record):
 
 def _generic(cls: type) -> type:
     return getattr(cls, "__pydantic_generic_metadata__", {}).get("origin") or cls
-
-
-def _undefined() -> Any:
-    from pydantic_core import PydanticUndefined
-
-    return PydanticUndefined

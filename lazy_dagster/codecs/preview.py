@@ -1,7 +1,5 @@
 """A manifest as ordinary JSON, for people and for SQL."""
 
-from __future__ import annotations
-
 import json
 import math
 from itertools import islice

@@ -1,19 +1,16 @@
 """Bytes and files."""
 
-from __future__ import annotations
-
 import base64
 import functools
 import io
 import os
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
 from blake3 import blake3
 
-from lazy_dagster.codecs.base import CodecError, PartKind, Source, open_source
+from lazy_dagster.codecs.base import CodecError, PartKind, open_source
 from lazy_dagster.codecs.manifest import Leaf, Node, Reader, Writer
 
 MAX_INLINE_BYTES = 2048
@@ -51,14 +48,10 @@ class FilePart:
                 raise CodecError(f"{self._path} changed while it was being stored; finish it first")
 
 
-def _chunks(file: IO[bytes]) -> Iterator[bytes]:
-    return iter(lambda: file.read(_CHUNK), b"")
-
-
 def copy_and_hash(file: IO[bytes], sink: IO[bytes] | None = None) -> str:
     """The hash of the rest of `file`, which is copied to `sink` on the way."""
     hasher = blake3()
-    for chunk in _chunks(file):
+    while chunk := file.read(_CHUNK):
         hasher.update(chunk)
         if sink is not None:
             sink.write(chunk)
@@ -78,13 +71,13 @@ def unpack_buffer(node: Node, reader: Reader) -> io.BytesIO:
     if "base64" in node:
         return io.BytesIO(base64.b64decode(node["base64"]))
     buffer = io.BytesIO()
-    _copy_checked(reader.parts[node["part"]], node["hash"], buffer)
+    _copy_checked(node, reader, buffer)
     return buffer
 
 
-def _copy_checked(source: Source, expected: str, sink: IO[bytes]) -> None:
-    with open_source(source) as file:
-        if copy_and_hash(file, sink) != expected:
+def _copy_checked(node: Node, reader: Reader, sink: IO[bytes]) -> None:
+    with open_source(reader.parts[node["part"]]) as file:
+        if copy_and_hash(file, sink) != node["hash"]:
             raise OSError("the stored bytes do not match their hash")
 
 
@@ -111,7 +104,7 @@ def _copies(pid: int) -> tempfile.TemporaryDirectory[str]:
 def _unpack_file(node: Node, reader: Reader) -> Path:
     copy = Path(tempfile.mkdtemp(dir=_copies(os.getpid()).name), Path(node["name"]).name)
     with copy.open("wb") as sink:
-        _copy_checked(reader.parts[node["part"]], node["hash"], sink)
+        _copy_checked(node, reader, sink)
     return copy
 
 

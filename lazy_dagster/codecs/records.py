@@ -4,27 +4,17 @@ An instance is stored as its state and rebuilt from it. Validators, serialisers 
 for the outside world: they ran when the instance was made, and do not run a second time.
 """
 
-from __future__ import annotations
-
 import dataclasses
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from lazy_dagster.codecs.base import CodecError
 from lazy_dagster.codecs.containers import Pairs
 from lazy_dagster.codecs.dynamic import CLOSED, OPEN
-from lazy_dagster.codecs.manifest import (
-    Mismatch,
-    Node,
-    Reader,
-    Writer,
-    content_of,
-    mismatch,
-    tag_of,
-)
+from lazy_dagster.codecs.manifest import Mismatch, Node, Reader, Writer, mismatch, tag_of
 from lazy_dagster.codecs.shape import Shape, stored_name, validation
 
 
@@ -39,28 +29,24 @@ class Field:
 
 
 UNDECLARED = Field(CLOSED, required=False)
-_UNDECLARED_PRIVATE = Field(CLOSED, shown=False, required=False)
 
 
 class Record(Shape):
     """A class whose instances are their attributes."""
 
     is_stored_by_name = True
+    undeclared = Field(CLOSED, shown=False, required=False)
+    """How to store an attribute that the class does not declare."""
 
     def __init__(self, annotation: Any, cls: type, fields: Callable[[], dict[str, Field]]) -> None:
         super().__init__(annotation)
         self.cls: Any = cls
         self.name = cls.__name__.partition("[")[0]
-        self._fields = fields
+        self.fields = cache(fields)  # Compiled on first use: a class may refer to itself.
 
-    @cached_property
-    def fields(self) -> dict[str, Field]:
-        """Compiled on first use, so that a class can refer to itself."""
-        return self._fields()
-
-    def children(self) -> Iterator[tuple[str, Shape]]:
+    def children(self) -> Iterable[tuple[str, Shape]]:
         # A private attribute may well be left at None, whatever its type.
-        return ((f".{name}", f.shape) for name, f in self.fields.items() if name[0] != "_")
+        return ((f".{name}", f.shape) for name, f in self.fields().items() if name[0] != "_")
 
     @abstractmethod
     def state(self, value: Any) -> dict[str, Any]:
@@ -74,10 +60,6 @@ class Record(Shape):
         """Whether the value is of this class and no subclass."""
         return type(value) is self.cls
 
-    def undeclared(self, name: str) -> Field:
-        """How to store an attribute that the class does not declare."""
-        return _UNDECLARED_PRIVATE
-
     def pack(self, value: Any, writer: Writer) -> Node:
         if not self.is_instance(value):
             if not isinstance(value, self.cls):
@@ -85,16 +67,15 @@ class Record(Shape):
             sub = type(value).__name__
             raise Mismatch(f"a {sub} would come back as a {self.name}; declare {self.name} | {sub}")
         writer.descend()
-        fields, state = self.fields, self.state(value)
+        fields, state = self.fields(), self.state(value)
         shown: dict[str, Node] = {}
         hidden: dict[str, Node] = {}
         for name, item in state.items():
-            field = fields.get(name) or self.undeclared(name)
+            field = fields.get(name, self.undeclared)
+            # `x: str = None` is common, and nothing validates a default.
+            unset = item is None and not field.required
             try:
-                # `x: str = None` is common, and nothing validates a default.
-                node = (
-                    None if item is None and not field.required else field.shape.pack(item, writer)
-                )
+                node = None if unset else field.shape.pack(item, writer)
             except CodecError as error:
                 raise error.inside(f".{name}") from error.__cause__
             (shown if field.shown else hidden)[name] = node
@@ -109,13 +90,13 @@ class Record(Shape):
 
     @cached_property
     def _required(self) -> set[str]:
-        return {name for name, field in self.fields.items() if field.required}
+        return {name for name, field in self.fields().items() if field.required}
 
     def _read_state(self, node: Node, reader: Reader) -> dict[str, Any]:
         state = {}
         nodes = {**node["v"], **node["hidden"]} if "hidden" in node else node["v"]
         for name, item in nodes.items():
-            field = self.fields.get(name, UNDECLARED)
+            field = self.fields().get(name, UNDECLARED)
             try:
                 unset = item is None and not field.required
                 state[name] = None if unset else field.shape.read(item, reader)
@@ -154,7 +135,7 @@ class Record(Shape):
 def _content(value: Any, reader: Reader) -> Any:
     # Pydantic may widen an int to a float, which changes nothing.
     is_number = isinstance(value, int | float) and value == value
-    return value if is_number else content_of(OPEN, value, reader.shape_of)
+    return value if is_number else OPEN.content(value, reader.shape_of)
 
 
 def _subclasses(cls: type) -> set[type]:
@@ -165,7 +146,7 @@ class Dataclass(Record):
     """A dataclass, with whatever else its `__post_init__` set."""
 
     def state(self, value: Any) -> dict[str, Any]:
-        state = {name: getattr(value, name) for name in self.fields if hasattr(value, name)}
+        state = {name: getattr(value, name) for name in self.fields() if hasattr(value, name)}
         for name, item in sorted(getattr(value, "__dict__", {}).items()):
             cached = isinstance(getattr(self.cls, name, None), cached_property)
             if name not in state and not cached and not name.startswith("__"):
@@ -180,7 +161,7 @@ class Dataclass(Record):
             elif field.name not in state and field.default_factory is not dataclasses.MISSING:
                 state[field.name] = field.default_factory()
         for name, item in state.items():
-            if name in self.fields:
+            if name in self.fields():
                 object.__setattr__(value, name, item)
             elif hasattr(value, "__dict__"):
                 value.__dict__[name] = item
@@ -191,11 +172,11 @@ class Row(Record):
     """A named tuple."""
 
     def state(self, value: Any) -> dict[str, Any]:
-        return dict(zip(self.fields, value, strict=True))
+        return dict(zip(self.fields(), value, strict=True))
 
     def build(self, state: dict[str, Any], node: Node) -> Any:
         state = self.cls._field_defaults | state
-        return self.cls._make(state[name] for name in self.fields)
+        return self.cls._make(state[name] for name in self.fields())
 
 
 class Keyed(Pairs):
@@ -203,21 +184,16 @@ class Keyed(Pairs):
 
     def __init__(self, annotation: Any, fields: Callable[[], dict[str, Field]]) -> None:
         super().__init__(annotation, dict, CLOSED, CLOSED)
-        self._fields = fields
+        self.fields = cache(fields)  # Compiled on first use: a class may refer to itself.
 
-    @cached_property
-    def fields(self) -> dict[str, Field]:
-        """Compiled on first use, so that a class can refer to itself."""
-        return self._fields()
-
-    def children(self) -> Iterator[tuple[str, Shape]]:
-        return ((f"[{name!r}]", field.shape) for name, field in self.fields.items())
+    def children(self) -> Iterable[tuple[str, Shape]]:
+        return ((f"[{name!r}]", field.shape) for name, field in self.fields().items())
 
     def value_shape(self, key: Any) -> Shape:
-        return self.fields.get(key, UNDECLARED).shape
+        return self.fields().get(key, UNDECLARED).shape
 
     def _complete(self, value: dict[str, Any]) -> dict[str, Any]:
-        for name, field in self.fields.items():
+        for name, field in self.fields().items():
             if field.required and name not in value:
                 raise Mismatch(f"{self.name} requires this key", f"[{name!r}]")
         return value

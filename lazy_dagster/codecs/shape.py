@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from lazy_dagster.codecs.base import CodecError
-from lazy_dagster.codecs.manifest import Mismatch, Node, Reader, Writer, tag_of
+from lazy_dagster.codecs.manifest import Mismatch, Node, Reader, ShapeOf, Writer, tag_of
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
@@ -43,9 +43,9 @@ class Shape(ABC):
     def unpack(self, node: Node, reader: Reader) -> Any:
         """The node's value. Raises `Mismatch` if it was not written as this type."""
 
-    def children(self) -> Iterator[tuple[str, Shape]]:
+    def children(self) -> Iterable[tuple[str, Shape]]:
         """The shapes directly inside this one, each with its step of the path."""
-        return iter(())
+        return ()
 
     def read(self, node: Node, reader: Reader) -> Any:
         """The node's value, converted if it was written as another type."""
@@ -75,18 +75,22 @@ class Shape(ABC):
         except PydanticUserError:  # types such as models have their own configuration
             return TypeAdapter(self.annotation)
 
-    def walk(self, path: str = "", seen: set[Shape] | None = None) -> Iterator[tuple[str, Shape]]:
-        """This shape and every one inside it, once each, with their paths."""
-        seen = set() if seen is None else seen
-        if self not in seen:
-            seen.add(self)
-            yield path, self
-            for step, child in self.children():
-                yield from child.walk(path + step, seen)
+    def content(self, value: Any, shape_of: ShapeOf | None = None, depth: int = 0) -> Any:
+        """A key that is equal for values that are stored identically, even frames and NaN."""
+        writer = Writer(shape_of, depth)
+        tree = writer.render(self.pack(value, writer)).partition(b"\n")[0]
+        return tree, [part.hash or "" for part in writer.parts]
 
-    def first_problem(self) -> CodecError | None:
-        """The first place in this type for which there is no codec."""
-        return next((CodecError(s.problem, path) for path, s in self.walk() if s.problem), None)
+    def first_problem(self, seen: set[Shape] | None = None) -> CodecError | None:
+        """The first place in this type for which there is no codec. A type may hold itself."""
+        if self.problem:
+            return CodecError(self.problem)
+        seen = seen or set()
+        seen.add(self)
+        for step, child in self.children():
+            if child not in seen and (problem := child.first_problem(seen)):
+                return problem.inside(step)
+        return None
 
     def not_stored_as_this(self, node: Node) -> Mismatch:
         """The error for a node that was written as another type."""

@@ -1,12 +1,10 @@
 """Declared types with no fields of their own: scalars, literals, enums, unions, constraints."""
 
-from __future__ import annotations
-
 import datetime as dt
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -120,7 +118,7 @@ class Either(Shape):
         # None is the cheapest to try, and a member that has no codec must hide no other.
         self.members = sorted(members, key=lambda m: (m.name != "None", type(m) is Refused))
 
-    def children(self) -> Iterator[tuple[str, Shape]]:
+    def children(self) -> Iterable[tuple[str, Shape]]:
         return (("", member) for member in self.members)
 
     @cached_property
@@ -176,24 +174,20 @@ class Wrapped(Shape):
 
     def __init__(self, annotation: Any, inner: Callable[[], Shape], checked: bool = False) -> None:
         super().__init__(annotation)
-        self._inner, self.checked = inner, checked
+        self.inner, self.checked = cache(inner), checked
 
-    @cached_property
-    def inner(self) -> Shape:
-        return self._inner()
-
-    def children(self) -> Iterator[tuple[str, Shape]]:
-        return iter([("", self.inner)])
+    def children(self) -> Iterable[tuple[str, Shape]]:
+        return [("", self.inner())]
 
     def pack(self, value: Any, writer: Writer) -> Node:
-        node = self.inner.pack(value, writer)
+        node = self.inner().pack(value, writer)
         if self.checked:
             with validation("breaks a declared constraint"):
                 self.adapter.validate_python(value)
         return node
 
     def unpack(self, node: Node, reader: Reader) -> Any:
-        return self.inner.read(node, reader)
+        return self.inner().read(node, reader)
 
 
 class Validated(Shape):
@@ -209,11 +203,8 @@ class Validated(Shape):
         compares = any("__eq__" in vars(base) for base in type(value).__mro__[:-1])
         if type(back) is not type(value) or not (back == value if compares else same_state):
             raise Mismatch(f"this {type(value).__name__} changes on its way through {self.name}")
-        return {
-            "$": "instance",
-            "class": type(value).__name__,
-            "v": CLOSED.pack(json.loads(text), writer),
-        }
+        data = CLOSED.pack(json.loads(text), writer)
+        return {"$": "instance", "class": type(value).__name__, "v": data}
 
     def unpack(self, node: Node, reader: Reader) -> Any:
         if tag_of(node) == "instance":

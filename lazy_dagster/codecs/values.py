@@ -1,7 +1,5 @@
 """Encode a value under its declared type, and decode it under the type that its reader declares."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,7 +11,7 @@ from lazy_dagster.codecs.preview import plain, preview
 from lazy_dagster.codecs.raw import copy_and_hash
 from lazy_dagster.codecs.shape import Shape, stored_name
 from lazy_dagster.codecs.summary import Summary
-from lazy_dagster.codecs.tables import Table, read_as, stored_kind
+from lazy_dagster.codecs.tables import Kind, Table, read_as, stored_kind
 
 _OWN_CODEC = {"bytes", "file", "numpy"}
 
@@ -70,19 +68,16 @@ def decode(
         return shape.read(node, reader)
     from lazy_dagster.codecs.tables.scan import Scan
 
-    kind = stored_kind(_table_node(node))
+    kind = _stored_table_kind(node)
     if shape not in (OPEN, EXACT):
         kind = _table_shape(shape).kind
-    assert kind is not None
     return read_as(kind, Scan(node, reader, columns, where))
 
 
-def _table_node(node: Node) -> Node:
-    if stored_kind(node) is None:
-        raise CodecError(
-            f"the stored {stored_name(node)} is not a table: it has no rows or columns"
-        )
-    return node
+def _stored_table_kind(node: Node) -> Kind:
+    if kind := stored_kind(node):
+        return kind
+    raise CodecError(f"the stored {stored_name(node)} is not a table: it has no rows or columns")
 
 
 def _table_shape(shape: Shape) -> Table:
@@ -109,7 +104,8 @@ def decode_many(
     for key, stored in tables.items():
         node, reader = parse(stored, _shape)
         try:
-            scans[key] = Scan(_table_node(node), reader, None, where)
+            _stored_table_kind(node)
+            scans[key] = Scan(node, reader, None, where)
         except CodecError as error:
             raise error.inside(f"{label} {key!r}") from None
     return read_as(_table_shape(shape_of(as_)).kind, Union(scans, columns, label))

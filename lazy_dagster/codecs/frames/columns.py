@@ -1,7 +1,6 @@
 """One pandas column as an Arrow array that SQL can use and the notes that make it exact."""
 
-from __future__ import annotations
-
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -28,9 +27,8 @@ def to_arrow(values: Any, notes: Node, writer: Writer) -> Any:
         return objects.to_arrow(array.to_numpy(object, na_value=None), notes, writer)
     if isinstance(dtype, pd.DatetimeTZDtype):
         zone = getattr(dtype.tz, "key", None) or getattr(dtype.tz, "zone", None) or "UTC"
-        return pa.array(
-            array.tz_convert(None).to_numpy(), pa.timestamp(dtype.unit, zone), from_pandas=True
-        )
+        moments = array.tz_convert(None).to_numpy()
+        return pa.array(moments, pa.timestamp(dtype.unit, zone), from_pandas=True)
     if isinstance(dtype, pd.PeriodDtype):
         return _from_periods(array, notes)
     if isinstance(dtype, pd.IntervalDtype):
@@ -56,20 +54,18 @@ def _from_numpy(values: Any, notes: Node, writer: Writer) -> Any:
 
 def _from_periods(array: Any, notes: Node) -> pa.Array:
     """A period is its start where that is in range, else its ordinal."""
-    try:
+    with suppress(ValueError, OverflowError):
         starts = pd.DatetimeIndex(array.to_timestamp())
         if np.array_equal(starts.to_period(array.freq).asi8, array.asi8):
             return pa.array(starts.to_numpy(), from_pandas=True)
-    except (ValueError, OverflowError):
-        pass
     return pa.array(array.asi8, mask=array.isna())
 
 
-def _label_values(labels: Any, notes: Node, writer: Writer) -> pa.Array:
+def _label_values(labels: Any, notes: Node) -> pa.Array:
     """What SQL sees for each category or level."""
     if "texts" in notes:
         return pa.array(notes["texts"], pa.large_string())
-    values = to_arrow(labels, {}, writer)
+    values = to_arrow(labels, {}, Writer())
     return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
 
 
@@ -77,8 +73,7 @@ def labelled(codes: Any, labels: Any, notes: Node, writer: Writer) -> pa.Array:
     """A categorical, or a level of a MultiIndex, as its values. The labels are kept elsewhere."""
     if isinstance(labels, pd.IntervalIndex):
         notes["texts"] = [str(interval) for interval in labels]
-    scratch = Writer()
-    values = _label_values(labels, notes, scratch)
+    values = _label_values(labels, notes)
     searchable = not values.type.num_fields and not isinstance(
         values, pa.ExtensionArray | pa.DictionaryArray
     )
@@ -94,7 +89,7 @@ def codes_of(column: Any, labels: Any, notes: Node, rows: Positions, reader: Rea
         return codes if rows is None else codes[rows]
     if column.null_count == len(column):
         return np.full(len(column), -1)
-    values = _label_values(labels, notes, Writer())
+    values = _label_values(labels, notes)
     if pa.types.is_dictionary(column.type):
         found = [pc.index_in(c.dictionary, values).take(c.indices) for c in column.chunks]
         return _writable(pa.chunked_array(found).fill_null(-1))

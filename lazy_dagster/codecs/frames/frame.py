@@ -1,7 +1,5 @@
 """Any stored table, or many, as a pandas frame or series."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -10,17 +8,9 @@ import pyarrow as pa
 
 from lazy_dagster.codecs.base import CodecError
 from lazy_dagster.codecs.dynamic import CLOSED
-from lazy_dagster.codecs.frames import scalars
-from lazy_dagster.codecs.frames.labels import (
-    pack_array,
-    pack_dtype,
-    pack_index,
-    unpack_array,
-    unpack_dtype,
-    unpack_index,
-)
+from lazy_dagster.codecs.frames import labels, scalars
 from lazy_dagster.codecs.frames.read import Layout
-from lazy_dagster.codecs.frames.write import pack_frame, pack_series
+from lazy_dagster.codecs.frames.write import pack_frame
 from lazy_dagster.codecs.manifest import Leaf, Node
 from lazy_dagster.codecs.tables.physical import as_duration
 from lazy_dagster.codecs.tables.scan import Rows, Scan
@@ -183,35 +173,9 @@ def _reconcile(holders: list[pd.DataFrame], label: Any, total: int) -> None:
         frame[label] = gaps.set_axis(frame.index)
 
 
-_INDEXES = (
-    *(pd.Index, pd.RangeIndex, pd.MultiIndex, pd.CategoricalIndex, pd.IntervalIndex),
-    *(pd.DatetimeIndex, pd.TimedeltaIndex, pd.PeriodIndex),
-)
-# What `groupby(...).unique()` and `frame.dtypes` put in cells.
-_ARRAYS = tuple(
-    getattr(pd.arrays, name) for name in vars(pd.arrays)["__all__"] if name != "NumpyExtensionArray"
-)
-_DTYPES = tuple(getattr(pd, name) for name in vars(pd)["__all__"] if name.endswith("Dtype"))
-
 LEAVES = (
     *scalars.LEAVES,
+    *labels.LEAVES,
     Leaf("pandas", (pd.DataFrame,), pack_frame, lambda n, r: read_frame(Scan(n, r))),
-    Leaf("pandas.series", (pd.Series,), pack_series, lambda n, r: read_series(Scan(n, r))),
-    Leaf("pandas.index", _INDEXES, pack_index, unpack_index),
-    Leaf(
-        "pandas.array",
-        _ARRAYS,
-        lambda array, writer: {"$": "pandas.array", **pack_array(array, array.dtype, writer)},
-        lambda node, reader: unpack_array(node, reader).array.copy(),
-    ),
-    Leaf(
-        "pandas.dtype",
-        _DTYPES,
-        lambda dtype, writer: {
-            "$": "pandas.dtype",
-            "v": str(dtype),
-            "as": pack_dtype(dtype, writer),
-        },
-        lambda node, reader: unpack_dtype(node["as"], reader),
-    ),
+    Leaf("pandas.series", (pd.Series,), pack_frame, lambda n, r: read_series(Scan(n, r))),
 )

@@ -1,7 +1,5 @@
 """Dtypes, and indexes that are kept whole: column labels, categories and levels."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -10,10 +8,10 @@ import pyarrow as pa
 
 from lazy_dagster.codecs.base import CodecError
 from lazy_dagster.codecs.dynamic import CLOSED
-from lazy_dagster.codecs.manifest import Node, Reader, Writer
+from lazy_dagster.codecs.manifest import Leaf, Node, Reader, Writer
+from lazy_dagster.codecs.scalars import pack_zone, unpack_zone
 from lazy_dagster.codecs.tables.physical import describe
 from lazy_dagster.codecs.tables.write import schema_from_text, schema_to_text
-from lazy_dagster.codecs.zones import pack_zone, unpack_zone
 
 MASKED = (pd.arrays.IntegerArray, pd.arrays.FloatingArray, pd.arrays.BooleanArray)
 _MAX_INLINE_LABELS = 2000
@@ -136,3 +134,29 @@ def unpack_index(node: Node, reader: Reader) -> Any:
         series = unpack_array(node, reader)
         index = as_index(series.array, series.dtype)
     return with_traits(index, node, reader)
+
+
+def _pack_lone_dtype(dtype: Any, writer: Writer) -> Node:
+    return {"$": "pandas.dtype", "v": str(dtype), "as": pack_dtype(dtype, writer)}
+
+
+_INDEXES = (
+    *(pd.Index, pd.RangeIndex, pd.MultiIndex, pd.CategoricalIndex, pd.IntervalIndex),
+    *(pd.DatetimeIndex, pd.TimedeltaIndex, pd.PeriodIndex),
+)
+# What `groupby(...).unique()` and `frame.dtypes` put in cells.
+_ARRAYS = tuple(
+    getattr(pd.arrays, name) for name in vars(pd.arrays)["__all__"] if name != "NumpyExtensionArray"
+)
+_DTYPES = tuple(getattr(pd, name) for name in vars(pd)["__all__"] if name.endswith("Dtype"))
+
+LEAVES = (
+    Leaf("pandas.index", _INDEXES, pack_index, unpack_index),
+    Leaf(
+        "pandas.array",
+        _ARRAYS,
+        lambda array, writer: {"$": "pandas.array", **pack_array(array, array.dtype, writer)},
+        lambda node, reader: unpack_array(node, reader).array.copy(),
+    ),
+    Leaf("pandas.dtype", _DTYPES, _pack_lone_dtype, lambda n, r: unpack_dtype(n["as"], r)),
+)

@@ -4,8 +4,6 @@ What that type cannot say about a cell (which kind of null it was, a Decimal's o
 the column's notes, under "by_row".
 """
 
-from __future__ import annotations
-
 import datetime as dt
 import decimal
 import json
@@ -21,7 +19,7 @@ import pyarrow as pa
 
 from lazy_dagster.codecs.base import CodecError
 from lazy_dagster.codecs.dynamic import CLOSED
-from lazy_dagster.codecs.manifest import Node, Reader, Writer, content_of, to_text
+from lazy_dagster.codecs.manifest import Node, Reader, Writer, to_text
 from lazy_dagster.codecs.scalars import sql_precision
 from lazy_dagster.codecs.tables.physical import physical_type
 from lazy_dagster.codecs.tables.scan import Positions
@@ -37,6 +35,7 @@ _SIMPLE = {
     dt.date: pa.date32(),
 }
 _VECTORS = {(np.dtype(code).str, 1) for code in ("f4", "f8", "i4", "i8")}
+_NUMBER = int | float | np.integer | np.floating
 _NULLS = {type(None), float, type(pd.NA), type(pd.NaT)}
 _NOT_ARROW = (pa.ArrowException, CodecError, OverflowError, ValueError, TypeError)
 _SAMPLE = 2048
@@ -109,10 +108,7 @@ def _typed(cells: Cells, kinds: set[type], notes: Node, by_row: dict[str, Cells]
             return pa.array(cells, kind)
         if Decimal in kinds and kinds <= {Decimal, int}:
             return _decimals(cells, by_row)
-        if (
-            all(issubclass(k, int | float | np.integer | np.floating) for k in kinds)
-            and len(kinds) > 1
-        ):
+        if len(kinds) > 1 and all(issubclass(k, _NUMBER) for k in kinds):
             if any(float(c) != int(c) for c in cells if isinstance(c, int | np.integer)):
                 return None  # SQL would see a rounded number.
             array = pa.array(cells.astype(float))
@@ -152,7 +148,7 @@ def _exactly(cells: Cells, way: str) -> Any:
             return None
         array = pa.array(cells.tolist())
         physical_type(array.type)
-        same = content_of(CLOSED, _WAYS[way](array)) == content_of(CLOSED, cells.tolist())
+        same = CLOSED.content(_WAYS[way](array)) == CLOSED.content(cells.tolist())
     except (*_NOT_ARROW, AttributeError):
         return None
     return array if same else None
@@ -167,12 +163,8 @@ def _decimals(cells: Cells, by_row: dict[str, Cells]) -> pa.Array:
     array = pa.array(numbers, kind)
     if (exponents != -scale).any():
         by_row["exponents"] = exponents.astype("i1" if exponents.max() < 128 else "i8")
-    by_row["odd"] = np.array(
-        [
-            n is not cell or (not cell and cell.is_signed())
-            for n, cell in zip(numbers, cells, strict=True)
-        ]
-    )
+    pairs = zip(numbers, cells, strict=True)
+    by_row["odd"] = np.array([n is not cell or (not n and cell.is_signed()) for n, cell in pairs])
     return array
 
 
@@ -185,9 +177,7 @@ def _as_text(cells: Cells, by_row: dict[str, Cells], writer: Writer) -> pa.Array
             continue
         node = CLOSED.pack(cell, writer)
         texts.append(to_text(node))
-        if "\\ud" in texts[-1] and content_of(CLOSED, json.loads(texts[-1])) != content_of(
-            CLOSED, node
-        ):
+        if "\\ud" in texts[-1] and CLOSED.content(json.loads(texts[-1])) != CLOSED.content(node):
             raise CodecError("text holds the two halves of a surrogate pair; join them")
     by_row["json"] = np.array([text is not cell for text, cell in zip(texts, cells, strict=True)])
     return pa.array(texts, pa.large_string())

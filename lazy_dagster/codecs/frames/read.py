@@ -1,7 +1,5 @@
 """Builds a frame from one table that was written as a frame, or from several that are alike."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -43,17 +41,17 @@ class Layout:
         self.labels = unpack_index(self.node["labels"], self.reader)
         places: Sequence[int] = range(len(self.labels))
         if wanted is not None:
-            places = [at for label in wanted for at in self.places(label, required=True)]
+            places = [at for label in wanted for at in self._places(label)]
             self.labels = self.labels.take(places)
         self.chosen = [*range(self.levels), *(self.levels + at for at in places)]
         self.dictionaries = [at for at in self.chosen if _is_text_category(_notes(self.node, at))]
 
-    def places(self, label: Any, *, required: bool) -> list[int]:
+    def _places(self, label: Any) -> list[int]:
         """The columns with this label, or failing that this name in SQL."""
         names = self.node["columns"]
         if label in self.labels:
             return list(np.atleast_1d(np.arange(len(self.labels))[self.labels.get_loc(label)]))
-        if required and label not in names:
+        if label not in names:
             raise no_such_column(label, list(self.labels))
         own = names[self.levels :]  # the index comes anyway
         return [own.index(label)] if label in own else []
@@ -77,8 +75,10 @@ class Layout:
             index = index if rows is None else index.take(rows)
         else:
             index = pd.RangeIndex(physical.num_rows)
-        if is_grid:
-            frame = _grid(physical.select(range(self.levels, len(self.chosen))))
+        frame: pd.DataFrame
+        if is_grid:  # One block, filled by Arrow with no Python work for each column.
+            grid = physical.select(range(self.levels, len(self.chosen)))
+            frame = grid.to_pandas(ignore_metadata=True, use_threads=grid.num_rows > 10_000)
         else:
             frame = _assemble(arrays[self.levels :], physical.num_rows)
         frame.index, frame.columns = index, self.labels
@@ -107,12 +107,6 @@ class Layout:
             levels, codes = zip(*arrays, strict=True)
             return pd.MultiIndex(levels, codes, verify_integrity=False)
         return as_index(arrays[0], arrays[0].dtype)
-
-
-def _grid(table: pa.Table) -> pd.DataFrame:
-    """One block, filled by Arrow with no Python work for each column."""
-    frame: pd.DataFrame = table.to_pandas(ignore_metadata=True, use_threads=table.num_rows > 10_000)
-    return frame
 
 
 def _assemble(arrays: list[Any], length: int) -> pd.DataFrame:

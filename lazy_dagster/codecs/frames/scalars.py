@@ -1,7 +1,6 @@
 """pandas' own scalars, which turn up in labels, in object columns and on their own."""
 
-from __future__ import annotations
-
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from pandas.tseries.frequencies import to_offset
 from lazy_dagster.codecs.base import CodecError
 from lazy_dagster.codecs.dynamic import CLOSED
 from lazy_dagster.codecs.manifest import Leaf, Node, Reader, Writer
-from lazy_dagster.codecs.zones import pack_zone, unpack_zone
+from lazy_dagster.codecs.scalars import pack_zone, unpack_zone
 
 _OFFSETS = {name: getattr(pd.offsets, name) for name in vars(pd.offsets)["__all__"]}
 
@@ -25,9 +24,9 @@ def _pack_time(value: Any, _: Writer) -> Node:
 
 def _unpack_timestamp(node: Node, _: Reader) -> pd.Timestamp:
     value = pd.Timestamp(np.datetime64(node["ticks"], node["unit"]))
-    return (
-        value.tz_localize("UTC").tz_convert(unpack_zone(node["zone"])) if "zone" in node else value
-    )
+    if "zone" in node:
+        return value.tz_localize("UTC").tz_convert(unpack_zone(node["zone"]))
+    return value
 
 
 def _pack_interval(value: Any, writer: Writer) -> Node:
@@ -38,11 +37,9 @@ def _pack_interval(value: Any, writer: Writer) -> Node:
 def _pack_offset(offset: Any, writer: Writer) -> Node:
     options = {name: value for name, value in sorted(offset.kwds.items()) if name != "calendar"}
     node = {"$": "pandas.offset", "v": offset.freqstr}
-    try:
+    with suppress(ValueError):  # offsets like DateOffset(months=1) have no short name
         if to_offset(offset.freqstr) == offset:
             return node
-    except ValueError:
-        pass  # offsets like DateOffset(months=1) have no short name
     options |= {"n": offset.n, "normalize": offset.normalize}
     node |= {"class": type(offset).__name__, "options": CLOSED.pack(options, writer)}
     if _unpack_offset(node, Reader()) != offset:

@@ -1,7 +1,5 @@
 """A frame as a table whose columns are its index levels and then its own columns."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import pandas as pd
@@ -42,7 +40,12 @@ def _level(index: Any, at: int, writer: Writer) -> tuple[Any, Node]:
     return columns.labelled(index.codes[at], index.levels[at], notes, writer), notes
 
 
-def _pack(tag: str, frame: Any, source: Any, writer: Writer) -> Node:
+def pack_frame(source: Any, writer: Writer) -> Node:
+    """The node of a frame, or of a series, which is a frame with one column and a name."""
+    tag, frame = "pandas", source
+    if isinstance(source, pd.Series):
+        label = "value" if source.name is None else _text(source.name)
+        tag, frame = "pandas.series", source.to_frame(label)
     # The table's own part comes first, ahead of any that its labels or cells need.
     place = writer.add_part(None)  # type: ignore[arg-type]
     writer.descend()
@@ -78,17 +81,4 @@ def _pack(tag: str, frame: Any, source: Any, writer: Writer) -> Node:
             raise error.inside(f".{name}") from error.__cause__
     node["duplicates"] = source.flags.allows_duplicate_labels
     writer.depth -= 1
-    return node
-
-
-def pack_frame(frame: pd.DataFrame, writer: Writer) -> Node:
-    """A frame's node."""
-    return _pack("pandas", frame, frame, writer)
-
-
-def pack_series(series: Any, writer: Writer) -> Node:
-    """A series' node: that of a frame with one column, and its name."""
-    label = "value" if series.name is None else _text(series.name)
-    node = _pack("pandas.series", series.to_frame(label), series, writer)
-    node["name"] = CLOSED.pack(series.name, writer)
-    return node
+    return node if frame is source else {**node, "name": CLOSED.pack(source.name, writer)}

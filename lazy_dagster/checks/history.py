@@ -37,13 +37,11 @@ class _Comparison(Rule):
         history = _history(ctx)
         if not (previous := next(history, None)):
             return CheckResult(True, "there is no earlier value to compare with")
-        label, ref = previous
-        older = (Table(ctx.registry, ref) for _, ref in history)
-        return self.compare(table, Table(ctx.registry, ref), label, older)
+        tables = (Table(ctx.registry, ref) for _, ref in chain([previous], history))
+        return self.compare(table, tables, previous[0])
 
-    def compare(
-        self, table: Table, earlier: Table, label: str, older: Iterator[Table]
-    ) -> CheckResult:
+    def compare(self, table: Table, history: Iterator[Table], label: str) -> CheckResult:
+        """`history` is the earlier tables, nearest first, and `label` names the nearest."""
         raise NotImplementedError
 
 
@@ -64,15 +62,14 @@ def _history(ctx: Context) -> Iterator[tuple[str, ArtifactRef[Any]]]:
 class _NoDrift(_Comparison):
     allow_new: bool
 
-    def compare(
-        self, table: Table, earlier: Table, label: str, older: Iterator[Table]
-    ) -> CheckResult:
+    def compare(self, table: Table, history: Iterator[Table], label: str) -> CheckResult:
+        earlier = next(history)
         shared = earlier.data.keys() & table.data.keys()
         names = earlier.data if self.allow_new else earlier.data | table.data
         before = {name: earlier.data.get(name) for name in names if name not in shared}
         # A blank column has no true type: the last table in which it had values says what it was.
         unknown = {part for part in table.typed if part[0] in shared}
-        for past in chain([earlier], older):
+        for past in chain([earlier], history):
             for part in unknown & past.typed.keys():
                 if _family(past.typed[part]) != _family(table.typed[part]):
                     before.setdefault(part[0], past.types[part[0]])
@@ -100,10 +97,8 @@ class _MaxChange(_Comparison):
     column: str | None
     of: Aggregate
 
-    def compare(
-        self, table: Table, earlier: Table, label: str, older: Iterator[Table]
-    ) -> CheckResult:
-        before, now = self._measure(earlier), self._measure(table)
+    def compare(self, table: Table, history: Iterator[Table], label: str) -> CheckResult:
+        before, now = self._measure(next(history)), self._measure(table)
         what = f"the {self.of} of {self.column}" if self.column else "the row count"
         if before is None or now is None:
             passed = before is now

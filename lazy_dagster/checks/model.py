@@ -7,7 +7,7 @@ from typing import Any, Unpack
 from pydantic import BaseModel, PydanticUserError, ValidationError
 
 from lazy_dagster.checks.base import Options, Rule
-from lazy_dagster.checks.screening import BOUNDS, Screen, parts
+from lazy_dagster.checks.screening import BOUNDS, parts, screen, separate_fields
 from lazy_dagster.checks.table import Table, offending
 from lazy_dagster.plan import Check, CheckResult
 from lazy_dagster.plan.policies import MAX_SAMPLE_ROWS
@@ -52,9 +52,9 @@ class _Matches(Rule):
                 if faults := _column_faults(self._errors(dict.fromkeys(columns))):
                     return CheckResult(False, faults)
         count, sample, reasons = 0, list[dict[str, Any]](), dict[str, str]()
-        screen = Screen(self.model, columns)
+        fields = separate_fields(self.model, columns)
         for batch in table.batches(columns):
-            rows, more_bad = screen.rows(batch)
+            rows, more_bad = screen(fields, batch)
             count += more_bad
             for row in rows:
                 if not (errors := self._errors(row)):

@@ -41,28 +41,6 @@ def parts(core: Any) -> Iterator[Schema]:
             yield from parts(each)
 
 
-class Screen:
-    """Chooses the rows of a table that `model` has to see."""
-
-    def __init__(self, model: type[BaseModel], columns: Sequence[str]) -> None:
-        self._fields = _separate_fields(model, columns)
-
-    def rows(self, batch: Mapping[str, Any]) -> tuple[Iterator[dict[str, Any]], int]:
-        """Some rows of one of `Table.batches`, and how many of the others are bad.
-
-        They are the first, which shows a missing column, and the first bad ones of each column.
-        """
-        import numpy as np
-
-        chosen = np.full(len(next(iter(batch.values()), ())), not self._fields)
-        bad = np.zeros_like(chosen)
-        chosen[:1] = True
-        for field in self._fields:
-            places = np.flatnonzero(field.rejects(batch[field.column]))
-            bad[places] = chosen[places[:MAX_SAMPLE_ROWS]] = True
-        return _rows(batch, np.flatnonzero(chosen)), int((bad & ~chosen).sum())
-
-
 class _Field:
     """One field's own validator, applied to a column."""
 
@@ -106,7 +84,23 @@ class _Field:
         return not others and str(kind).startswith(_ORDERED.get(schema["type"], ()))
 
 
-def _separate_fields(model: type[BaseModel], columns: Sequence[str]) -> list[_Field]:
+def screen(fields: list[_Field], batch: Mapping[str, Any]) -> tuple[Iterator[dict[str, Any]], int]:
+    """The rows of one of `Table.batches` that the model has to see, and how many others are bad.
+
+    They are the first, which shows a missing column, and the first bad ones of each column.
+    """
+    import numpy as np
+
+    chosen = np.full(len(next(iter(batch.values()), ())), not fields)
+    bad = np.zeros_like(chosen)
+    chosen[:1] = True
+    for field in fields:
+        places = np.flatnonzero(field.rejects(batch[field.column]))
+        bad[places] = chosen[places[:MAX_SAMPLE_ROWS]] = True
+    return _rows(batch, np.flatnonzero(chosen)), int((bad & ~chosen).sum())
+
+
+def separate_fields(model: type[BaseModel], columns: Sequence[str]) -> list[_Field]:
     """The fields that have a column, or none at all if the model has to see whole rows."""
     whole: Any = model.__pydantic_core_schema__
     shared = whole.get("definitions", [])

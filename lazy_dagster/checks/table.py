@@ -19,7 +19,7 @@ _EXACT = Context(prec=100)
 
 
 class Table:
-    """Queries name it `value`. `types` maps each column to its DuckDB type."""
+    """`types` maps each column to its DuckDB type."""
 
     def __init__(self, registry: Registry, ref: ArtifactRef[Any]) -> None:
         if not ref.is_table:
@@ -114,16 +114,13 @@ class Table:
 
     def forbid(self, clause: str, problem: str, columns: Sequence[str]) -> CheckResult:
         """Fail if `clause`, a WHERE or a QUALIFY, finds rows. The sample leads with `columns`."""
-        found = f"(SELECT * FROM value {clause})"
-        ((count,),) = self._query(f"SELECT count(*) FROM {found}")
+        found = self._rows.query("value", f"SELECT * FROM value {clause}")
+        assert found is not None
+        ((count,),) = found.aggregate("count(*)").fetchall()
         shown = list(dict.fromkeys([*columns, *self.types]))[:_SAMPLE_COLUMNS]
         cells = ", ".join(f"CAST({identifier(name)} AS VARCHAR)" for name in shown)
-        rows = self._query(f"SELECT {cells} FROM {found} LIMIT {MAX_SAMPLE_ROWS}") if count else []
+        rows = found.project(cells).limit(MAX_SAMPLE_ROWS).fetchall() if count else []
         return offending(count, problem, (), [dict(zip(shown, row, strict=True)) for row in rows])
-
-    def _query(self, sql: str) -> list[tuple[Any, ...]]:
-        found = self._rows.query("value", sql)
-        return [] if found is None else found.fetchall()
 
 
 def _plain(column: Any) -> Any:

@@ -33,9 +33,8 @@ class Identity(NamedTuple):
     @classmethod
     def of_content(cls, headers: Headers, content: str, receivers: Collection[str]) -> Self:
         sender = headers.sender(receivers)
-        return cls(
-            _name(sender.address, headers, content), content, "v" if sender.verified else "u"
-        )
+        proof = "v" if sender.verified else "u"
+        return cls(_name(sender.address, headers, content), content, proof)
 
     def names(self, headers: Headers) -> set[str]:
         """The names that a stored copy may have: its own, and the one of an unread `From`."""

@@ -60,11 +60,17 @@ class Imap:
     @contextmanager
     def open(self) -> Iterator[list[Item]]:
         with self._explained("connect"):
-            client = self._connect()
+            # Left to itself, imaplib would accept any certificate.
+            tls = ssl.create_default_context(cafile=self.cafile)
+            client = (
+                imaplib.IMAP4(self.host, self.port, self.timeout)
+                if self.security == "starttls"
+                else imaplib.IMAP4_SSL(self.host, self.port, ssl_context=tls, timeout=self.timeout)
+            )
         try:
             with self._explained("open the folder"):
                 if self.security == "starttls":
-                    client.starttls(self._tls())
+                    client.starttls(tls)
                 self._log_in(client)
                 items = self._list(client)
             yield items
@@ -74,17 +80,6 @@ class Imap:
                 client.logout()
             with suppress(OSError):
                 client.shutdown()
-
-    def _tls(self) -> ssl.SSLContext:
-        # Left to itself, imaplib would accept any certificate.
-        return ssl.create_default_context(cafile=self.cafile)
-
-    def _connect(self) -> imaplib.IMAP4:
-        if self.security == "starttls":
-            return imaplib.IMAP4(self.host, self.port, self.timeout)
-        return imaplib.IMAP4_SSL(
-            self.host, self.port, ssl_context=self._tls(), timeout=self.timeout
-        )
 
     def _log_in(self, client: imaplib.IMAP4) -> None:
         source = self._secret

@@ -4,10 +4,12 @@ import math
 from typing import Unpack
 
 from lazy_dagster.inbox import lifecycle
+from lazy_dagster.inbox.headers import Headers
 from lazy_dagster.inbox.intake import Intake
 from lazy_dagster.inbox.lifecycle import ADMISSION, SCREENING, Status
 from lazy_dagster.inbox.mailbox import Mailbox, MailboxError
-from lazy_dagster.inbox.message import Delivery, Message, decode
+from lazy_dagster.inbox.message import Attachment, Delivery, Message
+from lazy_dagster.inbox.mime import take_apart
 from lazy_dagster.inbox.policy import InboxPolicy, Screening
 from lazy_dagster.plan import Approval, Route, Step, from_start
 from lazy_dagster.plan.nodes import NodeLike
@@ -106,7 +108,24 @@ class Inbox(Plan):
 
 def _message(delivery: Delivery, screening: Screening, ctx: Context) -> Message:
     """The decoded message."""
-    return decode(delivery, screening.sender, ctx.registry)
+    if delivery.raw is None:
+        raise ValueError("the message was too large to be stored")
+    subject, text, files = take_apart(ctx.registry.get(delivery.raw, as_=bytes))
+    headers, put = Headers(delivery.head), ctx.registry.put
+    return Message(
+        id=headers.first("Message-ID"),
+        sender=screening.sender.address,
+        verified=screening.sender.verified,
+        to=", ".join(headers.all("To")),
+        cc=", ".join(headers.all("Cc")),
+        subject=subject,
+        date=headers.date(),
+        text=text,
+        attachments=tuple(
+            Attachment(name=name, content_type=kind, size=len(data), content=put(data, as_=bytes))
+            for name, kind, data in files
+        ),
+    )
 
 
 def _allowed(message: Message) -> Message:

@@ -20,6 +20,7 @@ from lazy_dagster.registry.faults import crash_point
 from lazy_dagster.runtime import Request
 
 READ_AGAIN_AFTER = 600.0
+RECEIPTS, UNREADABLE = "{}/mailbox/receipts", "{}/mailbox/unreadable"
 
 
 @dataclass(frozen=True)
@@ -31,35 +32,28 @@ class Intake:
 
     def collect(self, request: Request, limit: int, within: float) -> None:
         """Take up to `limit` messages. The caller holds the inbox's lock."""
+        registry = request.registry
         deadline = time.monotonic() + within
         while limit > 0 and time.monotonic() < deadline:
             with self.mailbox.open() as items:
-                for item in self._new(request.registry, items)[:limit]:
+                for item in self._new(registry, items)[:limit]:
                     limit -= 1
-                    raw = self._read(request.registry, item, request.log)
+                    raw = self._read(registry, item, request.log)
                     if raw is None:
                         break  # The failure may have cost the connection.
                     key = self._store(request, raw)
                     crash_point("inbox.stored")
-                    request.registry.publish(self._receipts, key, partition=item.receipt)
+                    registry.publish(RECEIPTS.format(self.plan), key, partition=item.receipt)
                     if time.monotonic() >= deadline:
                         return
                 else:
                     return
 
-    @property
-    def _receipts(self) -> str:
-        return f"{self.plan}/mailbox/receipts"
-
-    @property
-    def _unreadable(self) -> str:
-        return f"{self.plan}/mailbox/unreadable"
-
     def _new(self, registry: Registry, items: Iterable[Item]) -> list[Item]:
         by_receipt = {item.receipt: item for item in items}
-        taken = registry.heads(self._receipts, by_receipt)
+        taken = registry.heads(RECEIPTS.format(self.plan), by_receipt)
         new = [receipt for receipt in by_receipt if receipt not in taken]
-        failures = registry.heads(self._unreadable, new)
+        failures = registry.heads(UNREADABLE.format(self.plan), new)
         failed_at = {receipt: registry.get(head.ref)["at"] for receipt, head in failures.items()}
         ready = [r for r in new if failed_at.get(r, 0) + READ_AGAIN_AFTER <= time.time()]
         return [by_receipt[receipt] for receipt in sorted(ready, key=failed_at.__contains__)]
@@ -70,7 +64,7 @@ class Intake:
         except Exception as error:
             log.error("%s: %s is left for later: %s", self.plan, item.receipt, error)
             failure = {"at": time.time(), "reason": str(error)}
-            registry.publish(self._unreadable, failure, partition=item.receipt)
+            registry.publish(UNREADABLE.format(self.plan), failure, partition=item.receipt)
             return None
 
     def _store(self, request: Request, raw: bytes) -> str:

@@ -26,9 +26,8 @@ class Status:
 def statuses(registry: Registry, plan: str) -> list[Status]:
     """Every message, oldest first."""
     keys = {each.pass_.key: each for each in status.statuses(registry, plan)}
-    starts = _starts(
-        registry, plan, [k for k, each in keys.items() if each.state is PassState.OPEN]
-    )
+    unended = [key for key, each in keys.items() if each.state is PassState.OPEN]
+    starts = _starts(registry, plan, unended)
     screened = registry.heads(f"{plan}/{SCREENING}", [k for k in keys if keys[k].pass_.ended_early])
     found = []
     for key, each in keys.items():
@@ -50,14 +49,9 @@ def runnable(registry: Registry, plan: str) -> dict[str, int]:
 
     One that may have killed a run comes after the others, and in the end is left out.
     """
-    starts = _starts(
-        registry, plan, [p.key for p in passes.of_plan(registry, plan, PassState.OPEN)]
-    )
-    return {
-        key: starts[key]
-        for key in sorted(starts, key=starts.__getitem__)
-        if starts[key] < MAX_STARTS
-    }
+    unended = [each.key for each in passes.of_plan(registry, plan, PassState.OPEN)]
+    fewest_first = sorted(_starts(registry, plan, unended).items(), key=lambda pair: pair[1])
+    return {key: starts for key, starts in fewest_first if starts < MAX_STARTS}
 
 
 def count_start(registry: Registry, plan: str, key: str) -> None:

@@ -5,9 +5,6 @@ from datetime import datetime
 from pydantic import BaseModel, Field
 
 from lazy_dagster.codecs import ArtifactRef
-from lazy_dagster.inbox.headers import Headers, Sender
-from lazy_dagster.inbox.mime import take_apart
-from lazy_dagster.registry import Registry
 
 
 class Delivery(BaseModel, frozen=True):
@@ -46,27 +43,3 @@ class Message(BaseModel, frozen=True):
     date: datetime | None
     text: str
     attachments: tuple[Attachment, ...]
-
-
-def decode(delivery: Delivery, sender: Sender, registry: Registry) -> Message:
-    """Parse a stored message, or raise `ValueError` if it is past a limit."""
-    if delivery.raw is None:
-        raise ValueError("the message was too large to be stored")
-    subject, text, files = take_apart(registry.get(delivery.raw, as_=bytes))
-    headers = Headers(delivery.head)
-    return Message(
-        id=headers.first("Message-ID"),
-        sender=sender.address,
-        verified=sender.verified,
-        to=", ".join(headers.all("To")),
-        cc=", ".join(headers.all("Cc")),
-        subject=subject,
-        date=headers.date(),
-        text=text,
-        attachments=tuple(
-            Attachment(
-                name=name, content_type=kind, size=len(data), content=registry.put(data, as_=bytes)
-            )
-            for name, kind, data in files
-        ),
-    )

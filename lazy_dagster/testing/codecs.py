@@ -1,7 +1,5 @@
 """The conformance test for a codec that a user registers."""
 
-from __future__ import annotations
-
 import dataclasses
 import io
 from collections import deque

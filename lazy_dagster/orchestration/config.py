@@ -1,7 +1,6 @@
 """A plan's run config, and what it means for one attempt of one op."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from typing import Any, get_args
 
 import dagster as dg
@@ -73,48 +72,31 @@ class PlanConfig(dg.ResourceDefinition):
         self.specs = specs
 
 
-@dataclass(frozen=True)
-class Launch:
-    """What a run asks of a plan. A run shares one launch with its retries and re-executions."""
-
-    id: str | None
-    mode: Mode
-    keys: list[Any]
-    input: Any
-    concurrency: int
-
-    @classmethod
-    def of(cls, context: dg.OpExecutionContext, plan: Plan, partitioned: bool) -> "Launch":
-        config, registry = getattr(context.resources, config_key(plan)), context.resources.registry
-        keys: list[Any] = config.get("keys", [None])
-        if partitioned:
-            chosen = list(context.partition_keys) if context.has_partitions else []
-            if not chosen or set(config.get("keys", chosen)) != set(chosen):
-                raise ValueError(f"{plan.name} needs partitions, and takes no other keys.")
-            keys = chosen
-        elif "keys" in config:
-            _require_launches(registry, plan, keys)
-        mode = config["mode"]
-        # A resume that names no key means the newest launch, not one of its own.
-        own = None if mode == "resume" and keys == [None] else launch_id(context.run)
-        return cls(own, mode, keys, _input(config, plan, registry), config["concurrency"])
-
-
 def launch_id(run: dg.DagsterRun) -> str:
+    """A run shares one launch with its retries and re-executions."""
     return run.root_run_id or run.run_id
 
 
-def _require_launches(registry: Registry, plan: Plan, keys: list[str]) -> None:
-    """A mistyped key would be a new one, whose effects would all happen anew."""
-    unknown = [key for key in keys if not (key and passes.latest(registry, plan.name, key))]
-    if unknown or not keys:
-        raise ValueError(
-            f"{plan.name} has no launch {next(iter(unknown), '')!r}. In `keys`, name launches "
-            "that have run, or leave it out."
-        )
+def keys_to_run(context: dg.OpExecutionContext, specs: PlanSpecs) -> Sequence[str | None]:
+    """A run's partitions, the launches that its config names, or `None` for a launch of its own."""
+    name, config = specs.plan.name, getattr(context.resources, config_key(specs.plan))
+    if specs.partitions:
+        keys = list(context.partition_keys) if context.has_partitions else []
+        if not keys or set(config.get("keys", keys)) != set(keys):
+            raise ValueError(f"{name} needs partitions, and takes no other keys.")
+        return keys
+    if "keys" not in config:
+        return [None]
+    for key in config["keys"] or [""]:  # A mistyped key would be a new one, with new effects.
+        if not (key and passes.latest(context.resources.registry, name, key)):
+            raise ValueError(
+                f"{name} has no launch {key!r}. In `keys`, name launches that have run, or leave "
+                "it out."
+            )
+    return list(config["keys"])
 
 
-def _input(config: dict[str, Any], plan: Plan, registry: Registry) -> Any:
+def input_of(config: dict[str, Any], plan: Plan, registry: Registry) -> Any:
     if "input_hash" in config:
         return registry.ref(config["input_hash"])
     if "input" in config:

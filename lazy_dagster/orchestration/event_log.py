@@ -6,9 +6,9 @@ import os
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from itertools import groupby
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import dagster as dg
 import sqlalchemy as sa
@@ -33,15 +33,9 @@ _INSERT_EVENT = SqlEventLogStorageTable.insert()
 _INSERT_ASSET = AssetKeyTable.insert()
 _UPDATE_ASSET = AssetKeyTable.update().where(AssetKeyTable.c.asset_key == sa.bindparam("asset"))
 
-
-class _Database(NamedTuple):
-    connection: sa.Connection
-    inode: int | None
-
-
 # One set for the process, least recently used first: Dagster makes instances freely and does not
 # always dispose of them.
-_open: OrderedDict[str, _Database] = OrderedDict()
+_open: OrderedDict[str, sa.Connection] = OrderedDict()
 _held: set[str] = set()
 _lock = threading.RLock()
 
@@ -61,8 +55,7 @@ class FastSqliteEventLogStorage(SqliteEventLogStorage):
     """
 
     def __init__(self, base_dir: str | None = None, inst_data: Any = None) -> None:
-        self._inst_data = inst_data
-        self._located = False
+        self._inst_data, self._base_dir = inst_data, ""
         if base_dir is not None:
             self._locate(base_dir)
 
@@ -78,7 +71,7 @@ class FastSqliteEventLogStorage(SqliteEventLogStorage):
 
     def register_instance(self, instance: dg.DagsterInstance) -> None:
         """Join an instance, which is the first chance to learn where its files are."""
-        if not self._located:
+        if not self._base_dir:
             history = os.path.join(instance.root_directory, "history")
             if not os.path.exists(os.path.join(history, "runs.db")):
                 raise dg.DagsterInvariantViolationError(
@@ -100,16 +93,13 @@ class FastSqliteEventLogStorage(SqliteEventLogStorage):
     def store_event_batch(self, events: Sequence[dg.EventLogEntry]) -> None:
         """Store events with one commit to each file, or none of them if one is refused."""
         rows = [self._event_to_row(event) for event in events]
-        runs: dict[str, list[_Row]] = {}
-        for row in rows:
-            runs.setdefault(row["run_id"], []).append(row)
         # The index commits last, as in Dagster, so it never shows what a run's log lacks.
         with _writing(self._base_dir), self.index_connection() as index:
             for _, alike in groupby(zip(events, rows, strict=True), _type_and_asset):
                 self._index(index, *zip(*alike, strict=True))
-            for run_id, run_rows in runs.items():
+            for run_id in dict.fromkeys(row["run_id"] for row in rows):
                 with self.run_connection(run_id) as log:
-                    log.execute(_INSERT_EVENT, run_rows)
+                    log.execute(_INSERT_EVENT, [row for row in rows if row["run_id"] == run_id])
                 # The UI follows a run by watching this file, but a commit changes only its WAL.
                 with suppress(FileNotFoundError):
                     os.utime(self.path_for_shard(run_id))
@@ -134,7 +124,6 @@ class FastSqliteEventLogStorage(SqliteEventLogStorage):
         os.makedirs(base_dir, exist_ok=True)
         with _writing(os.path.abspath(base_dir)):
             super().__init__(base_dir, self._inst_data)
-        self._located = True
 
     def _index(
         self, index: sa.Connection, events: Sequence[dg.EventLogEntry], rows: Sequence[_Row]
@@ -169,22 +158,19 @@ class FastSqliteEventLogStorage(SqliteEventLogStorage):
     def _connect(self, shard: str) -> Iterator[sa.Connection]:
         with _lock:
             connection = self._connection(shard)
-            if connection.in_transaction():
+            with nullcontext() if connection.in_transaction() else connection.begin():
                 yield connection
-            else:
-                with connection.begin():
-                    yield connection
 
     def _connection(self, shard: str) -> sa.Connection:
         path = self.path_for_shard(shard)
         if kept := _open.get(path):
             # Another process may have wiped the log, and writes to a deleted file would vanish.
-            if kept.connection.in_transaction() or kept.inode == _inode(path):
+            if kept.in_transaction() or kept.info["inode"] == _inode(path):
                 _open.move_to_end(path)
-                return kept.connection
-            _open.pop(path).connection.close()
+                return kept
+            _open.pop(path).close()
         for idle in _idle()[: max(len(_open) + 1 - MAX_OPEN_DATABASES, 0)]:
-            _open.pop(idle).connection.close()
+            _open.pop(idle).close()
 
         engine = sa.create_engine(
             self.conn_string_for_shard(shard),
@@ -199,7 +185,7 @@ class FastSqliteEventLogStorage(SqliteEventLogStorage):
                 if not _is_stamped(connection):
                     self._initdb(engine)
         connection.rollback()
-        _open[path] = _Database(connection, _inode(path))
+        _open[path], connection.info["inode"] = connection, _inode(path)
         return connection
 
 
@@ -245,14 +231,14 @@ def _inode(path: str) -> int | None:
 
 
 def _idle() -> list[str]:
-    return [path for path, kept in _open.items() if not kept.connection.in_transaction()]
+    return [path for path, kept in _open.items() if not kept.in_transaction()]
 
 
 def _close(folder: str | None = None) -> None:
     with _lock:
         for path in _idle():
             if folder in (None, os.path.dirname(path)):
-                _open.pop(path).connection.close()
+                _open.pop(path).close()
 
 
 def _before_fork() -> None:

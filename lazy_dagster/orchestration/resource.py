@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import dagster as dg
 from pydantic import ConfigDict
@@ -48,12 +47,6 @@ def registry_resource(registry: RegistryLike = None) -> RegistryResource | dg.Re
         arguments = registry.arguments
     else:
         arguments = {"location": registry and os.fspath(registry)}
-    return _SHARED.setdefault(repr(arguments), _resource(arguments))
-
-
-def _resource(arguments: dict[str, Any]) -> RegistryResource | dg.ResourceDefinition:
-    if arguments.keys() == {"location"} and "://" not in (arguments["location"] or ""):
-        return RegistryResource(**arguments)
 
     # A key or a URL may be secret, so it stays in the code that every process loads anyway.
     @dg.resource(description="The lazy_dagster registry.")
@@ -61,4 +54,6 @@ def _resource(arguments: dict[str, Any]) -> RegistryResource | dg.ResourceDefini
         with Registry(**arguments) as registry:
             yield registry
 
-    return opened
+    is_folder = arguments.keys() == {"location"} and "://" not in (arguments["location"] or "")
+    resource = RegistryResource(**arguments) if is_folder else opened
+    return _SHARED.setdefault(repr(arguments), resource)

@@ -24,9 +24,6 @@ MAX_KEYS_PER_TICK = 1000
 _FINISHED = {dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE, dg.DagsterRunStatus.CANCELED}
 ACTIVE = [status for status in dg.DagsterRunStatus if status not in _FINISHED]
 
-Batch = tuple[list[str], list[Wake]]
-"""The steps that remain, and the keys that one run resumes."""
-
 
 def build_sensor(
     plan: Plan,
@@ -64,19 +61,17 @@ def build_sensor(
         ]
         ready = _not_running(context.instance, registry, plan, ready) if ready else []
         batches = list(islice(_batches(context, specs, ready), MAX_RUNS_PER_TICK)) if ready else []
-        if not batches:
-            return dg.SkipReason(_skip_reason([w.key for w in wakes if w.attempts >= attempts]))
-        # Counted first: if this tick is lost now, the next attempt comes after the backoff.
-        mark_woken(registry, [wake for _, batch in batches for wake in batch])
-        return dg.SensorResult([_run_request(specs, *batch) for batch in batches])
+        if batches:
+            # Counted first: if this tick is lost now, the next attempt comes after the backoff.
+            mark_woken(registry, [wake for _, batch in batches for wake in batch])
+            return dg.SensorResult([_run_request(specs, *batch) for batch in batches])
+        if keys := [wake.key for wake in wakes if wake.attempts >= attempts]:
+            return dg.SkipReason(
+                f"Gave up on {len(keys)} keys; materialise them by hand: {', '.join(keys[:20])}"
+            )
+        return dg.SkipReason("Nothing to resume.")
 
     return resume
-
-
-def _skip_reason(given_up: Sequence[str]) -> str:
-    if not given_up:
-        return "Nothing to resume."
-    return f"Gave up on {len(given_up)} keys; materialise them by hand: {', '.join(given_up[:20])}"
 
 
 def _not_running(
@@ -97,8 +92,8 @@ def _not_running(
 
 def _batches(
     context: dg.SensorEvaluationContext, specs: PlanSpecs, wakes: list[Wake]
-) -> Iterator[Batch]:
-    """Neighbouring keys with the same steps left. A run's range must hold no other key."""
+) -> Iterator[tuple[list[str], list[Wake]]]:
+    """The steps left, and the neighbouring keys that have them left. A range holds no other key."""
     partitions, calendar = specs.partitions, None
     positions = {wake.key: n for n, wake in enumerate(wakes)}
     if partitions:

@@ -1,15 +1,13 @@
 """Which of a run's selected steps one op runs."""
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import dagster as dg
 
 from lazy_dagster.orchestration.assets.specs import PlanSpecs
 
 
-@dataclass(frozen=True)
-class OpSelection:
+class OpSelection(NamedTuple):
     """`selected` are the plan's steps in this run, and `only` those that this op runs.
 
     `continues` says that a later op of the plan is sure to run if this one succeeds.
@@ -26,13 +24,11 @@ def op_selection(context: dg.OpExecutionContext, specs: PlanSpecs) -> OpSelectio
     Dagster splits a plan around an ordinary asset that it both feeds and reads, by lineage alone,
     and a re-execution leaves out the ops that succeeded, even if one key failed in them.
     """
-    layer = context.job_def.asset_layer
+    job, layer = context.job_def, context.job_def.asset_layer
     in_run = layer.selected_asset_keys
     selected = [name for name in specs.wiring.selectable if specs.keys[name] in in_run]
     ops = {name: layer.get_op_output_handle(specs.keys[name]).node_handle for name in selected}
-    ranks = {
-        node.name: n for n, node in enumerate(context.job_def.graph.nodes_in_topological_order)
-    }
+    ranks = {node.name: n for n, node in enumerate(job.graph.nodes_in_topological_order)}
     re_executed = context.run.step_keys_to_execute if context.run.parent_run_id else None
 
     runners: dict[str, Any] = {}

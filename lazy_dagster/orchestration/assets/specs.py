@@ -119,11 +119,11 @@ class PlanSpecs:
         return condition
 
     def _deps(self, asset: Asset) -> list[dg.AssetDep]:
-        reads: dict[dg.AssetKey, list[FromArtifact]] = {}
-        for name in (*asset.deps, *self._needed_by_branches(asset)):
-            reads[self.keys[name]] = [FromArtifact(name)]
-        # A route runs its branches, so it has to wait for what they read.
-        for reader in self._run_by.get(asset.name, [asset]):
+        inside = (n for n in self.wiring.nodes[asset.name].walk() if n.owner == asset.name)
+        branches = [self.wiring.assets[n.name] for n in inside if n.artifact and n.name != n.owner]
+        needed = (*asset.deps, *self._needed_by_branches(asset, branches))
+        reads = {self.keys[name]: [FromArtifact(name)] for name in needed}
+        for reader in (*branches, asset):  # A route has to wait for what its branches read.
             for source in reader.external:
                 if key := self._source_key(source, asset):
                     reads.setdefault(key, []).append(source)
@@ -142,26 +142,16 @@ class PlanSpecs:
         is_past = source.window and source.partition is None and has_time(self.partitions)
         return self.keys[reader.name] if is_past else None
 
-    def _needed_by_branches(self, asset: Asset) -> list[str]:
+    def _needed_by_branches(self, asset: Asset, branches: list[Asset]) -> list[str]:
         """The always-run nodes that only its branches lead to: no op waits for a branch."""
-        assets, inside = self.wiring.assets, self._run_by.get(asset.name, [])
-        needed = dict.fromkeys(
-            d for a in inside if not a.always for d in a.deps if assets[d].always
-        )
-        todo, seen = list(asset.deps), set()
+        assets = self.wiring.assets
+        needed = [dep for branch in branches for dep in branch.deps if assets[dep].always]
+        todo, upstream = list(asset.deps), {asset.name}
         while needed and todo:
-            if (name := todo.pop()) not in seen and assets[name].always:
-                seen.add(name)
-                needed.pop(name, None)
+            if (name := todo.pop()) not in upstream and assets[name].always:
+                upstream.add(name)
                 todo.extend(assets[name].deps)
-        return [name for name in needed if name != asset.name]
-
-    @cached_property
-    def _run_by(self) -> dict[str, list[Asset]]:
-        grouped: dict[str, list[Asset]] = {}
-        for asset in self.wiring.assets.values():
-            grouped.setdefault(asset.owner, []).append(asset)
-        return grouped
+        return [name for name in needed if name not in upstream]
 
     @cached_property
     def _positions(self) -> dict[dg.AssetKey, int]:

@@ -13,6 +13,7 @@ from lazy_dagster.orchestration.assets.specs import PlanSpecs, identifier
 from lazy_dagster.orchestration.config import PlanConfig, config_key
 from lazy_dagster.orchestration.ops.execution import NEXT, execute, output_name
 from lazy_dagster.orchestration.resource import REGISTRY_KEY
+from lazy_dagster.plan import Wiring
 from lazy_dagster.runtime import Plan
 
 Ops = Literal["plan", "step"]
@@ -108,7 +109,7 @@ def _op(
 
 def _graph(specs: PlanSpecs) -> dg.GraphDefinition:
     """Ops wired in the plan's order. The lineage is in the specs, and shows only real reads."""
-    groups = {f"{specs.name}__{identifier(steps[0])}": steps for steps in _groups(specs)}
+    groups = {f"{specs.name}__{identifier(steps[0])}": steps for steps in _groups(specs.wiring)}
     names = {step: name for name, steps in groups.items() for step in steps}
     ops, order, inputs, outputs = [], {}, [], []
     for name, steps in groups.items():
@@ -126,23 +127,19 @@ def _graph(specs: PlanSpecs) -> dg.GraphDefinition:
     )
 
 
-def _groups(specs: PlanSpecs) -> list[list[str]]:
+def _groups(wiring: Wiring) -> list[list[str]]:
     """One step each, except that a step which reads a later one's history shares an op with it.
 
     An op runs all its keys before the next op starts, and such steps must take turns key by key.
     """
-    wiring = specs.wiring
     positions = {step: position for position, step in enumerate(wiring.selectable)}
     producers = {asset.artifact: positions[asset.owner] for asset in wiring.assets.values()}
-    reach = dict(positions)
-    for asset in wiring.assets.values():
-        read = (producers.get(source.name, 0) for source in asset.external)
-        reach[asset.owner] = max([reach[asset.owner], *read])
     groups: list[list[str]] = []
     end = -1
     for step, position in positions.items():
         if position > end:
             groups.append([])
         groups[-1].append(step)
-        end = max(end, reach[step])
+        sources = (s for a in wiring.assets.values() if a.owner == step for s in a.external)
+        end = max([end, *(producers.get(source.name, 0) for source in sources)])
     return groups

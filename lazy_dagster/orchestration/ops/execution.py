@@ -11,7 +11,7 @@ from lazy_dagster.orchestration import _dagster
 from lazy_dagster.orchestration.assets.partitions import calendar_of
 from lazy_dagster.orchestration.assets.selection import OpSelection, op_selection
 from lazy_dagster.orchestration.assets.specs import CheckId, PlanSpecs, identifier
-from lazy_dagster.orchestration.config import Launch, launch_id
+from lazy_dagster.orchestration.config import config_key, input_of, keys_to_run, launch_id
 from lazy_dagster.orchestration.ops.loading import AssetLoader
 from lazy_dagster.orchestration.reporting.events import EventWriter
 from lazy_dagster.orchestration.reporting.metadata import redacted
@@ -35,14 +35,13 @@ def execute(
     checks = {id: c for id, c in specs.checks_of(steps).items() if output_name(c.key) in outputs}
     with_their_step = specs.checks_of(selection.selected)
     lone_checks = [id for id in checks if id not in with_their_step]
-    results: list[Result] = []
     if selection.only or lone_checks:
         results = yield from _run(context, specs, selection, lone_checks)
-    for step in selection.only:
-        if output_name(specs.keys[step]) in outputs and _is_complete(context, step, results):
-            # The marker keeps Dagster from adding one materialisation for the whole range.
-            marker = {_dagster.SYSTEM_METADATA_KEY_SOURCE_ASSET_OBSERVATION: True}
-            yield dg.MaterializeResult(asset_key=specs.keys[step], metadata=marker)
+        for step in selection.only:
+            if output_name(specs.keys[step]) in outputs and _is_complete(context, step, results):
+                # The marker keeps Dagster from adding one materialisation for the whole range.
+                marker = {_dagster.SYSTEM_METADATA_KEY_SOURCE_ASSET_OBSERVATION: True}
+                yield dg.MaterializeResult(asset_key=specs.keys[step], metadata=marker)
     yield from (dg.Output(None, output_name(c.key)) for c in checks.values() if c.blocking)
     if NEXT in outputs:
         yield dg.Output(None, NEXT)
@@ -62,8 +61,13 @@ def _run(
 ) -> Generator[dg.DagsterEvent, None, list[Result]]:
     registry, job = context.resources.registry, context.job_def
     require_safe(context, registry)
-    launch = Launch.of(context, specs.plan, specs.partitions is not None)
-    writer = EventWriter(context, specs, batched=len(launch.keys) > 1)
+    config, keys = getattr(context.resources, config_key(specs.plan)), keys_to_run(context, specs)
+    input = input_of(config, specs.plan, registry)
+    # A resume that names no key means the newest launch, not one of its own.
+    launch = None if config["mode"] == "resume" and keys == [None] else launch_id(context.run)
+    # One key alone is no backfill, nor are those that the sensor resumes.
+    is_range = len(keys) > 1 and RESUME_TAG not in context.run.tags
+    writer = EventWriter(context, specs, batched=len(keys) > 1)
     reporter = Reporter(specs, registry, writer, selection)
     needed = {name for asset in specs.wiring.assets.values() for name in asset.resources}
     loader = AssetLoader(
@@ -72,11 +76,11 @@ def _run(
     request = Request(
         specs.plan,
         registry,
-        mode=launch.mode,
+        mode=config["mode"],
         select=selection.selected,
         only=selection.only,
         run_id=context.run.run_id,
-        batch=_batch(context.run, launch),
+        batch=context.run.tags.get(_dagster.BACKFILL_ID_TAG, launch if is_range else None),
         resources={name: getattr(context.resources, name) for name in needed},
         partitions=specs.partitions and calendar_of(specs.partitions, context.instance),
         load_asset=loader,
@@ -86,10 +90,10 @@ def _run(
     results: list[Result] = []
     try:
         with request:
-            refused = list(_run_lone_checks(request, reporter, launch.keys, lone_checks))
+            refused = list(_run_lone_checks(request, reporter, keys, lone_checks))
             if selection.only:
-                keys = request.open(launch.keys, input=launch.input, launch=launch.id)
-                results = request.run_all(keys, launch.concurrency, reporter.on_result)
+                opened = request.open(keys, input=input, launch=launch)
+                results = request.run_all(opened, config["concurrency"], reporter.on_result)
     finally:
         writer.flush(now=True)
     yield from writer.written
@@ -108,12 +112,6 @@ def _run(
             first.add_note(f"{len(others)} more failed: {', '.join(e.key for e in others[:20])}")
         raise first
     return results
-
-
-def _batch(run: dg.DagsterRun, launch: Launch) -> str | None:
-    """The backfill's id. One key alone is no backfill, nor are those that the sensor resumes."""
-    is_range = len(launch.keys) > 1 and RESUME_TAG not in run.tags
-    return run.tags.get(_dagster.BACKFILL_ID_TAG, launch_id(run) if is_range else None)
 
 
 def _run_lone_checks(
@@ -142,8 +140,7 @@ def _run_lone_checks(
 def _own_error(result: Result) -> PlanFailed:
     """A key's failure, attributed to the step that failed even if that was in an earlier op."""
     assert result.error
-    failed = (r for r in result.steps if r.state in ("failed", "blocked"))
-    report = next(failed, None)
+    report = next((r for r in result.steps if r.state in ("failed", "blocked")), None)
     if report is None or any(r.error for r in result.steps):
         return result.error
     return PlanFailed(result.plan, report.name + report.scope, result.key, report.reason)

@@ -31,8 +31,7 @@ class AssetLoader:
         self._registry, self._graph = registry, graph
         self._stores_here = cache(lambda key: stores_in(resources.get(key), registry))
         self._load_value, self._instance = load_value, instance
-        self._loaded: dict[tuple[Any, ...], ArtifactRef[Any] | None] = {}
-        self._lock = threading.Lock()
+        self._load_once, self._lock = cache(self._load), threading.Lock()
 
     def __call__(
         self, source: FromArtifact, partitions: Sequence[str | None], wanted: Any
@@ -45,15 +44,10 @@ class AssetLoader:
         if head:  # A plan's asset under a key prefix.
             return str(head)
         as_ = _value_type(wanted, windowed=source.window is not None)
-        found: Refs = {}
+        is_partitioned = node.is_partitioned
         with self._lock:
-            for partition in partitions:
-                address = key, partition if node.is_partitioned else None, as_
-                if address not in self._loaded:
-                    self._loaded[address] = self._load(*address)
-                if ref := self._loaded[address]:
-                    found[partition] = ref
-        return found
+            refs = {p: self._load_once(key, p if is_partitioned else None, as_) for p in partitions}
+        return {partition: ref for partition, ref in refs.items() if ref}
 
     def _load(self, key: dg.AssetKey, partition: str | None, as_: Any) -> ArtifactRef[Any] | None:
         # A database's IO manager gives an empty table for a partition that was never written.

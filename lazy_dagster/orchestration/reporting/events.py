@@ -4,7 +4,6 @@ import threading
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Sequence
 from typing import Any
 
 import dagster as dg
@@ -33,7 +32,7 @@ class EventWriter:
         self._wait = BATCH_SECONDS if batched and all(a != b for a, b in deps) else 0.0
         # Taken before anything is read, so that a change from now on shows as unsynced.
         self._inputs = {dep: self._input_tags(dep) for _, dep in deps if dep not in self._own}
-        self._values: dict[str, list[tuple[str | None, str, Metadata]]] = defaultdict(list)
+        self._values: dict[str, list[tuple[str, str, Metadata]]] = defaultdict(list)
         self._observations: list[dg.AssetObservation] = []
         self._checks: dict[dg.AssetKey, list[dict[str, Any]]] = defaultdict(list)
         self._flushed = time.monotonic()
@@ -41,14 +40,12 @@ class EventWriter:
 
     def materialize(self, node: str, key: str, version: str, metadata: Metadata) -> None:
         with self._lock:
-            self._values[node].append((self._partition(key), version, metadata))
+            self._values[node].append((key, version, metadata))
 
     def observe(self, node: str, key: str, description: str, metadata: Metadata) -> None:
-        partition = self._partition(key)
+        asset, partition = self._specs.keys[node], self._partition(key)
         with self._lock:
-            self._observations.append(
-                dg.AssetObservation(self._specs.keys[node], description, metadata, partition)
-            )
+            self._observations.append(dg.AssetObservation(asset, description, metadata, partition))
 
     def check(
         self, spec: dg.AssetCheckSpec, key: str, passed: bool, description: str, metadata: Metadata
@@ -80,9 +77,7 @@ class EventWriter:
                 self._write_checks(*self._checks.popitem())
             self._flushed = time.monotonic()
 
-    def _write_values(
-        self, spec: dg.AssetSpec, values: Sequence[tuple[str | None, str, Metadata]]
-    ) -> None:
+    def _write_values(self, spec: dg.AssetSpec, values: list[tuple[str, str, Metadata]]) -> None:
         shared = {_dagster.DATA_VERSION_IS_USER_PROVIDED_TAG: "true"}
         if spec.code_version:
             shared[_dagster.CODE_VERSION_TAG] = spec.code_version
@@ -91,9 +86,9 @@ class EventWriter:
                     self._inputs[dep.asset_key] = self._input_tags(dep.asset_key)
                 shared |= self._inputs[dep.asset_key]
         batch = str(uuid.uuid4())  # An event log that takes batches commits these together.
-        for count, (partition, version, metadata) in enumerate(values, 1):
+        for count, (key, version, metadata) in enumerate(values, 1):
             tags = {**shared, _dagster.DATA_VERSION_TAG: version}
-            if isinstance(partition, dg.MultiPartitionKey):
+            if isinstance(partition := self._partition(key), dg.MultiPartitionKey):
                 tags |= _dagster.get_tags_from_multi_partition_key(partition)
             event = dg.AssetMaterialization(spec.key, None, metadata, partition, tags)
             place = _dagster.DagsterEventBatchMetadata(batch, is_end=count == len(values))

@@ -6,7 +6,6 @@ Dagster's event log is not encrypted. For an encrypted registry nothing here sho
 import json
 import re
 import textwrap
-from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -81,7 +80,10 @@ def check_metadata(registry: Registry, report: CheckReport) -> Metadata:
     """How many rows failed a check, and some of them."""
     metadata: Metadata = {} if report.count is None else {"count": report.count}
     if report.sample and not registry.encrypted:
-        metadata["sample"] = dg.MetadataValue.md(_table(report.sample))
+        names = list(report.sample[0])[:MAX_PREVIEW_COLUMNS]
+        cells = tuple(tuple(row.get(name) for name in names) for row in report.sample)
+        table = Summary("", columns=tuple((name, "") for name in names), preview=cells)
+        metadata["sample"] = dg.MetadataValue.md(table.markdown())
     return metadata
 
 
@@ -93,9 +95,3 @@ def redacted(registry: Registry, text: str) -> str:
 def escaped(text: str) -> str:
     """Text for a place that Dagster renders as Markdown, such as a description."""
     return re.sub(r"[!#&*<>\[\]\\_`|~]|:(?=//)|(?<=www)\.", r"\\\g<0>", " ".join(text.split()))
-
-
-def _table(rows: Sequence[Mapping[str, Any]]) -> str:
-    names = list(rows[0])[:MAX_PREVIEW_COLUMNS]
-    cells = tuple(tuple(row.get(name) for name in names) for row in rows)
-    return Summary("", columns=tuple((name, "") for name in names), preview=cells).markdown()

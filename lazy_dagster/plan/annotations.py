@@ -1,14 +1,12 @@
 """Questions that wiring asks about a declared type."""
 
 import enum
-import types
 from collections.abc import Mapping, Sequence
+from types import NoneType as NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from lazy_dagster.codecs import ArtifactRef, is_table_type
 from lazy_dagster.plan.sources import MISSING
-
-NoneType = type(None)
 
 
 def bare(annotation: Any) -> Any:
@@ -23,7 +21,7 @@ def bare(annotation: Any) -> Any:
 def members(annotation: Any) -> tuple[Any, ...]:
     """The alternatives of a union; any other type alone."""
     annotation = bare(annotation)
-    if get_origin(annotation) in (Union, types.UnionType):
+    if get_origin(annotation) in (Union, UnionType):
         return tuple(member for arg in get_args(annotation) for member in members(arg))
     return (annotation,)
 

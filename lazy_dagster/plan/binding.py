@@ -3,48 +3,34 @@
 import difflib
 import inspect
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass
+from functools import cache, partial
 from inspect import Parameter
 from typing import Any
 
 from lazy_dagster.codecs import unsupported
-from lazy_dagster.plan import annotations
+from lazy_dagster.plan import annotations, sources
 from lazy_dagster.plan.compat import accepts, type_name
 from lazy_dagster.plan.errors import Fault, Site
-from lazy_dagster.plan.nodes import Node, Target
-from lazy_dagster.plan.position import Known, Position, Recall
-from lazy_dagster.plan.sources import (
-    MISSING,
-    FromArtifact,
-    FromPreviousRound,
-    FromResource,
-    FromStart,
-    FromStep,
-    Source,
-)
+from lazy_dagster.plan.nodes import Chain, Target
+from lazy_dagster.plan.position import Known, Position
+from lazy_dagster.plan.sources import MISSING, FromArtifact, FromPreviousRound, Source
 from lazy_dagster.plan.wired import INPUT, ITEM, PREVIOUS_ROUND, Call, Injected, Read
 
 
-@dataclass
 class PlanFacts:
     """What wiring learns about a whole plan as it goes."""
 
-    plan: str
-    names: Mapping[str, Node]
-    input: Any
-    nested: bool
-    any_outer: bool
-    faults: list[Fault] = field(default_factory=list)
-    enclosed: dict[str, str] = field(default_factory=dict)
-    read: set[str] = field(default_factory=set)
-    _similar: dict[str, list[str]] = field(default_factory=dict)
-
-    def similar_names(self, name: str) -> list[str]:
-        """The node names close to `name`. This is cached, as many steps share a parameter name."""
-        if name not in self._similar:
-            self._similar[name] = _near_misses(name, self.names)
-        return self._similar[name]
+    def __init__(self, plan: Chain, nested: bool, any_outer: bool) -> None:
+        self.plan, self.nested, self.any_outer = plan.name, nested, any_outer
+        self.names = {node.name: node for child in plan.nodes for node in child.walk()}
+        self.input = MISSING if plan.input is None else plan.input
+        self.faults: list[Fault] = []
+        self.enclosed: dict[str, str] = {}
+        self.read: set[str] = set()
+        self.shapes: dict[str, str] = {}
+        # This is cached, as many steps share a parameter name.
+        self.similar_names = cache(partial(_near_misses, names=self.names))
 
 
 @dataclass
@@ -79,7 +65,7 @@ class Binder:
             source = (inputs or {}).get(param.name)
             if source is None and param.name in bound:
                 after_bound = True
-            elif isinstance(source, FromResource):
+            elif isinstance(source, sources.FromResource):
                 resources[param.name] = source.name
             elif source is None and is_context(param.annotation):
                 contexts.append(param.name)
@@ -123,19 +109,16 @@ class Binder:
     def explicit(self, param: Parameter, source: Source | str) -> Read | None:
         """Wire a parameter to the source that the user gave for it."""
         match source:
-            case str(name) | FromStep(name):
+            case str(name) | sources.FromStep(name):
                 known = self.find(name)
                 return self.edge(param, known) if known else self._unknown(param, name)
-            case FromStart() if self.at.start:
+            case sources.FromStart():
                 return self.edge(param, self.at.start)
             case FromPreviousRound():
                 return self._previous_round(param, source)
             case FromArtifact():
                 return self._external(param, source)
-            case FromStart():
-                self.fault(f"parameter {param.name!r} reads from_start, but nothing comes first.")
-            case _:
-                self.fault(f"inputs[{param.name!r}] is {source!r}. Use from_step() or its kin.")
+        self.fault(f"inputs[{param.name!r}] is {source!r}. Use from_step() or its kin.")
         return None
 
     def edge(self, param: Parameter, known: Known) -> Read:
@@ -165,18 +148,17 @@ class Binder:
         if known := self.find(param.name):
             return self.edge(param, known)
         # A parameter named after a sibling or a later node must not silently get another value.
-        unreachable = param.name in self.facts.enclosed or (
-            param.default is MISSING
-            and param.name in self.facts.names
-            and not (first and self._is_self_or_ancestor(param.name))
-        )
-        if unreachable or self._is_typo(param, first):
+        required = param.default is MISSING
+        unreachable = param.name in self.facts.enclosed
+        if required and param.name in self.facts.names:
+            # This node and those that enclose it are exempt, as in `def order(order: Order)`.
+            unreachable |= all(n.name != self.name for n in self.facts.names[param.name].walk())
+        if unreachable or (required and not first) or self._is_typo(param, first):
             return self._unknown(param, param.name)
-        previous = self.at.previous if first else None
-        if param.default is MISSING:
-            return self.edge(param, previous) if previous else self._unknown(param, param.name)
-        if previous and param.kind is not param.KEYWORD_ONLY:
-            self._refuse_ambiguous_default(param, previous)
+        if required:
+            return self.edge(param, self.at.previous)
+        if first and param.kind is not param.KEYWORD_ONLY:
+            self._refuse_ambiguous_default(param, self.at.previous)
         return None
 
     def _refuse_ambiguous_default(self, param: Parameter, previous: Known) -> None:
@@ -193,14 +175,9 @@ class Binder:
     def _is_typo(self, param: Parameter, first: bool) -> bool:
         """Whether it nearly names a node. A map's item is exempt: `order`, one of `orders`."""
         near = next((n for n in self.facts.similar_names(param.name) if n in self.at.known), None)
-        previous = self.at.previous
-        if near and first and previous and previous.name.startswith(ITEM.partition("{")[0]):
+        if near and first and self.at.previous.name.startswith(ITEM.partition("{")[0]):
             return annotations.item_type(self.type_of(self.at.known[near])) is MISSING
         return bool(near)
-
-    def _is_self_or_ancestor(self, name: str) -> bool:
-        """Whether it names this node or an enclosing one, as in `def order(order: Order)`."""
-        return any(node.name == self.name for node in self.facts.names[name].walk())
 
     def _unknown(self, param: Parameter, name: str) -> Read | None:
         """Record why `name` cannot be read here. That leaves the parameter without a read."""
@@ -231,7 +208,7 @@ class Binder:
         if default is MISSING and not accepts(wanted, annotations.NoneType):
             self.fault(f"parameter {param.name!r} has no value in the first round. Give default=.")
         if self.at.recalls is not None:
-            self.at.recalls.append(Recall(source.name, annotations.referent(wanted), self.fault))
+            self.at.recalls.append((source.name, annotations.referent(wanted), self.fault))
         elif not self.facts.nested:
             self.fault(f"parameter {param.name!r} reads the previous round, but is in no Loop.")
         name, default = PREVIOUS_ROUND.format(source.name), None if default is MISSING else default

@@ -3,6 +3,7 @@
 import collections.abc as abc
 import types
 import typing
+from functools import partial
 from typing import Annotated, Any, ForwardRef, Literal, TypeVar, Union, get_args, get_origin
 
 from typing_extensions import is_protocol, is_typeddict
@@ -10,17 +11,32 @@ from typing_extensions import is_protocol, is_typeddict
 from lazy_dagster import codecs
 
 _PROMOTIONS: dict[Any, tuple[type, ...]] = {float: (int,), complex: (int, float)}
-_Assumed = tuple[tuple[Any, Any], ...]
+_Flows = abc.Callable[[Any, Any], bool]
 
 
-def accepts(wanted: Any, given: Any) -> bool:
+def accepts(wanted: Any, given: Any, assumed: tuple[tuple[Any, Any], ...] = ()) -> bool:
     """Whether a value declared `given` may flow to a parameter declared `wanted`.
 
     This is a type checker's rule with three differences. Every container is covariant, because
     each step gets its own copy. Any kind of table flows to any other, because the registry
     converts. Any `ArtifactRef` flows to any other, because the reader chooses the type to load.
     """
-    return _accepts(wanted, given, ())
+    wanted, given = _plain(wanted), _plain(given)
+    if wanted in (Any, object) or given in (Any, typing.Never, typing.NoReturn) or wanted == given:
+        return True
+    # A recursive type comes back to a pair that is already being compared.
+    if (wanted, given) in assumed:
+        return True
+    flows = partial(accepts, assumed=(*assumed, (wanted, given)))
+
+    if len(cases := _cases(given)) > 1:
+        return all(flows(wanted, case) for case in cases)
+    if len(options := _cases(wanted)) > 1:
+        by_value = given is bool and flows(wanted, Literal[True, False])
+        return by_value or any(flows(option, given) for option in options)
+    if get_origin(given) is Literal:
+        return flows(wanted, type(get_args(given)[0]))
+    return _accepts_class(wanted, given, flows)
 
 
 def type_name(annotation: Any) -> str:
@@ -45,36 +61,19 @@ def type_name(annotation: Any) -> str:
     return str(getattr(origin or annotation, "__name__", annotation))
 
 
-def _accepts(wanted: Any, given: Any, assumed: _Assumed) -> bool:
-    wanted, given = _plain(wanted), _plain(given)
-    if wanted in (Any, object) or given in (Any, typing.Never, typing.NoReturn) or wanted == given:
-        return True
-    # A recursive type comes back to a pair that is already being compared.
-    if (wanted, given) in assumed:
-        return True
-    assumed = (*assumed, (wanted, given))
-
-    if len(cases := _cases(given)) > 1:
-        return all(_accepts(wanted, case, assumed) for case in cases)
-    if len(options := _cases(wanted)) > 1:
-        return any(_accepts(option, given, assumed) for option in options) or (
-            given is bool and _accepts(wanted, Literal[True, False], assumed)
-        )
-    if get_origin(given) is Literal:
-        return _accepts(wanted, type(get_args(given)[0]), assumed)
-    return _accepts_class(wanted, given, assumed)
-
-
-def _accepts_class(wanted: Any, given: Any, assumed: _Assumed) -> bool:
+def _accepts_class(wanted: Any, given: Any, flows: _Flows) -> bool:
     if codecs.is_table_type(wanted) and codecs.is_table_type(given):
         return True
     (base, wanted_args), (cls, given_args) = _split(wanted), _split(given)
+    if is_typeddict(base):
+        if not (is_typeddict(cls) and base.__required_keys__ <= cls.__required_keys__):
+            return False
+        has = _fields(given)
+        return all(flows(kind, has[name]) for name, kind in _fields(wanted).items() if name in has)
     if not (isinstance(base, type) and isinstance(cls, type)):
         return False
     if base is codecs.ArtifactRef:
         return cls is base
-    if is_typeddict(base):
-        return is_typeddict(cls) and _accepts_fields(wanted, given, assumed)
     if is_protocol(base) and base not in cls.__mro__:
         # Attributes may exist on instances alone, so only a missing method is certainly a mismatch.
         methods = (name for name, member in vars(base).items() if callable(member))
@@ -87,23 +86,12 @@ def _accepts_class(wanted: Any, given: Any, assumed: _Assumed) -> bool:
         items = _arguments(given, tuple)
         if not items or items[-1] is Ellipsis:
             return not items
-        return len(items) == len(wanted_args) and _pairwise(wanted_args, items, assumed)
+        return len(items) == len(wanted_args) and all(map(flows, wanted_args, items))
     given_args = _arguments(given, base)
     if issubclass(cls, tuple) and (base is tuple or base.__module__ == abc.__name__):
         items = tuple(item for item in given_args if item is not Ellipsis)
-        return all(_accepts(wanted_args[0], item, assumed) for item in items)
-    return base.__name__ == "Callable" or _pairwise(wanted_args, given_args, assumed)
-
-
-def _pairwise(wanted: tuple[Any, ...], given: tuple[Any, ...], assumed: _Assumed) -> bool:
-    return all(_accepts(w, g, assumed) for w, g in zip(wanted, given, strict=False))
-
-
-def _accepts_fields(wanted: Any, given: Any, assumed: _Assumed) -> bool:
-    has = _fields(given)
-    return _split(wanted)[0].__required_keys__ <= _split(given)[0].__required_keys__ and all(
-        _accepts(kind, has[name], assumed) for name, kind in _fields(wanted).items() if name in has
-    )
+        return all(flows(wanted_args[0], item) for item in items)
+    return base.__name__ == "Callable" or all(map(flows, wanted_args, given_args))
 
 
 def _plain(annotation: Any) -> Any:

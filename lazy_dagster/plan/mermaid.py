@@ -3,21 +3,11 @@
 import re
 from collections.abc import Iterator
 
+from lazy_dagster.plan.nodes import Approval, Chain, Fallback, Loop, Map, Node, Parallel, Step
 from lazy_dagster.plan.outline import Wiring
 from lazy_dagster.plan.selection import is_predicate
 from lazy_dagster.plan.sources import FromArtifact
-from lazy_dagster.plan.wired import (
-    INPUT,
-    Wired,
-    WiredApproval,
-    WiredChain,
-    WiredFallback,
-    WiredLoop,
-    WiredMap,
-    WiredParallel,
-    WiredRoute,
-    WiredStep,
-)
+from lazy_dagster.plan.wired import INPUT, Wired, WiredRoute
 
 
 def mermaid(wiring: Wiring) -> str:
@@ -28,7 +18,7 @@ def mermaid(wiring: Wiring) -> str:
     fallbacks, parallel nodes and nested plans are frames. Names are never markup.
     """
     chart = _Chart()
-    body = [*chart.sequence(wiring.root), *chart.reads(wiring)]
+    body = [*chart.inside(wiring.root), *chart.reads(wiring)]
     return "\n    ".join(["flowchart TD", *body, *chart.arrows])
 
 
@@ -40,11 +30,12 @@ class _Chart:
         self._ids: dict[object, str] = {}
         self._joined: set[tuple[str, str]] = set()
 
-    def sequence(self, chain: WiredChain) -> Iterator[str]:
-        for before, node in zip((None, *chain.nodes), chain.nodes, strict=False):
-            yield from self._draw(node)
-            if before:
-                self._arrow(self._id(before.name), self._entry(node))
+    def inside(self, frame: Wired) -> Iterator[str]:
+        for before, child in zip((None, *frame.children), frame.children, strict=False):
+            yield from self._draw(child)
+            if before and isinstance(frame.node, Chain | Fallback):
+                label = "fails" if isinstance(frame.node, Fallback) else ""
+                self._arrow(self._id(before.name), self._entry(child), label)
 
     def reads(self, wiring: Wiring) -> Iterator[str]:
         """Draw the sources outside the plan, and an arrow for each read that has none yet."""
@@ -65,29 +56,19 @@ class _Chart:
 
     def _draw(self, node: Wired) -> Iterator[str]:
         id, label = self._id(node.name), _label(node.name)
-        match node:
-            case WiredStep():
-                yield f"{id}[[{label}]]" if node.node.effect else f"{id}[{label}]"
-            case WiredApproval():
-                yield f"{id}{{{{{label}}}}}"
-                if node.on_reject:
-                    yield from self._draw(node.on_reject)
-                    self._arrow(id, self._entry(node.on_reject), "rejected")
-            case WiredRoute():
-                yield from self._route(node)
-            case _:
-                yield f"subgraph {id} [{_label(_title(node))}]"
-                yield from (f"    {line}" for line in self._inside(node))
-                yield "end"
-
-    def _inside(self, node: Wired) -> Iterator[str]:
-        if isinstance(node, WiredChain):
-            yield from self.sequence(node)
-            return
-        for before, child in zip((None, *node.children), node.children, strict=False):
-            yield from self._draw(child)
-            if before and isinstance(node, WiredFallback):
-                self._arrow(self._id(before.name), self._entry(child), "fails")
+        if isinstance(node, WiredRoute):
+            yield from self._route(node)
+        elif isinstance(node.node, Step):
+            yield f"{id}[[{label}]]" if node.node.effect else f"{id}[{label}]"
+        elif isinstance(node.node, Approval):
+            yield f"{id}{{{{{label}}}}}"
+            for on_reject in node.children:
+                yield from self._draw(on_reject)
+                self._arrow(id, self._entry(on_reject), "rejected")
+        else:
+            yield f"subgraph {id} [{_label(_title(node.node))}]"
+            yield from (f"    {line}" for line in self.inside(node))
+            yield "end"
 
     def _route(self, route: WiredRoute) -> Iterator[str]:
         if route.selector:
@@ -119,11 +100,11 @@ class _Chart:
             self.arrows.append(f"{start} {'-.->' if dotted else '-->'}{caption} {end}")
 
 
-def _title(node: Wired) -> str:
-    if isinstance(node, WiredLoop):
-        return f"{node.name}: up to {node.node.max_iterations} rounds"
-    kinds = {WiredMap: "each item", WiredParallel: "together", WiredFallback: "first to succeed"}
-    return next((f"{node.name}: {how}" for k, how in kinds.items() if type(node) is k), node.name)
+def _title(node: Node) -> str:
+    if isinstance(node, Loop):
+        return f"{node.name}: up to {node.max_iterations} rounds"
+    kinds = {Map: "each item", Parallel: "together", Fallback: "first to succeed"}
+    return node.name + "".join(f": {how}" for kind, how in kinds.items() if isinstance(node, kind))
 
 
 def _case(label: object) -> str:

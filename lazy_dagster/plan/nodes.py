@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypedDict, Unpack, overload
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypedDict, Unpack, overload
 
 from typing_extensions import TypeVar
 
@@ -20,13 +21,14 @@ class Node:
 
     name: str
     site: Site
+    holders: ClassVar[tuple[str, ...]] = ()  # The fields that hold other nodes.
 
     def _declare(self, **fields: Any) -> None:
         self.__dict__.update(fields, site=Site.of_caller())
 
-    @property
+    @cached_property
     def children(self) -> tuple["Node", ...]:
-        return ()
+        return instances(Node, tuple(getattr(self, name) for name in self.holders))
 
     def walk(self) -> Iterator["Node"]:
         """This node and every node inside it."""
@@ -41,6 +43,13 @@ Target = Callable[..., Any]
 NodeLike = Node | Target
 _Async = Callable[..., Coroutine[Any, Any, V]]
 _GivesHandle = Callable[..., ArtifactRef[V] | Coroutine[Any, Any, ArtifactRef[V]]]
+
+
+def instances(kind: type[V], held: object) -> tuple[V, ...]:
+    """Each `kind` that `held` is or has, at any depth of tuples."""
+    if type(held) is tuple:
+        return tuple(found for item in held for found in instances(kind, item))
+    return (held,) if isinstance(held, kind) else ()
 
 
 def as_node(node: NodeLike) -> Node:
@@ -137,10 +146,7 @@ class Chain(Node):
     retry: Retry | int | None
     timeout: Duration | None
     outer: tuple[str, ...]
-
-    @property
-    def children(self) -> tuple[Node, ...]:
-        return self.nodes
+    holders = ("nodes",)
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -158,6 +164,7 @@ class Route(Node):
     by: str | None
     default: Node | None
     name: str
+    holders = ("selector", "branches", "default")
 
     def __init__(
         self,
@@ -184,23 +191,15 @@ class Route(Node):
             name=name or (f"{chooser.name}_route" if chooser else "route"),
         )
 
-    @property
-    def children(self) -> tuple[Node, ...]:
-        inside = (self.selector, *(node for _, node in self.branches), self.default)
-        return tuple(node for node in inside if isinstance(node, Node))
-
 
 @dataclass(frozen=True, eq=False, init=False)
 class _Group(Node):
     nodes: tuple[Node, ...]
     name: str
+    holders = ("nodes",)
 
     def __init__(self, *nodes: NodeLike, name: str = "") -> None:
         self._declare(nodes=tuple(map(as_node, nodes)), name=name or type(self).__name__.lower())
-
-    @property
-    def children(self) -> tuple[Node, ...]:
-        return self.nodes
 
 
 class Parallel(_Group):
@@ -216,14 +215,11 @@ class _Repeat(Node):
     node: NodeLike
     _: KW_ONLY
     name: str = ""
+    holders = ("node",)
 
     def __post_init__(self) -> None:
         node = as_node(self.node)
         self._declare(node=node, name=self.name or f"{node.name}_{type(self).__name__.lower()}")
-
-    @property
-    def children(self) -> tuple[Node, ...]:
-        return (as_node(self.node),)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -269,13 +265,10 @@ class Approval(Node):
     form: Any = None
     quorum: int = 1
     reason: str = ""
+    holders = ("on_reject",)
 
     def __post_init__(self) -> None:
         self._declare(on_reject=self.on_reject and as_node(self.on_reject))
-
-    @property
-    def children(self) -> tuple[Node, ...]:
-        return (as_node(self.on_reject),) if self.on_reject else ()
 
 
 def is_effect(node: Node) -> bool:

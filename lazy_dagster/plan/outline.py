@@ -8,18 +8,10 @@ from functools import cached_property
 from typing import Any, Protocol
 
 from lazy_dagster.plan.fingerprint import Memo
-from lazy_dagster.plan.nodes import Step, is_effect
+from lazy_dagster.plan.nodes import Approval, Step, is_effect
 from lazy_dagster.plan.policies import Check
 from lazy_dagster.plan.sources import FromArtifact
-from lazy_dagster.plan.wired import (
-    Call,
-    Wired,
-    WiredApproval,
-    WiredChain,
-    WiredParallel,
-    WiredRoute,
-    WiredStep,
-)
+from lazy_dagster.plan.wired import Call, Wired, WiredChain, WiredParallel, WiredRoute, WiredStep
 
 
 @dataclass(frozen=True)
@@ -92,10 +84,12 @@ class Wiring:
     def fingerprints(self) -> dict[Call, str]:
         """The fingerprint of every call, from the code as it is now."""
         memo = Memo()
-        codes = {call: call.fingerprint(memo) for call in self.calls}
-        if memo.places:  # What a later step changes is state for the earlier ones too.
-            codes = {call: call.fingerprint(memo) for call in self.calls}
-        return codes
+        codes = {call: (call.fingerprint(memo), len(memo.places)) for call in self.calls}
+        # What a later step changes is state for the earlier ones too.
+        return {
+            call: code if known == len(memo.places) else call.fingerprint(memo)
+            for call, (code, known) in codes.items()
+        }
 
     @cached_property
     def reads_own_history(self) -> bool:
@@ -206,7 +200,7 @@ def _describe(node: Wired) -> str | None:
     if isinstance(node, WiredStep):
         target = node.node.target
         return inspect.getdoc(getattr(target, "func", target))
-    if isinstance(node, WiredApproval):
+    if isinstance(node.node, Approval):
         return node.node.reason or "Waits for a person's approval."
     inside = node.branches if isinstance(node, WiredRoute) else node.children
     return f"{type(node.node).__name__} of {', '.join(f'`{child.name}`' for child in inside)}."

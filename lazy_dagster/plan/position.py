@@ -17,31 +17,23 @@ class Known:
     type: Any
 
 
-@dataclass(frozen=True)
-class Recall:
-    """A `from_previous_round`, checked once its loop is wired. `fault` reports on its reader."""
-
-    name: str
-    wanted: Any
-    fault: Callable[[str], None]
-
-
 @dataclass
 class Position:
     """The wiring's cursor. A node advances it; a nested node works on a fork of it.
 
     `gates` holds only the nearest gates, since each of those waits for the ones before it.
     `approvals` pairs each earlier approval with the values that existed when it was asked.
+    `recalls` has the name, type and way to report a fault of each `from_previous_round` in a loop.
     `owner` is set inside a node that may not run its children, or runs them many times.
     """
 
-    previous: Known | None
-    start: Known | None
+    previous: Known
+    start: Known
     known: ChainMap[str, Known] = field(default_factory=ChainMap)
     gates: tuple[str, ...] = ()
     since_gate: tuple[str, ...] = ()
     approvals: list[tuple[WiredApproval, frozenset[str]]] = field(default_factory=list)
-    recalls: list[Recall] | None = None
+    recalls: list[tuple[str, Any, Callable[[str], None]]] | None = None
     owner: str | None = None
     published: bool = True
     shape: str = ""

@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from lazy_dagster.plan.binding import did_you_mean
@@ -23,10 +23,17 @@ def replaced(plan: P, replacements: Mapping[str, NodeLike]) -> P:
     """
     unused = dict(replacements)
 
-    def swap(node: Node) -> Node | None:
-        return _in_place_of(node, unused.pop(node.name)) if node.name in unused else None
+    def copy_of(node: N) -> N:
+        return changed(node, **{name: swapped(getattr(node, name)) for name in node.holders})
 
-    result = rewritten(plan, swap)
+    def swapped(held: Any) -> Any:
+        if not isinstance(held, Node):
+            return tuple(map(swapped, held)) if type(held) is tuple else held
+        if held.name in unused:
+            return _in_place_of(held, unused.pop(held.name))
+        return copy_of(held) if held.children else held
+
+    result = copy_of(plan)
     names = [node.name for child in plan.nodes for node in child.walk()]
     if unused:
         site = Site.of_caller()
@@ -35,24 +42,12 @@ def replaced(plan: P, replacements: Mapping[str, NodeLike]) -> P:
     return result
 
 
-def rewritten(node: N, swap: Callable[[Node], Node | None]) -> N:
-    """A copy of `node`, unchecked, with `swap(inner)` for each node inside it that has one."""
-
-    def visit(held: Any) -> Any:
-        if isinstance(held, Node):
-            return swap(held) or rewritten(held, swap)
-        return tuple(map(visit, held)) if type(held) is tuple else held
-
-    holders = ("nodes", "node", "selector", "branches", "default", "on_reject")
-    fields = {name: visit(getattr(node, name)) for name in holders if hasattr(node, name)}
-    return changed(node, **fields) if node.children else node
-
-
 def changed(node: N, /, **fields: Any) -> N:
     """A copy of `node` with other fields, which still points at the line that declared it."""
     result = copy.copy(node)
     vars(result).update(fields)
-    vars(result).pop("wiring", None)
+    for cached in ("children", "wiring"):
+        vars(result).pop(cached, None)
     return result
 
 

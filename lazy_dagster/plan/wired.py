@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from lazy_dagster.plan.fingerprint import Memo, fingerprint
-from lazy_dagster.plan.nodes import Approval, Chain, Loop, Map, Node, Route, Step, Target
+from lazy_dagster.plan.nodes import Approval, Chain, Loop, Map, Node, Route, Step, Target, instances
 from lazy_dagster.plan.policies import Check
 from lazy_dagster.plan.sources import MISSING, FromArtifact
 
@@ -76,13 +76,14 @@ class Wired:
     type: Any = Any
     effect_ids: tuple[str, ...] = ()
 
-    @property
+    @cached_property
     def children(self) -> tuple["Wired", ...]:
-        return ()
+        holders = ("nodes", "selector", "branches", "body", "on_reject")
+        return instances(Wired, tuple(map(vars(self).get, holders)))
 
-    @property
+    @cached_property
     def calls(self) -> tuple[Call, ...]:
-        return ()
+        return instances(Call, tuple(map(vars(self).get, ("call", "checks", "choose"))))
 
     @property
     def reads(self) -> list[Read]:
@@ -114,18 +115,10 @@ class WiredStep(Wired):
     reconcile: Call | None = None
     effect_id: str | None = None
 
-    @property
-    def calls(self) -> tuple[Call, ...]:
-        return (self.call, *(call for _, call in self.checks))
-
 
 @dataclass(eq=False, kw_only=True)
 class WiredGroup(Wired):
     nodes: tuple[Wired, ...]
-
-    @property
-    def children(self) -> tuple[Wired, ...]:
-        return self.nodes
 
 
 @dataclass(eq=False, kw_only=True)
@@ -152,14 +145,6 @@ class WiredRoute(Wired):
     choose: Call
     branches: tuple[Wired, ...]
 
-    @property
-    def children(self) -> tuple[Wired, ...]:
-        return (self.selector, *self.branches) if self.selector else self.branches
-
-    @property
-    def calls(self) -> tuple[Call, ...]:
-        return (self.choose,)
-
 
 @dataclass(eq=False, kw_only=True)
 class WiredRepeat(Wired):
@@ -167,14 +152,6 @@ class WiredRepeat(Wired):
 
     body: Wired
     call: Call
-
-    @property
-    def children(self) -> tuple[Wired, ...]:
-        return (self.body,)
-
-    @property
-    def calls(self) -> tuple[Call, ...]:
-        return (self.call,)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -201,7 +178,3 @@ class WiredApproval(Wired):
     @property
     def reads(self) -> list[Read]:
         return self.covers
-
-    @property
-    def children(self) -> tuple[Wired, ...]:
-        return (self.on_reject,) if self.on_reject else ()

@@ -14,7 +14,7 @@ from lazy_dagster.plan.errors import PlanError
 from lazy_dagster.plan.outline import Wiring
 from lazy_dagster.plan.position import Known, Position
 from lazy_dagster.plan.selection import Chooser, Splitter
-from lazy_dagster.plan.sources import MISSING, FromStep
+from lazy_dagster.plan.sources import MISSING, FromStep, Source
 from lazy_dagster.plan.wire_step import wire_step
 from lazy_dagster.plan.wired import Call, Read, Wired
 
@@ -26,27 +26,25 @@ def wire(plan: nodes.Chain, *, nested: bool = False, any_outer: bool = False) ->
     names. With `any_outer`, that plan is taken to have every other name that it reads too.
     """
     validation.check_depth(plan)
-    names = {node.name: node for child in plan.nodes for node in child.walk()}
-    declared = MISSING if plan.input is None else plan.input
-    wirer = _Wirer(PlanFacts(plan.name, names, declared, nested, any_outer))
-    start = Known(wired.INPUT, declared)
+    facts = PlanFacts(plan, nested, any_outer)
+    start = Known(wired.INPUT, facts.input)
     at = Position(previous=start, start=start)
     chains = (node for node in plan.walk() if nested and isinstance(node, nodes.Chain))
-    at.known.update({n: Known(n, Any) for chain in chains for n in chain.outer if n not in names})
-    binder = Binder(wirer.facts, at, plan.name, plan.site)
+    outer = (name for chain in chains for name in chain.outer if name not in facts.names)
+    at.known.update({name: Known(name, Any) for name in outer})
+    binder = Binder(facts, at, plan.name, plan.site)
     validation.check_settings(plan, binder)
-    if declared is not MISSING and (why := unsupported(declared)):
+    if facts.input is not MISSING and (why := unsupported(facts.input)):
         binder.fault(f"its input cannot be stored: {why}")
-    root = wirer.chain(plan, binder, node=plan, name=plan.name, owner="")
-    if faults := [*wirer.facts.faults, *validation.duplicates(root)]:
+    root = _Wirer(facts).chain(plan, binder, node=plan, name=plan.name, owner="")
+    if faults := [*facts.faults, *validation.duplicates(root)]:
         raise PlanError(faults)
-    return Wiring(root, wirer.facts.input, wirer.shapes, frozenset(wirer.facts.read))
+    return Wiring(root, facts.input, facts.shapes, frozenset(facts.read))
 
 
 class _Wirer:
     def __init__(self, facts: PlanFacts) -> None:
         self.facts = facts
-        self.shapes: dict[str, str] = {}
 
     def wire(self, node: nodes.Node, at: Position) -> Wired:
         """Wire one node and move the position past it."""
@@ -59,16 +57,16 @@ class _Wirer:
             return self.nested_chain(node, binder, **common)
         # An effect or an approval waits for every earlier node, whether it reads it or not.
         ordered = any(map(nodes.is_effect_or_approval, node.walk()))
-        own = nodes.is_effect_or_approval(node) or (
-            ordered and not isinstance(node, nodes.Parallel)
-        )
-        gates = at.gates + at.since_gate if own else at.gates
+        gates = at.gates
+        if ordered and not isinstance(node, nodes.Parallel):
+            gates += at.since_gate
         common |= {"gates": gates, "artifact": artifact if at.published else None}
         result = self.by_kind(node, binder, common)
-        self.shapes.update(dict.fromkeys(result.effect_ids, at.shape))
+        self.facts.shapes.update(dict.fromkeys(result.effect_ids, at.shape))
         result.effect_ids += tuple(id for child in result.children for id in child.effect_ids)
         at.previous = at.known[node.name] = Known(node.name, result.type)
-        if ordered or any(_has_blocking_check(inner) for inner in result.walk()):
+        steps = (inner for inner in result.walk() if isinstance(inner, wired.WiredStep))
+        if ordered or any(check.blocking for step in steps for check, _ in step.checks):
             at.gates, at.since_gate = (node.name,), () if ordered else at.since_gate
         else:
             at.since_gate += (node.name,)
@@ -100,7 +98,7 @@ class _Wirer:
 
     def nested_chain(self, plan: nodes.Chain, binder: Binder, /, **common: Any) -> Wired:
         at = binder.at
-        if plan.input is not None and at.previous:
+        if plan.input is not None:
             binder.edge(_param("input", plan.input), at.previous)
         start, at.start = at.start, at.previous
         chain = self.chain(plan, binder, **common)
@@ -118,18 +116,14 @@ class _Wirer:
         return result
 
     def route(self, route: nodes.Route, binder: Binder, /, **common: Any) -> Wired:
-        at, selector = binder.at, None
-        given = verdict = at.previous
+        at, given, selector = binder.at, binder.at.previous, None
         if isinstance(route.selector, nodes.Node):
             selector = self.wire(route.selector, at)
-            verdict, at.previous = at.previous, given
-        if isinstance(route.selector, FromStep):
-            read = binder.explicit(_param("verdict"), route.selector)
-            verdict = binder.find(route.selector.name)
-        else:
-            read = binder.edge(_param("verdict"), verdict) if verdict else None
-        reads = (read,) if read else ()
+        named = route.selector if isinstance(route.selector, FromStep) else None
+        reads = _reads(binder, "verdict", named)
+        verdict = binder.find(named.name) if named else at.previous
         validation.check_labels(route, binder.type_of(verdict), binder)
+        at.previous = given
         labels = tuple(label for label, _ in route.branches)
         options = [node for _, node in route.branches] + ([route.default] if route.default else [])
         forks = [at.fork() for _ in options]
@@ -160,19 +154,14 @@ class _Wirer:
 
     def map(self, each: nodes.Map, binder: Binder, /, **common: Any) -> Wired:
         at, over = binder.at, each.over
-        read: Read | None = None
+        reads: tuple[Read, ...] = ()
         literal: Sequence[Any] = ()
         if isinstance(over, Sequence) and not isinstance(over, str):
             literal, item = list(over), annotations.union([type(value) for value in over])
         else:
-            if over is not None:
-                read = binder.explicit(_param("items"), over)
-            elif at.previous:
-                read = binder.edge(_param("items"), at.previous)
-            source = read.source if read and isinstance(read.source, str) else ""
+            reads = _reads(binder, "items", over)
+            source = reads[0].source if reads and isinstance(reads[0].source, str) else ""
             given = binder.type_of(at.known.get(source, Known(source, Any)))
-            if at.previous and source == at.previous.name:
-                given = binder.type_of(at.previous)
             if (item := annotations.item_type(given)) is MISSING:
                 binder.fault(f"a Map runs over a list or a tuple, not {type_name(given)}.")
         item = Any if item is MISSING else annotations.referent(item)
@@ -182,7 +171,7 @@ class _Wirer:
         inside = at.fork(previous=known, published=False, shape=at.shape + wired.ITEM_SHAPE)
         inside.known[known.name] = known
         body = self.enclosed(each.children[0], binder, inside)
-        call = Call(Splitter(each.key, literal), (read,) if read else ())
+        call = Call(Splitter(each.key, literal), reads)
         result = list[body.type]  # type: ignore[name-defined]
         return wired.WiredMap(**common, type=result, body=body, call=call, item_type=item)
 
@@ -193,29 +182,28 @@ class _Wirer:
         until = Binder(self.facts, inside, loop.name, loop.site).call(loop.until, annotated=False)
         in_round = {inner.name: inner for inner in _same_scope(body)} | {loop.name: body}
         remembered: dict[str, str] = {}
-        for recall in inside.recalls or ():
-            if inner := in_round.get(recall.name):
-                source = wired.PREVIOUS_ROUND.format(recall.name)
+        for recalled, wanted, fault in inside.recalls or ():
+            if inner := in_round.get(recalled):
+                source = wired.PREVIOUS_ROUND.format(recalled)
                 remembered[source] = name = inner.result
                 self.facts.read.add(name)
-                if recall.name != loop.name and source in getattr(inner, "remembered", ()):
-                    recall.fault(f"{recall.name!r} recalls itself too. Inside it, recall its body.")
-                if not accepts(recall.wanted, inner.type):
-                    wanted, given = type_name(recall.wanted), type_name(inner.type)
-                    recall.fault(f"it wants {wanted}, but last round's {name!r} is {given}.")
+                if recalled != loop.name and source in getattr(inner, "remembered", ()):
+                    fault(f"{recalled!r} recalls itself too. Inside it, recall its body.")
+                if not accepts(wanted, inner.type):
+                    given = type_name(inner.type)
+                    fault(f"it wants {type_name(wanted)}, but last round's {name!r} is {given}.")
             elif at.recalls is not None:
-                at.recalls.append(recall)
+                at.recalls.append((recalled, wanted, fault))
             elif not self.facts.nested:
-                recall.fault(
-                    f"{recall.name!r} is not among its loop's own values, {sorted(in_round)}."
-                )
+                fault(f"{recalled!r} is not among its loop's own values, {sorted(in_round)}.")
         return wired.WiredLoop(
             **common, type=body.type, body=body, call=until, remembered=remembered
         )
 
     def approval(self, approval: nodes.Approval, binder: Binder, /, **common: Any) -> Wired:
-        at, given = binder.at, binder.at.previous
-        if given and given.name == wired.INPUT and self.facts.input is MISSING:
+        at = binder.at
+        given: Known | None = at.previous
+        if at.previous.name == wired.INPUT and self.facts.input is MISSING:
             # There is nothing to pass on, unless an enclosing plan supplies a value.
             given = Known("<outer>", Any) if self.facts.nested else None
         if approval.form is not None and not hasattr(approval.form, "model_json_schema"):
@@ -244,8 +232,11 @@ def _same_scope(node: Wired) -> Iterator[Wired]:
             yield from _same_scope(child)
 
 
-def _has_blocking_check(node: Wired) -> bool:
-    return isinstance(node, wired.WiredStep) and any(check.blocking for check, _ in node.checks)
+def _reads(binder: Binder, name: str, source: Source | str | None) -> tuple[Read, ...]:
+    """What a route or a map reads: `source`, or else the previous value."""
+    if source is None:
+        return (binder.edge(_param(name), binder.at.previous),)
+    return (read,) if (read := binder.explicit(_param(name), source)) else ()
 
 
 def _param(name: str, annotation: Any = Any) -> Parameter:

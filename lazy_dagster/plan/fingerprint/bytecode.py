@@ -9,7 +9,6 @@ import inspect
 import marshal
 import weakref
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from itertools import pairwise, takewhile
 from types import CodeType
 from typing import Any, NamedTuple, TypeVar
@@ -20,7 +19,7 @@ T = TypeVar("T")
 JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
 GOTOS = frozenset({"JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT"})
 EXITS = frozenset({"RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE"})
-VARIABLE_LOADS = frozenset({"LOAD_FAST", "LOAD_DEREF", "LOAD_CLASSDEREF"})
+_VARIABLE_LOADS = frozenset({"LOAD_FAST", "LOAD_DEREF", "LOAD_CLASSDEREF"})
 
 # The compiler picks among these by line breaks, or by what else the module imports.
 _PADDING = frozenset({"NOP", "EXTENDED_ARG", "PUSH_NULL", "PRECALL", "RESUME", "NOT_TAKEN"})
@@ -72,8 +71,7 @@ class Read(NamedTuple):
     attributes: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class Reading:
+class Reading(NamedTuple):
     """A function's code, with the lambdas, comprehensions and classes defined inside it."""
 
     digest: bytes
@@ -94,15 +92,15 @@ def per_code(analyse: Callable[[CodeType], T]) -> Callable[[CodeType], T]:
     return cached
 
 
-def read(code: CodeType) -> Reading:
+@per_code
+def reading(code: CodeType) -> Reading:
     """Analyse a function's code."""
     outer = {name: [Read(name, True, ())] for name in code.co_freevars}
-    attributes = (op.value for op in _all_ops(code) if op.name == "LOAD_ATTR")
-    return Reading(
-        _digest(code), tuple(dict.fromkeys(_reads(code, outer))), tuple(dict.fromkeys(attributes))
-    )
+    attributes = dict.fromkeys(op.value for op in _all_ops(code) if op.name == "LOAD_ATTR")
+    return Reading(_digest(code), tuple(dict.fromkeys(_reads(code, outer))), tuple(attributes))
 
 
+@per_code
 def ops(code: CodeType) -> list[Op]:
     """The instructions of `code`, under names that are the same in each Python version."""
     found = []
@@ -198,18 +196,14 @@ def _reads(code: CodeType, outer: dict[str, list[Read]]) -> Iterator[Read]:
         else:
             yield imported
     for index, op in enumerate(body):
-        if isinstance(op.value, CodeType):
-            yield from _reads(op.value, variables)
-            continue
+        roots = variables.get(op.value, []) if op.name in _VARIABLE_LOADS else []
         if op.name in ("LOAD_GLOBAL", "LOAD_NAME"):
             roots = [Read(op.value, False, ())]
-        elif op.name in VARIABLE_LOADS:
-            roots = variables.get(op.value, [])
-        else:
-            continue
-        following = (body[later] for later in range(index + 1, len(body)))
-        chain = [each.value for each in takewhile(lambda op: op.name == "LOAD_ATTR", following)]
+        elif isinstance(op.value, CodeType):
+            yield from _reads(op.value, variables)
         for root in roots:
+            following = (body[later] for later in range(index + 1, len(body)))
+            chain = (each.value for each in takewhile(lambda op: op.name == "LOAD_ATTR", following))
             yield root._replace(attributes=(*root.attributes, *chain))
 
 

@@ -10,16 +10,12 @@ from sys import modules
 from types import FunctionType, ModuleType
 from typing import Any, ForwardRef, Literal, get_args, get_origin
 
-from lazy_dagster.plan.fingerprint import bytecode
-from lazy_dagster.plan.fingerprint.bytecode import Import
+from lazy_dagster.plan.fingerprint.bytecode import Import, reading
 from lazy_dagster.plan.fingerprint.names import qualified_name, spelling
 from lazy_dagster.plan.fingerprint.node import Node, Part, fixed, held
 from lazy_dagster.plan.fingerprint.project import Project
 from lazy_dagster.plan.fingerprint.state import cells, contents
 
-reading = bytecode.per_code(bytecode.read)
-
-_ABSENT: Any = object()
 _DOTTED_NAME = re.compile(r"[^\W\d]\w*(?:\.\w+)*")
 _LOCATION = frozenset({"__name__", "__file__", "__package__", "__spec__", "__doc__"})
 _METHODS = (FunctionType, classmethod, staticmethod, property, cached_property)
@@ -114,10 +110,9 @@ def _members(namespace: dict[str, Any]) -> list[Part]:
 def _global(
     namespace: dict[str, Any], name: str, attributes: tuple[str, ...], project: Project
 ) -> list[Part]:
-    value = namespace.get(name, _ABSENT)
-    if value is _ABSENT or name in _LOCATION:
+    if name not in namespace or name in _LOCATION:
         return []
-    return [_resolve((id(namespace), name, value), attributes, project)]
+    return [_resolve((id(namespace), name, namespace[name]), attributes, project)]
 
 
 def _resolve(part: Part, attributes: tuple[str, ...], project: Project) -> Part:

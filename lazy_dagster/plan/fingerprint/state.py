@@ -5,14 +5,15 @@ a constant as state would hide an edit, so only a change that can be traced to i
 """
 
 import inspect
+import sys
 from collections.abc import Callable, Iterable, MutableMapping, MutableSequence, MutableSet
 from dataclasses import dataclass, field
 from functools import partial
 from types import FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
-from lazy_dagster.plan.fingerprint import origins, writes
-from lazy_dagster.plan.fingerprint.writes import ANY, Constant, Route, Symbol
+from lazy_dagster.plan.fingerprint import writes
+from lazy_dagster.plan.fingerprint.writes import ANY, Route
 
 _CONTAINERS = (MutableMapping, MutableSequence, MutableSet)
 _KEYED = frozenset({"pop", "setdefault"})
@@ -21,6 +22,25 @@ _MUTATORS = _KEYED | {
     *("move_to_end", "popitem", "popleft", "remove", "subtract", "update"),
 }
 UNKNOWN: Any = object()
+T = TypeVar("T")
+# By id: the object, kept so that its id is not used again, and what was first seen of it.
+_seen: dict[int, tuple[Any, dict[str | None, Any]]] = {}
+
+
+def first_seen(holder: Any, name: str | None, now: T) -> T:
+    """The first value of a global or captured variable, or with no name, of `holder` itself.
+
+    That value comes from the source, so an edit to it counts and later changes by steps do not.
+    """
+    seen: dict[str | None, T] = _seen.setdefault(id(holder), (holder, {}))[1]
+    return seen.setdefault(name, now)
+
+
+def forget_unused() -> None:
+    """Drop the objects that nothing else refers to. Lists and dicts take no weak reference."""
+    for key, entry in _seen.copy().items():
+        if sys.getrefcount(entry[0]) <= 2:  # The entry's own, and this call's.
+            _seen.pop(key, None)
 
 
 @dataclass
@@ -45,7 +65,7 @@ class Places:
 
     def add_variable(self, holder: Any, name: str, now: Any) -> None:
         if (id(holder), name) not in self.variables:
-            self.variables[id(holder), name] = origins.first_seen(holder, name, now)
+            self.variables[id(holder), name] = first_seen(holder, name, now)
             self.held.append(holder)
 
 
@@ -108,10 +128,8 @@ class State:
                 self.places.add_key(holder, key)
 
     def _call(self, call: writes.Call, fn: FunctionType, bound: dict[str, Any]) -> None:
-        def value(symbol: Symbol) -> Any:
-            if symbol is None or isinstance(symbol, Constant):
-                return UNKNOWN
-            values = _follow(symbol, fn, bound)
+        def value(route: Route) -> Any:
+            values = _follow(route, fn, bound)
             return values[0] if len(values) == 1 else UNKNOWN
 
         kind, name = call.callee[-1]
@@ -121,7 +139,7 @@ class State:
                 self._change(holder, key)
         for callee in _follow(call.callee, fn, bound):
             if not isinstance(callee, type):
-                keywords = ((name, value(symbol)) for name, symbol in call.keywords)
+                keywords = ((name, value(route)) for name, route in call.keywords)
                 self.enter(callee, map(value, call.args), keywords)
 
     def _change(self, holder: Any, key: Any) -> None:
@@ -144,7 +162,7 @@ def contents(cell: Any, default: Any) -> Any:
 
 def _follow(route: Route, fn: FunctionType, bound: dict[str, Any]) -> list[Any]:
     """The objects that a route may lead to. This runs none of the user's code."""
-    if not route:
+    if not writes.is_traced(route):
         return []
     (kind, name), *hops = route
     if kind == "captured":

@@ -10,10 +10,10 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from blake3 import blake3
 
-from lazy_dagster.plan.fingerprint import definitions, origins, values
+from lazy_dagster.plan.fingerprint import bytecode, definitions, values
 from lazy_dagster.plan.fingerprint.node import ATOMS, Node, Part, fixed
 from lazy_dagster.plan.fingerprint.project import Project
-from lazy_dagster.plan.fingerprint.state import UNKNOWN, Places, State
+from lazy_dagster.plan.fingerprint.state import UNKNOWN, Places, State, first_seen, forget_unused
 from lazy_dagster.plan.fingerprint.writes import ANY
 
 MAX_OBJECTS = 5_000_000
@@ -33,7 +33,7 @@ class Memo:
     places: Places = field(default_factory=Places)
 
     def __post_init__(self) -> None:
-        origins.forget_unused()
+        forget_unused()
 
 
 def fingerprint(target: Any, version: object = None, memo: Memo | None = None) -> str:
@@ -124,17 +124,17 @@ class _Walk:
                 if name in self.called or name.startswith("__"):
                     self.call(name)
             if type(value) is FunctionType and self.project.owns_function(value):
-                for name in definitions.reading(value.__code__).attributes:
+                for name in bytecode.reading(value.__code__).attributes:
                     self.call(name)
 
     def as_first_seen(self, value: Any, live: bool) -> Node:
         """A description in which whatever is state is as it was first seen."""
         node, keys = self.node(value), self.memo.places.keys.get(id(value), ())
         if (live or node.live) and not issubclass(type(value), _CODE):
-            return origins.first_seen(value, None, node)._replace(live=True)
+            return first_seen(value, None, node)._replace(live=True)
         if not keys:
             return node
-        first = origins.first_seen(value, None, node)
+        first = first_seen(value, None, node)
         if ANY in keys:
             return first
 

@@ -45,9 +45,12 @@ def compare(engine: ReplayEngine, result: Result) -> Replayed:
         and (now := after.get((name, scope)))
         and old.code != now.code
     ]
+    # The pass's status, which is `open` after a selection although the run is done.
+    status = find_pass(scratch, *past.pass_.id).status
+    is_held = engine.held and status is PassState.PAUSED
     return Replayed(
         *past.pass_.id,
-        status=Change(past.pass_.status.value, _status(engine)),
+        status=Change(past.pass_.status.value, "held" if is_held else status.value),
         reason=result.reason,
         values=values,
         routes=_changes(_routes(original, before), _routes(wiring, after), "not reached"),
@@ -59,12 +62,6 @@ def compare(engine: ReplayEngine, result: Result) -> Replayed:
         spent=result.cost,
         result=result,
     )
-
-
-def _status(engine: ReplayEngine) -> str:
-    """That of the pass, which is `open` after a selection although the run is done."""
-    status = find_pass(engine.registry, *engine.past.pass_.id).status
-    return "held" if engine.held and status is PassState.PAUSED else status.value
 
 
 def _declared(rows: Checkpoints) -> Checkpoints:
@@ -102,10 +99,8 @@ def _checks(rows: Checkpoints) -> dict[str, str]:
 def _cost(engine: ReplayEngine, spent: Cost) -> Change[Cost]:
     """The steps that the replay took over cost the same on both sides."""
     reached = {at for at, report in engine.reports.items() if report.state != "skipped"}
-    kept, paid = (
-        reached - set(engine.ran),
-        costs.payments(engine.registry.real, *engine.past.pass_.id),
-    )
+    kept = reached - set(engine.ran)
+    paid = costs.payments(engine.registry.real, *engine.past.pass_.id)
     again = (each.cost for each in paid if (each.node, scopes.declared(each.scope)) in kept)
     return Change(sum((each.cost for each in paid), Cost()), sum(again, spent))
 

@@ -81,9 +81,8 @@ class ReplayEngine(Engine):
         """The values that the pass read. The heads that were current then fill the gaps."""
         rows = (self.past.rows.get((node.name + part, scope)) for part in ("", *_CHOICES))
         given = {label: hash for row in rows if row for label, hash in row.inputs.items()}
-        before = (
-            self.original.nodes.get(node.name) if (node.name, scope) in self.past.rows else None
-        )
+        was_reached = (node.name, scope) in self.past.rows
+        before = self.original.nodes.get(node.name) if was_reached else None
         keeps_gaps = source.allow_missing and before and source in [r.source for r in before.reads]
         read = given if keeps_gaps else self.past.inputs | given
 
@@ -95,9 +94,8 @@ class ReplayEngine(Engine):
             heads = freshness.heads_of(self.registry, name, gaps)
             real, as_of = self.registry.real, self.registry.as_of
             found, refused = freshness.judge(real, name, gaps, heads, as_of)
-            return found | {
-                p: self.registry.ref(hash) for p, hash in hashes.items() if hash
-            }, refused
+            found |= {p: self.registry.ref(hash) for p, hash in hashes.items() if hash}
+            return found, refused
 
         return artifacts.find(self.settings, self.past.pass_, source, wanted, current)
 
@@ -111,12 +109,10 @@ class ReplayEngine(Engine):
         then = row._replace(code=task.code, files={}, inputs=self.past.values_at(row, own))
         if what_changed(task._replace(inputs=own), then, self):
             return None
-        if isinstance(task.node, WiredRoute):
-            position = taken(self.past.rows, task.node, row.scope)
-            return (
-                None if position is None else row._replace(value=self.registry.put(position).hash)
-            )
-        return row
+        if not isinstance(task.node, WiredRoute):
+            return row
+        position = taken(self.past.rows, task.node, row.scope)
+        return None if position is None else row._replace(value=self.registry.put(position).hash)
 
     def _recall(self, task: Task, row: Checkpoint, acts: bool, _: Start) -> Outcome:
         if row.state is CheckpointState.FAILED:
@@ -125,9 +121,8 @@ class ReplayEngine(Engine):
             raise halt(row.note)
         value = self.stored(row.value) if row.value else None
         if row.value and not value:
-            problem = (
-                f"its value in pass {self.past.pass_.number} was collected. Replay a later one."
-            )
+            number = self.past.pass_.number
+            problem = f"its value in pass {number} was collected. Replay a later one."
             raise task.frame.failed(task.name, problem, final=True)
         return Outcome(value, "", recalled=True)
 

@@ -1,8 +1,6 @@
 """What a past pass was given and what it made."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from functools import cached_property
 
 from lazy_dagster.journal import checkpoints, passes
 from lazy_dagster.journal.checkpoints import Checkpoint, Checkpoints
@@ -25,32 +23,21 @@ def find_pass(registry: Registry, plan: str, key: Key, number: int | None) -> Pa
     raise NoSuchPass(f"{plan} [{latest.key}] has passes 1 to {latest.number}, not {number}.")
 
 
-@dataclass(frozen=True)
 class Past:
-    """A pass with its checkpoints."""
+    """A pass with its checkpoints.
 
-    pass_: Pass
-    rows: Checkpoints
+    `inputs` has the hash that some step was given under each label, and `files` the hash of each
+    file that the pass waited for.
+    """
 
-    @classmethod
-    def read(cls, registry: Registry, pass_: Pass) -> "Past":
-        rows = checkpoints.of_pass(registry, pass_)
-        return cls(pass_, {address: row for address, row in rows.items() if not row.redo})
-
-    @cached_property
-    def ended(self) -> float:
-        return max((row.finished_at for row in self.rows.values()), default=self.pass_.opened_at)
-
-    @cached_property
-    def inputs(self) -> dict[str, str]:
-        """The hash that some step was given under each label."""
+    def __init__(self, registry: Registry, pass_: Pass) -> None:
+        self.pass_ = pass_
+        stored = checkpoints.of_pass(registry, pass_)
+        self.rows = {address: row for address, row in stored.items() if not row.redo}
         rows = self.rows.values()
-        return {label: hash for row in rows for label, hash in row.inputs.items()}
-
-    @cached_property
-    def files(self) -> dict[str, str]:
-        """The hash of each file that it waited for."""
-        return {path: file[0] for row in self.rows.values() for path, file in row.files.items()}
+        self.ended = max((row.finished_at for row in rows), default=pass_.opened_at)
+        self.inputs = {label: hash for row in rows for label, hash in row.inputs.items()}
+        self.files = {path: file[0] for row in rows for path, file in row.files.items()}
 
     def started(self, names: Iterable[str]) -> float:
         """When the first of these nodes began, or else when the pass last did anything."""

@@ -55,16 +55,15 @@ def replay(
     old, new = ({n.name for pair in pairs for n in pair[side].walk()} for side in (0, 1))
     results, spent = [], Cost()
     for found in [find_pass(real, plan.name, key, pass_) for key in keys]:
-        past = Past.read(real, found)
+        past = Past(real, found)
         with (
             closing(Scratch(real, past.started(old))) as scratch,
             Settings(other, scratch, select=_selection(other.wiring, past), **options) as settings,
         ):
             record = PassRecord(scratch, passes.copy_into(scratch, found._replace(batch=_BATCH)))
             # Under no key, what the keys before have cost counts towards a backfill's budget alone.
-            costs.record(
-                scratch, Payment("", plan.name, "", 0, "", "", "", _BATCH, None, None, spent)
-            )
+            so_far = Payment("", plan.name, "", 0, "", "", "", _BATCH, None, None, spent)
+            costs.record(scratch, so_far)
             engine = ReplayEngine(settings, record, past, plan.wiring, new)
             token = INSIDE_REPLAY.set(True)
             try:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from typing import Any, cast
 
-from lazy_dagster.codecs import ArtifactRef, Summary
+from lazy_dagster.codecs import ArtifactRef
 from lazy_dagster.registry import Head, Registry
 from lazy_dagster.registry.backends.base import BlobStore
 from lazy_dagster.registry.backends.location import open_backend
@@ -15,6 +15,9 @@ from lazy_dagster.registry.catalog import Row, Transaction, rows_in
 from lazy_dagster.registry.heads.store import names
 from lazy_dagster.registry.schema import migrate, settings
 from lazy_dagster.registry.values.artifacts import Handle, hash_in
+
+# The tables that describe a value, and the column of each that has its hash.
+_VALUE_TABLES = {"artifacts": "hash", "parts": "artifact", "links": "artifact"}
 
 
 def _borrowing(method: str, wanted: Callable[..., object]) -> Any:
@@ -54,20 +57,17 @@ class Scratch(Registry):
     def borrow(self, handles: Iterable[Handle]) -> None:
         """Make these values readable here, with those nested in them."""
         wanted = {hash_in(handle) for handle in handles}
-        while wanted := wanted - self._here(wanted):
-            found = {
-                table: list(rows_in(self.real.catalog, f"SELECT * FROM {table} {where}", wanted))
-                for table, where in _VALUE_TABLES.items()
-            }
+        here = "SELECT hash FROM artifacts WHERE hash IN ({})"
+        while wanted := wanted - {hash for (hash,) in rows_in(self.catalog, here, wanted)}:
+            found = {}
+            for table, column in _VALUE_TABLES.items():
+                sql = f"SELECT * FROM {table} WHERE {column} IN ({{}})"
+                found[table] = list(rows_in(self.real.catalog, sql, wanted))
             if found["artifacts"]:
                 with self.catalog.write(durable=False) as tx:
                     for table, rows in found.items():
                         _insert(tx, table, rows)
             wanted = {target for _, target in found["links"]}
-
-    def _here(self, hashes: set[str]) -> set[str]:
-        sql = "SELECT hash FROM artifacts WHERE hash IN ({})"
-        return {hash for (hash,) in rows_in(self.catalog, sql, hashes)}
 
     def _borrow_name(self, name: str, partitions: Sequence[str] | None = None) -> None:
         """Copy a name's history, but not for a partition that has one here already."""
@@ -84,6 +84,9 @@ class Scratch(Registry):
             _insert(tx, "revisions", new)
             last = {row[1]: row for row in new}
             _insert(tx, "heads", [(*row[:3], row[4]) for row in last.values() if row[3]])
+
+    def _value(self, ref: Handle, *_: Any, **__: Any) -> None:
+        self.borrow([ref])
 
     def _one(self, name: str, partition: str | None = None, **_: Any) -> None:
         self._borrow_name(name, [partition or ""])
@@ -103,6 +106,7 @@ class Scratch(Registry):
         for name in filter(test, names(self.real.catalog, "", self.as_of)):
             self._borrow_name(name)
 
+    get, summary = _borrowing("get", _value), _borrowing("summary", _value)
     head, load = _borrowing("head", _one), _borrowing("load", _one)
     history = _borrowing("history", _one)
     names, ls = _borrowing("names", _prefixed), _borrowing("ls", _prefixed)
@@ -119,24 +123,9 @@ class Scratch(Registry):
         self.borrow([value] if isinstance(value, ArtifactRef) else ())
         return super().publish(name, value, partition=partition, **how)
 
-    def get(self, ref: Handle, *args: Any, **options: Any) -> Any:
-        self.borrow([ref])
-        return super().get(ref, *args, **options)
-
     def ref(self, hash: str) -> ArtifactRef[Any]:
         self.borrow([hash])
         return super().ref(hash)
-
-    def summary(self, ref: Handle) -> Summary:
-        self.borrow([ref])
-        return super().summary(ref)
-
-
-_VALUE_TABLES = {
-    "artifacts": "WHERE hash IN ({})",
-    "parts": "WHERE artifact IN ({})",
-    "links": "WHERE artifact IN ({})",
-}
 
 
 def _insert(tx: Transaction, table: str, rows: Sequence[Row]) -> None:

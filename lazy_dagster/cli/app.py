@@ -17,10 +17,9 @@ COMMANDS = {
         "init": ["init"],
         "run": ["run"],
         "status": ["status"],
-        "why": ["why"],
+        "why": ["why", "graph"],
         "replay": ["replay"],
         "check": ["check"],
-        "graph": ["graph"],
         "transcript": ["transcript"],
     },
     "Decisions": {"pending": ["pending"], "decide": ["approve", "reject", "reopen", "settle"]},
@@ -31,8 +30,7 @@ COMMANDS = {
     },
     "Upkeep": {
         "heads": ["rollback", "rm", "pin", "unpin"],
-        "upkeep": ["du", "gc", "verify", "backup", "copy"],
-        "encryption": ["new-key", "rotate-key"],
+        "upkeep": ["du", "gc", "verify", "backup", "copy", "new-key", "rotate-key"],
     },
 }
 
@@ -51,7 +49,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 def _app(wanted: str) -> typer.Typer:
     app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode="markdown")
-    app.callback()(_root)
+    app.callback(invoke_without_command=True)(_root)
     entries = {
         name: (heading, module)
         for heading, modules in COMMANDS.items()
@@ -65,17 +63,12 @@ def _app(wanted: str) -> typer.Typer:
     return app
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
-
-        print(f"lazy-dagster {version('lazy-dagster')}")
-        raise typer.Exit
-
-
 def _root(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
-    ] = False,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
 ) -> None:
     """Run typed, resumable plans, answer what they wait for, and query what they made."""
+    if version:
+        from importlib import metadata
+
+        print(f"lazy-dagster {metadata.version('lazy-dagster')}")
+        raise typer.Exit

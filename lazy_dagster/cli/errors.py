@@ -3,9 +3,9 @@
 import os
 import sysconfig
 from itertools import dropwhile
-from traceback import StackSummary, TracebackException, format_exception
+from traceback import FrameSummary, StackSummary, TracebackException, format_exception
 
-from lazy_dagster.cli.output import err, lines, text
+from lazy_dagster.cli.output import err, lines, note, say, text
 
 _OURS = (os.path.dirname(os.path.dirname(__file__)) + os.sep, "<frozen importlib")
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
@@ -18,18 +18,21 @@ class CliError(Exception):
 def report(error: Exception) -> None:
     """Print an error that ends the command."""
     if os.environ.get("LAZY_DAGSTER_DEBUG"):
-        err.print(lines("".join(format_exception(error))), soft_wrap=True)
+        note("".join(format_exception(error)))
     elif isinstance(error, CliError) or hasattr(error, "user_exception"):  # As Dagster wraps it.
         print_traceback(error.__cause__)
     # Python's own terse errors, such as KeyError, mean little without their names.
     terse = type(error).__module__ == "builtins" and not isinstance(error, ValueError | OSError)
-    message = f"{type(error).__name__}: {error}" if terse else str(error)
-    err.print(text("error: ", "bold red") + lines(message), soft_wrap=True)
+    print_error(f"{type(error).__name__}: {error}" if terse else str(error))
+
+
+def print_error(message: str) -> None:
+    say(text("error:", "bold red"), lines(message), to=err)
 
 
 def print_traceback(error: BaseException | None) -> None:
     if error and (trace := users_traceback(error)):
-        err.print(lines(trace, "dim"), soft_wrap=True)
+        note(trace, "dim")
 
 
 def users_traceback(error: BaseException) -> str:
@@ -37,17 +40,13 @@ def users_traceback(error: BaseException) -> str:
     whole = TracebackException.from_exception(error, capture_locals=False)
     chain = [whole]
     for link in chain:
-        link.stack = _trimmed(link.stack)
+        frames = (frame for frame in link.stack if not frame.filename.startswith(_OURS))
+        link.stack = StackSummary(dropwhile(_is_plumbing, frames))
         chain += filter(None, [link.__cause__, link.__context__, *(link.exceptions or ())])
     theirs = isinstance(error, SyntaxError) or any(link.stack for link in chain)
     return "".join(whole.format()).rstrip() if theirs else ""
 
 
-def _trimmed(stack: StackSummary) -> StackSummary:
-    frames = (frame for frame in stack if not frame.filename.startswith(_OURS))
-    return StackSummary(dropwhile(lambda frame: _is_plumbing(frame.filename), frames))
-
-
-def _is_plumbing(file: str) -> bool:
+def _is_plumbing(frame: FrameSummary) -> bool:
     """The threads, event loop and importer through which we called the user's code."""
-    return file.startswith(_STANDARD_LIBRARY) and "site-packages" not in file
+    return frame.filename.startswith(_STANDARD_LIBRARY) and "site-packages" not in frame.filename

@@ -1,4 +1,4 @@
-"""Check a plan's heads: each value that is expected exists, and passes its checks."""
+"""What `check` finds: whether each expected value exists and passes its checks and dbt's tests."""
 
 import time
 from collections.abc import Iterator
@@ -7,7 +7,10 @@ from typing import Literal
 
 from lazy_dagster.cli.formats import count
 from lazy_dagster.cli.output import as_json
+from lazy_dagster.cli.targets import Target, locations
 from lazy_dagster.journal.states import CheckpointState, PassState
+from lazy_dagster.plan.wired import WiredStep
+from lazy_dagster.registry import Registry
 from lazy_dagster.runtime import CheckReport, Request, run_checks
 from lazy_dagster.runtime.status import KeyStatus, status_of
 
@@ -29,17 +32,44 @@ class Finding:
     seconds: float = 0.0
 
 
-def of_key(request: Request, key: str | None, allow_paused: bool) -> list[Finding]:
-    """Check every asset of the request's plan. No step runs, and nothing is written."""
-    plan = request.wiring.name
-    status = status_of(request.registry, plan, key)
-    found = list(_of_assets(request, key, status, allow_paused))
+def of_plan(
+    target: Target, registry: Registry, keys: list[str | None], allow_paused: bool
+) -> Iterator[Finding]:
+    """Check every asset of the plan. No step runs, and nothing is written."""
+    plan = target.plan.name
+    steps = [node for node in target.plan.wiring.published.values() if isinstance(node, WiredStep)]
+    needed = {name for step in steps for _, call in step.checks for name in call.resources.values()}
     unfinished = [PassState.FAILED] if allow_paused else [PassState.FAILED, PassState.PAUSED]
-    if status.state in unfinished and all(finding.outcome != "failed" for finding in found):
-        # No value is missing when, say, the key waits on an effect that has left the plan.
-        why = f"the key is {status.state}: {status.reason}"
-        found.append(Finding(plan, plan, key or "", "has finished", "failed", why))
-    return found
+    with (
+        target.options(registry, needed) as options,
+        Request(target.plan, mode="resume", only=(), **options) as request,
+    ):
+        for key in keys:
+            status = status_of(registry, plan, key)
+            yield from (found := list(_of_assets(request, key, status, allow_paused)))
+            if status.state in unfinished and all(each.outcome != "failed" for each in found):
+                # No value is missing when, say, the key waits on an effect that has left the plan.
+                why = f"the key is {status.state}: {status.reason}"
+                yield Finding(plan, plan, key or "", "has finished", "failed", why)
+
+
+def of_dbt(keys: list[str] | None, home: str | None) -> Iterator[Finding]:
+    from lazy_dagster.cli.locations import registry_of
+    from lazy_dagster.orchestration.dbt import DbtError, dbt_projects, run_dbt_tests
+
+    for definitions in locations():
+        for project in dbt_projects(definitions):
+            suite = f"{project.name}/"
+            registry = Registry(home, create=False) if home else registry_of(definitions)
+            try:
+                results = run_dbt_tests(project, registry, keys)
+            except DbtError as error:
+                yield Finding(suite, project.name, "", "dbt runs", "failed", str(error))
+                continue
+            for r in results:
+                outcome: Outcome = "failed" if r.blocking else "warning"
+                outcome, message = ("passed", "") if r.passed else (outcome, r.message or r.status)
+                yield Finding(suite, r.asset, "", r.name, outcome, message, seconds=r.seconds)
 
 
 def _of_assets(

@@ -1,15 +1,7 @@
-"""How counts, times, sizes and costs are written for people."""
-
-from __future__ import annotations
+"""How counts and times are written for people."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING
-
-from rich.filesize import decimal
-
-if TYPE_CHECKING:
-    from lazy_dagster.runtime import Cost
 
 
 def count(number: int, noun: str) -> str:
@@ -31,15 +23,3 @@ def when(moment: datetime | float | None) -> str:
     if isinstance(moment, float | int):
         moment = datetime.fromtimestamp(moment)
     return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}" if moment else ""
-
-
-def size(number: int) -> str:
-    return decimal(number)
-
-
-def price(cost: Cost) -> str:
-    """Empty if nothing was spent."""
-    if not cost.tokens and cost.usd == 0:
-        return ""
-    dollars = "price unknown" if cost.usd is None else f"${cost.usd:,.4f}"
-    return f"{dollars}, {count(cost.tokens, 'token')}"

@@ -1,6 +1,5 @@
 """From `--key`, `--from` and `--to` to a list of keys."""
 
-from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from lazy_dagster.cli.errors import CliError
@@ -11,7 +10,7 @@ _STEPS = {"daily": timedelta(days=1), "hourly": timedelta(hours=1)}
 
 
 def chosen(
-    keys: list[str] | None, first: str | None, last: str | None, partitions: Sequence[str] | None
+    keys: list[str] | None, first: str | None, last: str | None, partitions: dict[str, int] | None
 ) -> list[str]:
     """The keys asked for, in order. A range holds those of `partitions`, else days or hours."""
     if first is None and last is None:
@@ -19,7 +18,7 @@ def chosen(
     if keys or first is None or last is None:
         raise CliError("Give either --key, or both --from and --to.")
     if partitions and first in partitions and last in partitions:
-        between = list(partitions[partitions.index(first) : partitions.index(last) + 1])
+        between = list(partitions)[partitions[first] : partitions[last] + 1]
     else:
         between = _periods(first, last)
         if between and partitions is not None:

@@ -1,43 +1,32 @@
 """A module's Dagster definitions. Importing this imports Dagster, so few commands do."""
 
 import os
-from dataclasses import dataclass
-from functools import cached_property
 from types import ModuleType
 
 import dagster as dg
 
 from lazy_dagster.cli.errors import CliError
 from lazy_dagster.cli.workspace import users_code
-from lazy_dagster.orchestration.deployment import Deployment, deployments
+from lazy_dagster.orchestration.deployment import Deployment
 from lazy_dagster.orchestration.resource import REGISTRY_KEY, RegistryResource
 from lazy_dagster.plan import FromAsset
 from lazy_dagster.registry import Registry
 
 
-@dataclass
-class Location:
-    definitions: dg.Definitions
-
-    @cached_property
-    def deployments(self) -> list[Deployment]:
-        return deployments(self.definitions)
-
-    def registry(self, home: str | None, create: bool = False) -> Registry:
-        """The one at `home`, else the one that these definitions use."""
-        resource = (self.definitions.resources or {}).get(REGISTRY_KEY)
-        if home or resource is None:
-            return Registry(home, create=create)
-        if isinstance(resource, RegistryResource):
-            place = resource.location
-            location = place.get_value() if isinstance(place, dg.EnvVar) else place
-            return Registry(location, create=create)
-        with dg.build_resources({REGISTRY_KEY: resource}) as built:
-            registry: Registry = getattr(built, REGISTRY_KEY)
-            return registry  # A closed registry reopens when it is used.
+def registry_of(definitions: dg.Definitions, create: bool = False) -> Registry:
+    """The one that these definitions use."""
+    resource = (definitions.resources or {}).get(REGISTRY_KEY)
+    if resource is None:
+        return Registry(create=create)
+    if isinstance(resource, RegistryResource):
+        place = resource.location
+        return Registry(place.get_value() if isinstance(place, dg.EnvVar) else place, create=create)
+    with dg.build_resources({REGISTRY_KEY: resource}) as built:
+        registry: Registry = getattr(built, REGISTRY_KEY)
+        return registry  # A closed registry reopens when it is used.
 
 
-def in_module(module: ModuleType, attribute: str | None) -> list[Location]:
+def in_module(module: ModuleType, attribute: str | None) -> list[dg.Definitions]:
     """As Dagster finds them: the attribute, else a `Definitions` or a `@definitions` function."""
     if attribute and not hasattr(module, attribute):
         raise CliError(f"{module.__name__} has no attribute {attribute!r}. See workspace.yaml.")
@@ -45,7 +34,7 @@ def in_module(module: ModuleType, attribute: str | None) -> list[Location]:
     lazy = type(dg.definitions(lambda: dg.Definitions()))
     found = {id(each): each for each in candidates if isinstance(each, dg.Definitions | lazy)}
     with users_code(f"Loading the definitions of {module.__name__}"):
-        return [Location(each() if callable(each) else each) for each in found.values()]
+        return [each() if callable(each) else each for each in found.values()]
 
 
 def instance_for(deployment: Deployment) -> dg.DagsterInstance | None:

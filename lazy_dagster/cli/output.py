@@ -58,6 +58,11 @@ def say(*parts: object, to: Console = out) -> None:
     to.print(Text(" ").join(text(part) for part in parts if part), soft_wrap=True)
 
 
+def note(message: str, style: str = "") -> None:
+    """Print what is no part of the result, on standard error."""
+    say(lines(message, style), to=err)
+
+
 def print_table(
     headings: Sequence[str] | None, rows: Iterable[Sequence[object]], align: str
 ) -> None:
@@ -124,8 +129,6 @@ def print_json(value: Any) -> None:
     print(as_json(value, indent=2))
 
 
-class RawOutput:
-    """A file for data: it reaches a pipe as it is, and a terminal without its control codes."""
-
-    def write(self, data: str) -> None:
-        sys.stdout.write(lines(data).plain if sys.stdout.isatty() else data)
+def print_raw(data: str) -> None:
+    """Data reaches a pipe as it is, and a terminal without its control codes."""
+    sys.stdout.write(lines(data).plain if sys.stdout.isatty() else data)

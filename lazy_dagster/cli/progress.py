@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from lazy_dagster.cli.errors import print_traceback
-from lazy_dagster.cli.output import err, lines, say, text
+from lazy_dagster.cli.output import err, note, say, text
 from lazy_dagster.runtime import PlanFailed, Result
 
 
@@ -41,8 +41,7 @@ def progress(plan: str, total: int) -> Iterator[Callable[[Result], None]]:
 
 class _StepLog(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        style = "yellow" if record.levelno > logging.INFO else "dim"
-        say(lines(record.getMessage(), style), to=err)
+        note(record.getMessage(), "yellow" if record.levelno > logging.INFO else "dim")
         error = record.exc_info[1] if record.exc_info else None
         print_traceback(error.__cause__ if isinstance(error, PlanFailed) else error)
 

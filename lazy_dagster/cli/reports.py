@@ -29,7 +29,7 @@ def print_summary(findings: Sequence[Finding]) -> None:
     print_table(None, [(text(name, "bold"), state_counts(n)) for name, n in counts.items()], "ll")
 
 
-def junit(findings: Sequence[Finding], failing: Sequence[str]) -> bytes:
+def junit(findings: Sequence[Finding], failing: Sequence[str]) -> str:
     """A suite for each plan or dbt project. The outcomes in `failing` are its failures."""
     root = ElementTree.Element("testsuites", _totals("lazy-dagster", findings, failing))
     for name, group in groupby(findings, lambda finding: finding.suite):
@@ -48,8 +48,7 @@ def junit(findings: Sequence[Finding], failing: Sequence[str]) -> bytes:
             elif f.outcome == "warning":
                 ElementTree.SubElement(case, "system-out").text = f"warning: {body}"
     ElementTree.indent(root)
-    document: bytes = ElementTree.tostring(root, "utf-8", xml_declaration=True)
-    return document
+    return ElementTree.tostring(root, "unicode", xml_declaration=True)
 
 
 def markdown(findings: Sequence[Finding], failing: Sequence[str]) -> str:

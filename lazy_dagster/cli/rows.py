@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from lazy_dagster.cli import formats
-from lazy_dagster.cli.output import RawOutput, as_json, out, print_table, say, text
+from lazy_dagster.cli.output import as_json, out, print_raw, print_table, say, text
 from lazy_dagster.codecs.csv_text import csv_line
 
 if TYPE_CHECKING:
@@ -21,11 +21,10 @@ _WIDEST_CELL = 60
 
 def print_csv(relation: DuckDBPyRelation) -> None:
     """As PostgreSQL and DuckDB write it: NULL is nothing, and empty text is a pair of quotes."""
-    file = RawOutput()
-    file.write(csv_line(relation.columns))
+    print_raw(csv_line(relation.columns))
     for batch in _as_text(relation).to_arrow_reader(_BATCH):
         rows = zip(*(column.to_pylist() for column in batch.columns), strict=True)
-        file.write("".join(map(csv_line, rows)))
+        print_raw("".join(map(csv_line, rows)))
 
 
 def print_json_rows(relation: DuckDBPyRelation) -> None:

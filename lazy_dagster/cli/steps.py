@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import datetime
 from itertools import groupby
 
 from rich.text import Text
@@ -14,6 +14,7 @@ from lazy_dagster.journal import scopes
 from lazy_dagster.journal.reasons import Cause
 from lazy_dagster.journal.states import WORST_FIRST, worst
 from lazy_dagster.plan.wired import Wired, WiredChain
+from lazy_dagster.registry.heads.store import moment
 from lazy_dagster.runtime import CheckReport, NodeReport, Result
 from lazy_dagster.runtime.status import KeyStatus
 
@@ -119,7 +120,7 @@ def _collapsed(steps: Sequence[Line]) -> list[Line]:
 
 
 def _of_report(report: NodeReport) -> Line:
-    finished_at = datetime.fromtimestamp(report.finished_at, UTC) if report.finished_at else None
+    finished_at = moment(report.finished_at) if report.finished_at else None
     seconds = report.seconds if report.state not in ("due", "skipped") else None
     reason = "" if report.cause is Cause.NOT_REACHED else report.reason
     about = (report.name, report.state, report.scope, reason)

@@ -18,7 +18,8 @@ from lazy_dagster.registry import Registry, RegistryError
 from lazy_dagster.runtime import Plan
 
 if TYPE_CHECKING:
-    from lazy_dagster.cli.locations import Location
+    from dagster import Definitions
+
     from lazy_dagster.orchestration.deployment import Deployment
 
 
@@ -27,12 +28,14 @@ class Target:
     """A plan. If Dagster definitions hold it, it runs here just as it does there."""
 
     plan: Plan
-    location: Location | None = None
     deployment: Deployment | None = None
 
     def registry(self, home: str | None, create: bool = False) -> Registry:
-        location = self.location or (None if home else self._workspace_location)
-        return location.registry(home, create) if location else Registry(home, create=create)
+        if home or not (deployment := self.deployment or self._workspace_deployment()):
+            return Registry(home, create=create)
+        from lazy_dagster.cli.locations import registry_of
+
+        return registry_of(deployment.definitions, create)
 
     def options(
         self, registry: Registry, resources: Collection[str] | None = None
@@ -43,15 +46,15 @@ class Target:
         return self.deployment.options(self._instance, registry=registry, resources=resources)
 
     @cached_property
-    def partitions(self) -> Sequence[str] | None:
-        """The plan's keys in order, if Dagster has them."""
+    def partitions(self) -> dict[str, int] | None:
+        """The plan's keys in order, each with its position, if Dagster has them."""
         if self.deployment is None or self.deployment.partitions_def is None:
             return None
         keys = self.deployment.partitions_def.get_partition_keys
-        return [str(key) for key in keys(dynamic_partitions_store=self._instance)]
+        return {str(key): n for n, key in enumerate(keys(dynamic_partitions_store=self._instance))}
 
     def has_key(self, key: str) -> bool:
-        return self.partitions is None or key in self._known_keys
+        return self.partitions is None or key in self.partitions
 
     def last_key(self, registry: Registry) -> str | None:
         """The greatest partition key that has run."""
@@ -77,23 +80,18 @@ class Target:
             example = self.last_key(registry) or next(iter(self.partitions or ()), None)
             raise CliError(f"{name} needs a key{f', such as {example}' if example else ''}.")
         elif unknown := [key for key in keys if not self.has_key(key)]:
-            known = self.partitions
+            known = list(self.partitions or ())
             span = f"Its keys run from {known[0]} to {known[-1]}." if known else "It has none yet."
             raise CliError(f"{name} has no partition {unknown[0]!r}. {span}")
 
-    @cached_property
-    def _workspace_location(self) -> Location | None:
+    def _workspace_deployment(self) -> Deployment | None:
         """In a second registry a plan's effects would happen again, so look for the first."""
         if not self.plan.wiring.shapes or not workspace.find_workspace():
             return None
         with suppress(RegistryError):
             if passes.has_run(Registry(create=False), self.plan.name):
                 return None
-        return next((t.location for t in in_workspace() if t.plan.name == self.plan.name), None)
-
-    @cached_property
-    def _known_keys(self) -> frozenset[str]:
-        return frozenset(self.partitions or ())
+        return next((t.deployment for t in in_workspace() if t.plan.name == self.plan.name), None)
 
     @cached_property
     def _instance(self) -> Any:
@@ -140,7 +138,7 @@ def require_runs(registry: Registry, plan: str) -> None:
         raise CliError(f"No plan {plan!r} has run in {registry.location}.{suggestion(plan, plans)}")
 
 
-def locations() -> list[Location]:
+def locations() -> list[Definitions]:
     """The definitions that the nearest `workspace.yaml` loads."""
     if (file := workspace.find_workspace()) is None:
         raise CliError(
@@ -156,8 +154,10 @@ def in_workspace() -> list[Target]:
     return _deployed(locations())
 
 
-def _deployed(places: list[Location]) -> list[Target]:
-    return [Target(each.plan, place, each) for place in places for each in place.deployments]
+def _deployed(places: list[Definitions]) -> list[Target]:
+    from lazy_dagster.orchestration.deployment import deployments
+
+    return [Target(each.plan, each) for place in places for each in deployments(place)]
 
 
 def _imported(source: str, attribute: str = "") -> Target:

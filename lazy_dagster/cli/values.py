@@ -36,7 +36,7 @@ def parse_json(option: str, source: bytes) -> Any:
     raise CliError(problem)
 
 
-def parse_input(given: str, type_: Any, registry: Registry) -> Any:
+def parse_input(option: str, given: str, type_: Any, registry: Registry) -> Any:
     """A plan's input: a table from parquet, a scalar as it is typed, anything else from JSON."""
     from pydantic import TypeAdapter, ValidationError
 
@@ -44,7 +44,12 @@ def parse_input(given: str, type_: Any, registry: Registry) -> Any:
     from lazy_dagster.plan.compat import type_name
 
     if is_table_type(type_):
-        return registry.get(registry.put(_table(given)), as_=type_)
+        from pyarrow.parquet import read_table
+
+        # The types of a CSV's columns would be a guess, and a wrong guess changes amounts.
+        if not given.endswith(".parquet"):
+            raise CliError(f"{option} is a table. Give it as @file.parquet.")
+        return registry.get(registry.put(read_table(given.removeprefix("@"))), as_=type_)
     if type_ is Path:
         return Path(given.removeprefix("@"))
     source = read(given)
@@ -53,12 +58,12 @@ def parse_input(given: str, type_: Any, registry: Registry) -> Any:
     try:
         if not source.lstrip().startswith((b"{", b"[", b'"')) and type_ is not Any:
             return TypeAdapter(type_).validate_python(source.decode().strip())
-        parse_json("--input", source)
+        parse_json(option, source)
         return TypeAdapter(type_).validate_json(source)
     except ValidationError as error:
         found = [(".".join(map(str, e["loc"])), e["msg"]) for e in error.errors()]
     faults = [f"{field}: {message}" if field else message for field, message in found]
-    raise CliError(f"--input does not fit {type_name(type_)}: {'; '.join(faults[:10])}.")
+    raise CliError(f"{option} does not fit {type_name(type_)}: {'; '.join(faults[:10])}.")
 
 
 def parse_duration(option: str, given: str) -> timedelta:
@@ -66,12 +71,3 @@ def parse_duration(option: str, given: str) -> timedelta:
     if not (found := re.fullmatch(r"(\d{1,6})([smhdw])", given)):
         raise CliError(f"{option} takes a number and a unit, as in 90s, 12h or 30d: not {given!r}.")
     return timedelta(**{_UNITS[found[2]]: int(found[1])})
-
-
-def _table(given: str) -> Any:
-    from pyarrow import parquet
-
-    # The types of a CSV's columns would be a guess, and a wrong guess changes amounts.
-    if not given.endswith(".parquet"):
-        raise CliError("This plan's input is a table. Give it as --input @file.parquet.")
-    return parquet.read_table(given.removeprefix("@"))

@@ -40,7 +40,13 @@ def load(source: str, folder: Path) -> ModuleType:
         source = ".".join(file.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
         roots.insert(0, root)
     sys.path[:0] = map(str, roots)
-    module = _import(source)
+    with users_code(f"Importing {source}"):
+        try:
+            module = import_module(source)
+        except ModuleNotFoundError as error:
+            if f"{source}.".startswith(f"{error.name}."):
+                raise CliError(f"There is no module {source!r} here or installed.") from None
+            raise
     if file and not os.path.samefile(module.__file__ or folder, file):
         raise CliError(f"{file} has the name of another module, {source!r}. Rename the file.")
     return module
@@ -76,13 +82,3 @@ def users_code(doing: str) -> Iterator[None]:
         raise
     except (Exception, SystemExit) as error:
         raise CliError(f"{doing} failed: {type(error).__name__}: {error}") from error
-
-
-def _import(name: str) -> ModuleType:
-    with users_code(f"Importing {name}"):
-        try:
-            return import_module(name)
-        except ModuleNotFoundError as error:
-            if f"{name}.".startswith(f"{error.name}."):
-                raise CliError(f"There is no module {name!r} here or installed.") from None
-            raise

@@ -6,16 +6,17 @@ from json import loads
 from pathlib import Path
 from typing import Annotated, Any
 
+from rich.filesize import decimal as size
 from typer import Argument, Option
 
 from lazy_dagster.cli import formats, rows
 from lazy_dagster.cli.errors import CliError
 from lazy_dagster.cli.options import Home, Json, Prefix, Revision, existing_registry, find_head
 from lazy_dagster.cli.output import (
-    RawOutput,
-    err,
+    note,
     print_fields,
     print_json,
+    print_raw,
     print_table,
     say,
     text,
@@ -32,7 +33,7 @@ def ls(prefix: Prefix = "", json: Json = False, home: Home = None) -> None:
     if json:
         print_json([item._asdict() for item in found])
     elif not found:
-        say(f"No name starts with {prefix!r}." if prefix else "Nothing is published yet.", to=err)
+        note(f"No name starts with {prefix!r}." if prefix else "Nothing is published yet.")
     else:
         listing = [
             (text(name, "bold"), f"{number:,}" if last else "", last, formats.when(updated))
@@ -54,7 +55,9 @@ def show(
     """Describe a value and preview it."""
     registry = existing_registry(home)
     is_hash = re.fullmatch("[0-9a-f]{64}", name) and name not in registry.names(name)
-    head = None if is_hash else _head(registry, name, partition, revision)
+    if partition is None and not registry.head(name):
+        partition = next((i.last_partition for i in registry.ls(name) if i.name == name), None)
+    head = None if is_hash else find_head(registry, name, partition, revision)
     ref = head.ref if head else registry.ref(name)
     if raw:
         _print_whole(registry, ref)
@@ -67,12 +70,6 @@ def show(
         print_preview(registry, ref)
 
 
-def _head(registry: Registry, name: str, partition: str | None, revision: int | None) -> Head:
-    if partition is None and not registry.head(name):
-        partition = next((i.last_partition for i in registry.ls(name) if i.name == name), None)
-    return find_head(registry, name, partition, revision)
-
-
 def _print_origin(head: Head) -> None:
     say(text(address(head.name, head.partition), "bold"), text(f"revision {head.revision}", "dim"))
     inputs = [label for label in head.provenance.inputs if not label.startswith("<")]
@@ -80,7 +77,7 @@ def _print_origin(head: Head) -> None:
         "made": formats.when(head.created_at),
         "by": maker(head.provenance),
         "from": formats.some(inputs),
-        "size": formats.size(head.ref.size),
+        "size": size(head.ref.size),
         "hash": head.hash,
     }
     print_fields(details.items())
@@ -98,4 +95,4 @@ def _print_whole(registry: Registry, ref: ArtifactRef[Any]) -> None:
     else:
         with registry.artifacts.reading({"": ref}, False) as stored:
             whole = plain_json(stored[""].manifest)
-        RawOutput().write(loads(whole) if whole.startswith('"') else whole + "\n")
+        print_raw(loads(whole) if whole.startswith('"') else whole + "\n")

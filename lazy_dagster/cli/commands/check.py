@@ -1,7 +1,6 @@
 """`check`: run the checks on the current values, as a CI job does."""
 
 import sys
-from collections.abc import Iterator
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
@@ -12,11 +11,9 @@ from lazy_dagster.cli import findings, keys as key_options, reports, targets
 from lazy_dagster.cli.errors import CliError
 from lazy_dagster.cli.findings import Finding
 from lazy_dagster.cli.options import First, Home, Json, Keys, Last
-from lazy_dagster.cli.output import err, print_json, say, text
+from lazy_dagster.cli.output import note, print_json
 from lazy_dagster.cli.targets import Target
-from lazy_dagster.plan.wired import WiredStep
 from lazy_dagster.registry import Registry
-from lazy_dagster.runtime import Request
 
 Report = Annotated[Path | None, Option(dir_okay=False, metavar="FILE", help="Write this report.")]
 
@@ -54,19 +51,22 @@ def check(
         for target in chosen:
             registry = target.registry(home)
             keys = _keys(target, registry, key, first, last)
-            found += _of_plan(target, registry, keys, allow_paused)
+            found += findings.of_plan(target, registry, keys, allow_paused)
         checked = sorted({finding.key for finding in found} - {""})
-        if chosen:
-            _require_checked(checked, key, first, last)
+        # Other keys, or an unpartitioned plan, must not hide a mistyped key by passing.
+        if chosen and (unknown := [each for each in key or () if each not in checked]):
+            raise CliError(f"No plan has the key {unknown[0]!r}.")
+        if chosen and first and not checked:
+            raise CliError(f"No plan has a key from {first} to {last}.")
         if dbt or (dbt is None and not plans):
-            found += _of_dbt((checked or key) if key or first else None, home)
+            found += findings.of_dbt((checked or key) if key or first else None, home)
     if not found:
         raise CliError("Nothing was checked: the workspace has no plan and no dbt test.")
     failing = ("failed",) if allow_warnings else ("failed", "warning")
-    if junit:
-        _write(junit, reports.junit(found, failing))
-    if markdown:
-        _write(markdown, reports.markdown(found, failing).encode())
+    for file, render in ((junit, reports.junit), (markdown, reports.markdown)):
+        if file:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(render(found, failing).encode())
     if json:
         print_json(found)
     else:
@@ -87,50 +87,5 @@ def _keys(
     asked = key_options.chosen(keys, first, last, target.partitions)
     own: list[str | None] = [key for key in asked if target.has_key(key)]
     if not own:
-        say(text(f"{target.plan.name} has none of those keys.", "yellow"), to=err)
+        note(f"{target.plan.name} has none of those keys.", "yellow")
     return own
-
-
-def _require_checked(
-    checked: list[str], keys: list[str] | None, first: str | None, last: str | None
-) -> None:
-    """Other keys, or an unpartitioned plan, must not hide a mistyped key by passing."""
-    if unknown := [key for key in keys or () if key not in checked]:
-        raise CliError(f"No plan has the key {unknown[0]!r}.")
-    if first and not checked:
-        raise CliError(f"No plan has a key from {first} to {last}.")
-
-
-def _of_plan(
-    target: Target, registry: Registry, keys: list[str | None], allow_paused: bool
-) -> Iterator[Finding]:
-    steps = [node for node in target.plan.wiring.published.values() if isinstance(node, WiredStep)]
-    needed = {name for step in steps for _, call in step.checks for name in call.resources.values()}
-    with (
-        target.options(registry, needed) as options,
-        Request(target.plan, mode="resume", only=(), **options) as request,
-    ):
-        for key in keys:
-            yield from findings.of_key(request, key, allow_paused)
-
-
-def _of_dbt(keys: list[str] | None, home: str | None) -> Iterator[Finding]:
-    from lazy_dagster.orchestration.dbt import DbtError, dbt_projects, run_dbt_tests
-
-    for location in targets.locations():
-        for project in dbt_projects(location.definitions):
-            suite = f"{project.name}/"
-            try:
-                results = run_dbt_tests(project, location.registry(home), keys)
-            except DbtError as error:
-                yield Finding(suite, project.name, "", "dbt runs", "failed", str(error))
-                continue
-            for r in results:
-                outcome: findings.Outcome = "failed" if r.blocking else "warning"
-                outcome, message = ("passed", "") if r.passed else (outcome, r.message or r.status)
-                yield Finding(suite, r.asset, "", r.name, outcome, message, seconds=r.seconds)
-
-
-def _write(file: Path, content: bytes) -> None:
-    file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_bytes(content)

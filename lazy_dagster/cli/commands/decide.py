@@ -12,7 +12,7 @@ from lazy_dagster.cli import values
 from lazy_dagster.cli.commands.pending import print_details, where
 from lazy_dagster.cli.errors import CliError
 from lazy_dagster.cli.options import Home, Json, PlanName, existing_registry
-from lazy_dagster.cli.output import err, hint, print_json, say, text
+from lazy_dagster.cli.output import hint, note, print_json, say, text
 from lazy_dagster.cli.targets import locate, runnable
 from lazy_dagster.journal import approvals, decisions, settling
 from lazy_dagster.registry import Registry
@@ -150,7 +150,7 @@ def _confirm(registry: Registry, id: str, json: bool, approvals_needed: int = 0)
     outcome = verdict if verdict in ("approved", "rejected") else f"settled as {verdict}"
     say(text(f"{made.plan}/{made.node} [{made.key}]", "bold"), f"{outcome} by {made.by}.")
     if approvals_needed:
-        say(f"It needs {approvals_needed} more to approve.", to=err)
+        note(f"It needs {approvals_needed} more to approve.")
     else:
         resume = ("run", runnable(made.plan), "--key", made.key, "--mode", "resume")
         hint("Dagster's sensor resumes it, or", *resume, registry=registry)

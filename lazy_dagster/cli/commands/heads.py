@@ -16,7 +16,7 @@ from lazy_dagster.cli.options import (
     find_head,
     require_history,
 )
-from lazy_dagster.cli.output import err, hint, print_json, print_table, say
+from lazy_dagster.cli.output import hint, note, print_json, print_table, say
 from lazy_dagster.registry.errors import address
 
 Expected = Annotated[
@@ -71,11 +71,10 @@ def pin(
 ) -> None:
     """Keep a value from `gc`, or list the pins."""
     registry = existing_registry(home)
-    pins = registry.pins()
     if name is not None:
         head = find_head(registry, name, partition, revision)
         registry.pin(head.ref, label)
-        pins = [(head.hash, label)]
+    pins = registry.pins() if name is None else [(head.hash, label)]
     if json:
         print_json([{"hash": hash, "label": label} for hash, label in pins])
     elif name is not None:
@@ -83,7 +82,7 @@ def pin(
     elif pins:
         print_table(["hash", "label"], pins, "lw")
     else:
-        say("Nothing is pinned.", to=err)
+        note("Nothing is pinned.")
 
 
 def unpin(

@@ -11,9 +11,9 @@ from lazy_dagster import runtime
 from lazy_dagster.cli import formats
 from lazy_dagster.cli.options import Home, Json, existing_registry
 from lazy_dagster.cli.output import (
-    err,
     hint,
     lines,
+    note,
     print_fields,
     print_json,
     print_table,
@@ -44,12 +44,12 @@ def pending(
     if json:
         print_json([describe(item) for item in found])
     elif not found:
-        say("No effect is in doubt." if in_doubt else "Nothing is waiting.", to=err)
+        note("No effect is in doubt." if in_doubt else "Nothing is waiting.")
     elif key is not None:
         for item in found[:_MOST_SHOWN]:
             print_details(item)
             print_answers([item])
-            say(to=err)
+            note("")
         if more := found[_MOST_SHOWN:]:
             say(text(f"{len(more):,} more wait. Without the key, they are all listed.", "dim"))
     else:
@@ -85,6 +85,9 @@ def print_details(item: Pending) -> None:
     about = describe(item)
     form = about.get("form") or {}
     say(text(where(item), "bold"), text(item.kind, "yellow"))
+    # The checks that failed in this pass without blocking it.
+    rows = status_of(item.registry, item.plan, item.key).checkpoints.values()
+    warnings = [f"{r.node}{r.scope}: {c}" for r in rows for c in r.checks if not c.passed]
     details = [
         ("reason", lines(item.reason)),
         ("id", _id_to_answer(item)),
@@ -93,7 +96,7 @@ def print_details(item: Pending) -> None:
         ("deadline", formats.when(item.deadline)),
         ("needs", about.get("quorum", 1) > 1 and f"{about['quorum']} approvers"),
         ("form", ", ".join(form.get("properties", ()))),
-        *(("warning", lines(warning, "yellow")) for warning in _warnings(item)),
+        *(("warning", lines(warning, "yellow")) for warning in warnings[:_MOST_SHOWN]),
         *((d["verdict"], f"by {d['by']} {d['comment']}") for d in about["decisions"]),
     ]
     print_fields(details)
@@ -105,13 +108,6 @@ def print_details(item: Pending) -> None:
     if more := covered[_MOST_SHOWN:]:
         say(text(f"It covers {formats.count(len(more), 'more value')}; see --json.", "dim"))
     say()
-
-
-def _warnings(item: Pending) -> list[str]:
-    """The checks that failed in this pass without blocking it."""
-    rows = status_of(item.registry, item.plan, item.key).checkpoints.values()
-    failed = [f"{r.node}{r.scope}: {c}" for r in rows for c in r.checks if not c.passed]
-    return failed[:_MOST_SHOWN]
 
 
 def print_answers(items: Sequence[Pending]) -> None:

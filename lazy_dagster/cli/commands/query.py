@@ -4,12 +4,13 @@ from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Literal
 
+from rich.filesize import decimal as size
 from typer import Argument, Option
 
-from lazy_dagster.cli import formats, rows, values
+from lazy_dagster.cli import rows, values
 from lazy_dagster.cli.errors import CliError
 from lazy_dagster.cli.options import Home, Json, existing_registry
-from lazy_dagster.cli.output import err, say, text
+from lazy_dagster.cli.output import note, say
 
 _ROWS_IN_A_TABLE = 100
 Format = Literal["table", "csv", "json"]
@@ -44,8 +45,7 @@ def sql(
     if format == "table" and not json:
         limit = _ROWS_IN_A_TABLE if limit is None else limit
         if rows.print_rows(relation, limit):
-            advice = f"The first {limit:,} rows. --limit or --format csv gives more."
-            say(text(advice, "dim"), to=err)
+            note(f"The first {limit:,} rows. --limit or --format csv gives more.", "dim")
         return
     relation = relation if limit is None else relation.limit(limit)
     (rows.print_json_rows if json or format == "json" else rows.print_csv)(relation)
@@ -63,6 +63,6 @@ def snapshot(
     if file.exists() and not replace:
         raise CliError(f"{file} exists. Add --replace to replace it.")
     written = registry.snapshot(file, names or None, as_of=as_of)
-    say(f"Wrote {written} ({formats.size(written.stat().st_size)}).")
+    say(f"Wrote {written} ({size(written.stat().st_size)}).")
     if registry.encrypted:
-        say(text("The registry is encrypted, and this file is not.", "yellow"), to=err)
+        note("The registry is encrypted, and this file is not.", "yellow")

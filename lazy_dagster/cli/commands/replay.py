@@ -12,7 +12,7 @@ from typer import Exit, Option
 from lazy_dagster.cli import keys as key_options, workspace
 from lazy_dagster.cli.errors import CliError, print_traceback
 from lazy_dagster.cli.options import First, Home, Json, Keys, Last, PlanName, suggestion
-from lazy_dagster.cli.output import err, print_json, print_table, say, text
+from lazy_dagster.cli.output import note, print_json, print_table, say, text
 from lazy_dagster.cli.targets import find
 from lazy_dagster.cli.values import parse_input
 from lazy_dagster.journal import passes
@@ -63,11 +63,11 @@ def replay(
         if not keys:
             raise CliError(f"{target.plan.name} has run no key from {first} to {last}.")
         if missing := len(asked) - len(keys):
-            say(f"{missing} of the {len(asked)} keys never ran, and are left out.", to=err)
+            note(f"{missing} of the {len(asked)} keys never ran, and are left out.")
     target.check_keys(registry, keys)
     changes = dict(map(_replacement, replace or ()))
     for setting in settings or ():
-        changes.update([_setting(setting, target.plan, changes, registry)])
+        changes |= _setting(setting, target.plan, changes, registry)
     with target.options(registry) as options, redirect_stdout(sys.stderr if json else sys.stdout):
         report = target.plan.replay_many(
             keys or [None],
@@ -96,7 +96,7 @@ def _replacement(given: str) -> tuple[str, Any]:
     return name, found[attribute]
 
 
-def _setting(given: str, plan: Plan, made: dict[str, Any], registry: Registry) -> tuple[str, Any]:
+def _setting(given: str, plan: Plan, made: dict[str, Any], registry: Registry) -> dict[str, Any]:
     """The step's name, and its target with one more thing changed."""
     path, has_value, value = given.partition("=")
     name, _, setting = path.partition(".")
@@ -120,12 +120,9 @@ def _setting(given: str, plan: Plan, made: dict[str, Any], registry: Registry) -
     if setting not in known:
         problem = f"{name} has no {setting!r} to set."
         raise CliError(problem + (suggestion(setting, list(known)) or " Use --replace."))
-    try:
-        change = {setting: parse_input(value, known[setting], registry)}
-    except CliError as error:
-        raise CliError(str(error).replace("--input", f"--set {path}")) from None
+    change = {setting: parse_input(f"--set {path}", value, known[setting], registry)}
     other = target.replace(**change) if is_agent else partial(target, **change)
-    return name, changed(current, target=other) if isinstance(current, Step) else other
+    return {name: changed(current, target=other) if isinstance(current, Step) else other}
 
 
 def _print(replayed: Replayed) -> None:
@@ -140,12 +137,10 @@ def _print(replayed: Replayed) -> None:
     say()
 
 
-def _as_data(replayed: Replayed) -> dict[str, Any]:
-    def plain(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {name: plain(entry) for name, entry in value.items()}
-        return value._asdict() if isinstance(value, Change) else value
-
-    fields = {name.rstrip("_"): value for name, value in vars(replayed).items() if name != "result"}
-    data: dict[str, Any] = plain({**fields, "changed": replayed.changed})
-    return data
+def _as_data(value: Any) -> Any:
+    if isinstance(value, Replayed):
+        fields = {name.rstrip("_"): each for name, each in vars(value).items() if name != "result"}
+        value = fields | {"changed": value.changed}
+    if isinstance(value, dict):
+        return {name: _as_data(each) for name, each in value.items()}
+    return value._asdict() if isinstance(value, Change) else value

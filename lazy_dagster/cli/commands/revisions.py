@@ -3,6 +3,7 @@
 from collections import defaultdict
 from typing import Annotated
 
+from rich.filesize import decimal as size
 from typer import Option
 
 from lazy_dagster.cli import formats, options, rows
@@ -28,9 +29,7 @@ def history(name: Name, partition: Partition = None, json: Json = False, home: H
             r.revision,
             formats.when(r.created_at),
             (r.hash or "")[:_SHORT_HASH],
-            formats.size(r.ref.size)
-            if r.ref
-            else text("collected" if r.hash else "removed", "dim"),
+            size(r.ref.size) if r.ref else text("collected" if r.hash else "removed", "dim"),
             maker(r.provenance) if r.hash else "",
         )
         for r in revisions

@@ -5,9 +5,8 @@ import sys
 import time
 import uuid
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
-from dataclasses import dataclass, replace
 from itertools import chain, takewhile
 from typing import Annotated, Any
 
@@ -16,12 +15,12 @@ from typer import Argument, Exit, Option
 from lazy_dagster.cli import formats, keys as key_options, steps
 from lazy_dagster.cli.commands.pending import print_answers
 from lazy_dagster.cli.commands.status import as_data, print_heading
-from lazy_dagster.cli.errors import CliError, print_traceback, users_traceback
+from lazy_dagster.cli.errors import CliError, print_error, print_traceback, users_traceback
 from lazy_dagster.cli.options import First, Home, Json, Keys, Last, PlanName
 from lazy_dagster.cli.output import (
-    err,
     hint,
     lines,
+    note,
     print_json,
     print_table,
     say,
@@ -35,7 +34,6 @@ from lazy_dagster.cli.values import parse_input
 from lazy_dagster.journal import passes
 from lazy_dagster.journal.opening import Mode
 from lazy_dagster.plan import MISSING
-from lazy_dagster.registry import Registry
 from lazy_dagster.registry.errors import address
 from lazy_dagster.runtime import Cost, Request, Result
 
@@ -85,10 +83,23 @@ def run(
         raise CliError(f"{target.plan.name} takes no input: leave out --input.")
     registry = target.registry(home, create=True)
     target.check_keys(registry, keys)
-    given = MISSING if input is None else parse_input(input, wanted, registry)
+    given = MISSING if input is None else parse_input("--input", input, wanted, registry)
     if given is MISSING and wanted is not MISSING:
-        _require_stored_input(registry, target.plan.name, keys, mode)
-    resume = _ResumeCommand(plan, first is not None, select or [])
+        # A key that has run has its input on record, and so has the launch that a resume joins.
+        new = [key for key in keys if not passes.latest(registry, target.plan.name, key)]
+        if new or not (keys or mode == "resume"):
+            where = address(target.plan.name, new[0] if new else None)
+            raise CliError(f"{where} needs an input. Give it with --input.")
+
+    def resume(purpose: str, keys: list[str], *how: str, as_range: bool = bool(first)) -> None:
+        """Print the command that resumes some keys of this one, or runs them as `how` says."""
+        options = [("--key", key) for key in keys]
+        if as_range and len(keys) > _KEYS_IN_A_HINT:
+            options = [("--from", keys[0]), ("--to", keys[-1])]
+        options += [("--select", name) for name in select or ()]
+        words = [*chain(*options), *(how or ("--mode", "resume"))]
+        hint(purpose, "run", plan, *words, registry=registry)
+
     many, started = len(keys) > 1, time.perf_counter()
     batch = uuid.uuid4().hex if many else None
     with (
@@ -108,30 +119,24 @@ def run(
         try:
             results = request.run_all(opened, concurrency, on_result)
         except KeyboardInterrupt:
-            say("Interrupted. What had finished is kept.", to=err)
+            note("Interrupted. What had finished is kept.")
             # The keys that it never reached are as they were, so a resume would not run them.
             same = ["--mode", mode, *(() if input is None else ("--input", input))]
             # With `--concurrency`, a range of all that is left would run finished keys again.
             rest = list(takewhile(left.__contains__, reversed(opened)))[::-1]
             if overtaken := list(left)[: len(left) - len(rest)]:
-                replace(resume, is_range=False).hint("Finish", overtaken, registry, same)
+                resume("Finish", overtaken, *same, as_range=False)
             if rest:
-                resume.hint("Carry on", rest, registry, same if many else None)
+                resume("Carry on", rest, *(same if many else ()))
             raise
     if json:
         print_json([_as_data(result) for result in results])
     else:
+        print_traceback(next((r.error.__cause__ for r in results if r.error), None))
         (_print_many if many else _print_one)(results, time.perf_counter() - started)
-        _print_next(results, resume)
+        _print_next(plan, results, resume)
     outcomes = {result.status for result in results}
     raise Exit(next((code for name, code in EXIT_CODES.items() if name in outcomes), 1))
-
-
-def _require_stored_input(registry: Registry, plan: str, keys: list[str], mode: Mode) -> None:
-    """A key that has run has its input on record, and so has the launch that a resume joins."""
-    new = [f" [{key}]" for key in keys if not passes.latest(registry, plan, key)]
-    if new or not (keys or mode == "resume"):
-        raise CliError(f"{plan}{''.join(new[:1])} needs an input. Give it with --input.")
 
 
 def _as_data(result: Result) -> dict[str, Any]:
@@ -143,19 +148,15 @@ def _as_data(result: Result) -> dict[str, Any]:
 
 def _print_one(results: Sequence[Result], seconds: float) -> None:
     (result,) = results
-    if result.error:
-        print_traceback(result.error.__cause__)
-    details = (f"pass {result.pass_}", formats.duration(seconds), formats.price(result.cost))
-    print_heading(address(result.plan, result.key), state(result.status), *details)
+    details = (f"pass {result.pass_}", formats.duration(seconds))
+    print_heading(address(result.plan, result.key), state(result.status), result.cost, *details)
     tree = steps.of_result(result)
     steps.print_tree(tree)
     if result.error and all(line.reason != result.reason for line in steps.walk(tree)):
-        say(text("error:", "bold red"), lines(str(result.error)), to=err)
+        print_error(str(result.error))
 
 
 def _print_many(results: Sequence[Result], seconds: float) -> None:
-    if error := next((result.error for result in results if result.error), None):
-        print_traceback(error.__cause__)
     counts = Counter[str](result.status for result in results)
     for name in ("failed", "rejected", "paused"):
         listing = [
@@ -166,40 +167,21 @@ def _print_many(results: Sequence[Result], seconds: float) -> None:
         print_table(None, listing[:_KEYS_SHOWN], "llw")
         if counts[name] > _KEYS_SHOWN:
             say(text(f"and {counts[name] - _KEYS_SHOWN:,} more {name}", "dim"))
-    cost = formats.price(sum((result.cost for result in results), Cost()))
+    cost = sum((result.cost for result in results), Cost())
     outcomes = state_counts(dict(counts.most_common()))
-    print_heading(f"{results[0].plan} ", outcomes, formats.duration(seconds), cost)
+    print_heading(f"{results[0].plan} ", outcomes, cost, formats.duration(seconds))
 
 
-@dataclass(frozen=True)
-class _ResumeCommand:
-    """The command that resumes some keys of this one."""
-
-    plan: str
-    is_range: bool
-    select: list[str]
-
-    def hint(
-        self, purpose: str, keys: list[str], registry: Registry, how: list[str] | None = None
-    ) -> None:
-        options = [("--key", key) for key in keys]
-        if self.is_range and len(keys) > _KEYS_IN_A_HINT:
-            options = [("--from", keys[0]), ("--to", keys[-1])]
-        options += [("--select", name) for name in self.select]
-        words = [*chain(*options), *(how or ("--mode", "resume"))]
-        hint(purpose, "run", self.plan, *words, registry=registry)
-
-
-def _print_next(results: Sequence[Result], resume: _ResumeCommand) -> None:
+def _print_next(plan: str, results: Sequence[Result], resume: Callable[..., None]) -> None:
     registry = results[0].registry
     keys = {name: [r.key for r in results if r.status == name] for name in EXIT_CODES}
     if keys["failed"]:
-        resume.hint("Run only what failed", keys["failed"], registry)
+        resume("Run only what failed", keys["failed"])
     if len(results) == 1:
         print_answers(results[0].pending)
     elif any(result.pending for result in results):
         hint("See what they wait for", "pending", results[0].plan, registry=registry)
     if keys["paused"]:
-        resume.hint("Then resume", keys["paused"], registry)
+        resume("Then resume", keys["paused"])
     if keys["rejected"]:
-        hint("Lift the rejection", "reopen", resume.plan, keys["rejected"][0], registry=registry)
+        hint("Lift the rejection", "reopen", plan, keys["rejected"][0], registry=registry)

@@ -1,6 +1,5 @@
 """`status`: the state of a key and of its steps."""
 
-from datetime import UTC, datetime
 from typing import Annotated, Any
 
 from rich.text import Text
@@ -15,7 +14,8 @@ from lazy_dagster.cli.targets import find, is_import_path, require_runs, runnabl
 from lazy_dagster.journal.reasons import Cause
 from lazy_dagster.registry import Registry
 from lazy_dagster.registry.errors import address
-from lazy_dagster.runtime import Result, inspect_key
+from lazy_dagster.registry.heads.store import moment
+from lazy_dagster.runtime import Cost, Result, inspect_key
 from lazy_dagster.runtime.status import KeyStatus, status_of, statuses
 
 
@@ -55,7 +55,7 @@ def status(
         print_json(as_data(current.id, outcome, found, tree))
         return
     details = (f"pass {current.number}", f"started {formats.when(current.opened_at)}")
-    print_heading(address(name, current.key), state(outcome), *details, formats.price(found.cost))
+    print_heading(address(name, current.key), state(outcome), found.cost, *details)
     steps.print_tree(tree)
     print_answers(found.pending)
     if outcome == "failed" or any(line.cause is Cause.ANSWERED for line in steps.walk(tree)):
@@ -65,8 +65,12 @@ def status(
         hint("What is left", "why", runnable(plan), current.key, registry=registry)
 
 
-def print_heading(title: str, outcome: Text, *details: str) -> None:
-    say(text(title, "bold"), outcome, text(" " + ", ".join(filter(None, details)), "dim"))
+def print_heading(title: str, outcome: Text, cost: Cost, *details: str) -> None:
+    """The details end with the cost, if anything was spent."""
+    if cost.tokens or cost.usd != 0:
+        dollars = "price unknown" if cost.usd is None else f"${cost.usd:,.4f}"
+        details += (dollars, formats.count(cost.tokens, "token"))
+    say(text(title, "bold"), outcome, text(" " + ", ".join(details), "dim"))
 
 
 def as_data(
@@ -80,10 +84,10 @@ def as_data(
 
 def _list_keys(registry: Registry, plan: str, missing: str | None, limit: int, json: bool) -> None:
     require_runs(registry, plan)
-    keys = []
-    for found in statuses(registry, plan, last=limit):
-        opened_at = datetime.fromtimestamp(found.pass_.opened_at, UTC)
-        keys.append((found.pass_.key, found.pass_.number, found.state, found.reason, opened_at))
+    keys = [
+        (s.pass_.key, s.pass_.number, s.state, s.reason, moment(s.pass_.opened_at))
+        for s in statuses(registry, plan, last=limit)
+    ]
     if missing:
         last = keys[-1][0] if keys else status_of(registry, plan, None).pass_.key
         raise CliError(f"{plan} has not run the key {missing!r}. Its last is {last!r}.")

@@ -1,13 +1,18 @@
-"""`du`, `gc`, `verify`, `backup` and `copy`: look after the registry as a whole."""
+"""The commands that look after the registry as a whole: its size, its copies and its key."""
 
+import os
+import sys
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from rich.filesize import decimal as size
+from typer import Argument, Exit, Option, prompt
 
-from lazy_dagster.cli.formats import count, size
+from lazy_dagster.cli.errors import CliError
+from lazy_dagster.cli.formats import count
 from lazy_dagster.cli.options import Home, Json, Prefix, existing_registry
-from lazy_dagster.cli.output import print_json, print_table, say, state, text
+from lazy_dagster.cli.output import hint, note, print_json, print_table, say, state, text
 from lazy_dagster.cli.values import parse_duration
+from lazy_dagster.registry import generate_key
 
 Destination = Annotated[
     str, Argument(help="`postgresql://user@host/database?blobs=s3://bucket/prefix`, or a folder.")
@@ -86,3 +91,29 @@ def copy(destination: Destination, home: Home = None) -> None:
         moved = registry.move(destination)
     say(f"Copied and verified. {registry.location} is now read-only.")
     say(f"Set LAZY_DAGSTER_HOME on every host to {moved}")
+
+
+def new_key() -> None:
+    """Print a new encryption key.
+
+    A registry that is created while it is in `LAZY_DAGSTER_KEY` is encrypted.
+    """
+    print(generate_key())
+    if sys.stdout.isatty():
+        note("Store it safely: nothing opens its registry without it.", "dim")
+
+
+def rotate_key(home: Home = None) -> None:
+    """Encrypt the registry again, under another key.
+
+    The old key is in `LAZY_DAGSTER_KEY`. The new one is in `LAZY_DAGSTER_NEW_KEY`, or is asked for.
+    If this is interrupted, run it again with both keys in `LAZY_DAGSTER_KEY`, joined by a comma.
+    """
+    registry = existing_registry(home)
+    # No key is an argument, since `ps` and the shell would show it.
+    key = os.environ.get("LAZY_DAGSTER_NEW_KEY")
+    if not key and not sys.stdin.isatty():
+        raise CliError("Put the new key in LAZY_DAGSTER_NEW_KEY. `lazy-dagster new-key` makes one.")
+    registry.rotate_key(key or prompt("New key", hide_input=True, confirmation_prompt=True))
+    say("Only the new key opens the registry now. Put it in LAZY_DAGSTER_KEY everywhere.")
+    hint("Delete the old files, once the grace period is over", "gc", registry=registry)

@@ -1,4 +1,4 @@
-"""`why`: what a run would do, without doing it."""
+"""`why` and `graph`: what a run would do, without doing it."""
 
 from typing import Annotated
 
@@ -11,6 +11,7 @@ from lazy_dagster.cli.targets import find
 from lazy_dagster.journal import effects, passes
 from lazy_dagster.journal.opening import Mode
 from lazy_dagster.journal.states import EffectState
+from lazy_dagster.plan.mermaid import mermaid
 from lazy_dagster.registry.errors import address
 from lazy_dagster.runtime import inspect_key
 
@@ -52,3 +53,8 @@ def why(
         would += ", and run nothing"
     say(text(address(name, result.key), "bold"), would)
     steps.print_tree(tree, times=False)
+
+
+def graph(plan: PlanName) -> None:
+    """Print a plan as a Mermaid flowchart."""
+    print(mermaid(find(plan).plan.wiring))

@@ -13,7 +13,6 @@ from lazy_dagster.orchestration.dbt.build import Build
 from lazy_dagster.orchestration.dbt.graph import Graph, asset_name, in_registry, meta
 from lazy_dagster.orchestration.dbt.manifest import load_manifest
 from lazy_dagster.orchestration.dbt.project import PROJECT_KEY, Project
-from lazy_dagster.orchestration.dbt.results import DbtResult
 from lazy_dagster.orchestration.reporting.metadata import escaped, redacted, ref_metadata
 from lazy_dagster.orchestration.resource import REGISTRY_KEY, RegistryLike, registry_resource
 from lazy_dagster.registry import Registry
@@ -104,39 +103,29 @@ def _events(context: dg.AssetExecutionContext, build: Build) -> Iterator[Event]:
         for spec in context.assets_def.check_specs
         if spec.key in context.selected_asset_check_keys
     }
-    results = build.run({*models, *checks})
+    results = {
+        id: replace(result, message=redacted(build.registry, result.message))
+        for id, result in build.run({*models, *checks}).items()
+    }
     # Parents first: Dagster records which version of each one a model was made from.
     for id in sorted(models, key=lambda id: len(build.graph.upstream([id]))):
-        if not results[id].failed:
-            yield _materialization(models[id], results[id], build.registry)
+        if not (result := results[id]).failed:
+            metadata = ref_metadata(build.registry, result.ref) if result.ref else {}
+            yield dg.MaterializeResult(
+                asset_key=models[id],
+                metadata=metadata | {"seconds": round(result.seconds, 3)},
+                data_version=dg.DataVersion(result.ref.hash) if result.ref else None,
+            )
     for id, key in checks.items():
-        if results[id].status != "skipped":
-            yield _evaluation(key, results[id], build.registry)
+        if (result := results[id]).status != "skipped":
+            yield dg.AssetCheckResult(
+                asset_key=key.asset_key,
+                check_name=key.name,
+                passed=result.passed,
+                severity=dg.AssetCheckSeverity("ERROR" if result.blocking else "WARN"),
+                description=escaped(result.message) or None,
+                metadata={"status": result.status, "dagster_dbt/failed_row_count": result.failures},
+            )
     if any(results[id].failed for id in (*models, *checks)):
-        failures = (
-            str(replace(result, message=redacted(build.registry, result.message)))
-            for result in results.values()
-            if result.failed
-        )
+        failures = (str(result) for result in results.values() if result.failed)
         raise dg.Failure("\n".join(["These did not pass, and are not published:", *failures]))
-
-
-def _materialization(key: dg.AssetKey, result: DbtResult, registry: Registry) -> Event:
-    ref = result.ref
-    metadata = ref_metadata(registry, ref) if ref else {}
-    return dg.MaterializeResult(
-        asset_key=key,
-        metadata=metadata | {"seconds": round(result.seconds, 3)},
-        data_version=dg.DataVersion(ref.hash) if ref else None,
-    )
-
-
-def _evaluation(key: dg.AssetCheckKey, result: DbtResult, registry: Registry) -> Event:
-    return dg.AssetCheckResult(
-        asset_key=key.asset_key,
-        check_name=key.name,
-        passed=result.passed,
-        severity=dg.AssetCheckSeverity.ERROR if result.blocking else dg.AssetCheckSeverity.WARN,
-        description=escaped(redacted(registry, result.message)) or None,
-        metadata={"status": result.status, "dagster_dbt/failed_row_count": result.failures},
-    )

@@ -1,17 +1,12 @@
 """A dbt project as Dagster definitions, and the way back from definitions to the project."""
 
-from __future__ import annotations
-
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+import dagster as dg
+
+from lazy_dagster.orchestration.assets.options import AssetOptions
 from lazy_dagster.orchestration.dbt.project import PROJECT_KEY, Folder, Project
-
-if TYPE_CHECKING:
-    import dagster as dg
-
-    from lazy_dagster.orchestration.assets.options import AssetOptions
-    from lazy_dagster.orchestration.resource import RegistryLike
+from lazy_dagster.orchestration.resource import RegistryLike
 
 
 def build_dbt_definitions(

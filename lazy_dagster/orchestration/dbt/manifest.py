@@ -32,18 +32,13 @@ def _parse(project: Project, cache: Path) -> Path:
     with tempfile.TemporaryDirectory(dir=cache) as folder:
         scratch = Path(folder)
         database = project.private_database(scratch)
-        if _lacks_packages(project):
+        lists = (project.folder / name for name in ("packages.yml", "dependencies.yml"))
+        if any(map(Path.exists, lists)) and not project.packages.exists():
             project.invoke(["deps"], scratch, database)
         if not (file := cache / f"{_digest(project)}.json").exists():
             project.invoke(["parse"], scratch, database)
             (scratch / "manifest.json").replace(file)
     return file
-
-
-def _lacks_packages(project: Project) -> bool:
-    wanted = any((project.folder / name).exists() for name in ("packages.yml", "dependencies.yml"))
-    installed = project.folder / project.settings.get("packages-install-path", "dbt_packages")
-    return wanted and not installed.exists()
 
 
 def _digest(project: Project) -> str:
@@ -61,7 +56,7 @@ def _digest(project: Project) -> str:
 
 def _files(project: Project) -> Iterator[Path]:
     settings = project.settings
-    folders = [settings.get("packages-install-path", "dbt_packages")]
+    folders = [project.packages]
     for kind in ("model", "seed", "test", "macro", "snapshot", "function", "analysis", "docs"):
         folders += settings.get(f"{kind}-paths", ["analyses" if kind == "analysis" else f"{kind}s"])
     yield from project.folder.glob("*.yml")

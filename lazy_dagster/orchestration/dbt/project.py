@@ -33,6 +33,7 @@ class Project:
             raise DbtError(f"{self.folder} has no dbt_project.yml. Give the dbt project's folder.")
         require_extra("A dbt project", "dbt", "dagster_dbt", "dbt.adapters.duckdb", error=DbtError)
         self.settings = _read(self.folder / "dbt_project.yml")
+        self.packages = self.folder / self.settings.get("packages-install-path", "dbt_packages")
         self.profile = _render(self.settings.get("profile", "default"))
         self.target, self.output = self._output(target)
 

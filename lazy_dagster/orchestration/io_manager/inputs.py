@@ -1,7 +1,6 @@
 """Loads an asset's partitions as the one value that a parameter declares."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from types import NoneType, UnionType
 from typing import Any, Union, get_args, get_origin
 
@@ -19,14 +18,15 @@ from lazy_dagster.registry import MissingHead, Registry
 _COLLECTIONS = frozenset({"dict", "OrderedDict", "defaultdict", "Counter", "list", "tuple", "None"})
 
 
-@dataclass
 class Input:
     """One input of an op. `refs` holds what was found, by partition key."""
 
-    registry: Registry
-    context: dg.InputContext
-    name: str
-    refs: Refs = field(default_factory=dict)
+    def __init__(self, registry: Registry, context: dg.InputContext, name: str) -> None:
+        self.registry, self.context, self.name = registry, context, name
+        self.refs: Refs = {}
+        self._declared: Any = Undeclared if (kind := input_type(context)) is Any else kind
+        self._options = context.definition_metadata or {}
+        self._narrowing = {name: self._options.get(name) for name in ("columns", "where")}
 
     def load_output(self, output: dg.OutputContext) -> Any:
         """What an op gave in one run."""
@@ -50,9 +50,9 @@ class Input:
             keys = own_keys(running_step(context)) or keys
         one = reads_one(context, len(keys)) if context.has_asset_partitions else len(keys) == 1
         self._find(keys, one)
-        wanted = _without_none(self._declared())
+        wanted = _without_none(self._declared)
         container = (get_origin(wanted) or wanted) in (dict, Mapping, list, Sequence)
-        if one and not self.refs and not (container and wanted is self._declared()):
+        if one and not self.refs and not (container and wanted is self._declared):
             return None
         if one and self.refs and not (container and keys != [None] and self._is_keyed(wanted)):
             return self._one(self.refs[keys[0]])
@@ -67,12 +67,12 @@ class Input:
                 f"{kind}. Annotate it as dict[str, {kind}] or list[{kind}]."
             )
         refs = {str(key): self.refs[key] for key in keys if key in self.refs}
-        return self.registry.gather(refs, wanted, **self._narrowing())
+        return self.registry.gather(refs, wanted, **self._narrowing)
 
     def _find(self, keys: Sequence[str | None], one: bool) -> None:
         self.refs, stale = freshness.current(self.registry, self.name, keys)
         missing = [key for key in keys if key not in self.refs]
-        if self._options().get("allow_missing_partitions") and keys != [None]:
+        if self._options.get("allow_missing_partitions") and keys != [None]:
             # A gap in history may be allowed; today's failure or a rerun is no such gap.
             today = set(own_keys(running_step(self.context)))
             missing = [
@@ -88,12 +88,12 @@ class Input:
             )
 
     def _one(self, ref: ArtifactRef[Any]) -> Any:
-        wanted = self._declared()
+        wanted = self._declared
         if _without_none(wanted) is ArtifactRef:
             return ref
         if wanted is not _without_none(wanted) and self.registry.summary(ref).type == "None":
             return None
-        return self.registry.get(ref, wanted, **self._narrowing())
+        return self.registry.get(ref, wanted, **self._narrowing)
 
     def _is_keyed(self, wanted: Any) -> bool:
         """Whether `dict[str, T]` or `list[T]` means "by partition": the one partition is a T."""
@@ -103,16 +103,6 @@ class Input:
         if stored in _COLLECTIONS:
             return items == (ArtifactRef,)
         return ref.is_table or bool(items and items[0] is not Any)
-
-    def _declared(self) -> Any:
-        declared = input_type(self.context)
-        return Undeclared if declared is Any else declared
-
-    def _options(self) -> Mapping[str, Any]:
-        return self.context.definition_metadata or {}
-
-    def _narrowing(self) -> dict[str, Any]:
-        return {name: self._options().get(name) for name in ("columns", "where")}
 
 
 def _without_none(declared: Any) -> Any:

@@ -10,6 +10,7 @@ from pydantic import ConfigDict
 
 from lazy_dagster.codecs import ArtifactRef, CodecError
 from lazy_dagster.journal.freshness import Refs
+from lazy_dagster.journal.opening import ref_of
 from lazy_dagster.orchestration._dagster import running_step
 from lazy_dagster.orchestration.assets.specs import HEAD_METADATA
 from lazy_dagster.orchestration.io_manager.errors import PartitionError
@@ -19,7 +20,6 @@ from lazy_dagster.orchestration.io_manager.step import code_version, report_rang
 from lazy_dagster.orchestration.reporting.metadata import ref_metadata
 from lazy_dagster.orchestration.resource import REGISTRY_KEY
 from lazy_dagster.registry import Provenance, Registry
-from lazy_dagster.registry.values.artifacts import Staged
 
 OP_OUTPUTS = "@ops/"
 """How the names of op outputs start. Their partition keys start with the run's id."""
@@ -90,12 +90,15 @@ class Manager(dg.IOManager):
         is_asset = context.has_asset_key
         name = "/".join(context.asset_key.path) if is_asset else _op_output_name(context)
         with _errors_naming(name):
-            staged = {key: self._stage(*piece) for key, *piece in _pieces(context, obj)}
+            staged = {
+                key: value if isinstance(value, ArtifactRef) else self.registry.stage(value, as_)
+                for key, value, as_ in divide(context, obj)
+            }
         provenance = self._provenance(context, list(staged))
         with self.registry.catalog.write() as tx:
             for key, value in staged.items():
                 self.registry.commit(tx, value, name, key, provenance[key])
-        refs = {key: v.ref if isinstance(v, Staged) else v for key, v in staged.items()}
+        refs = {key: ref_of(value) for key, value in staged.items()}
         if obj is None:
             return  # The asset's work was done elsewhere, so a hash of None would hide changes.
         if len(refs) > 1:
@@ -108,11 +111,6 @@ class Manager(dg.IOManager):
         context.add_output_metadata({k: ours[k] for k in ours if k not in context.output_metadata})
         if is_asset:
             set_data_version(context, ref.hash)
-
-    def _stage(self, value: Any, declared: Any) -> Staged | ArtifactRef[Any]:
-        if isinstance(value, ArtifactRef):
-            return value
-        return self.registry.stage(value, declared)
 
     def _provenance(
         self, context: dg.OutputContext, keys: list[str | None]
@@ -136,16 +134,6 @@ class Manager(dg.IOManager):
             )
             for key in keys
         }
-
-
-def _pieces(context: dg.OutputContext, value: Any) -> Iterator[tuple[str | None, Any, Any]]:
-    declared = context.dagster_type.typing_type if running_step(context) else Any
-    if not context.has_asset_key:
-        yield "/".join(context.get_identifier()), value, declared
-    elif context.has_asset_partitions:
-        yield from divide(context, value, declared)
-    else:
-        yield None, value, declared
 
 
 def _head_name(context: dg.InputContext, upstream: Any) -> str:

@@ -10,12 +10,16 @@ from lazy_dagster.orchestration._dagster import running_step
 from lazy_dagster.orchestration.io_manager.errors import PartitionError, listed
 from lazy_dagster.orchestration.io_manager.step import takes_ranges
 
-Piece = tuple[str, Any, Any]
-"""A partition key, its value, and the type that it is stored as."""
 
+def divide(context: dg.OutputContext, value: Any) -> Iterator[tuple[str | None, Any, Any]]:
+    """Each partition of an output, its value and the type that it is stored as.
 
-def divide(context: dg.OutputContext, value: Any, declared: Any) -> Iterator[Piece]:
-    """The value of each partition in the run, or a `PartitionError` that says why it has none."""
+    An op's output has its identifier as its partition.
+    """
+    declared = context.dagster_type.typing_type if running_step(context) else Any
+    if not (context.has_asset_key and context.has_asset_partitions):
+        yield None if context.has_asset_key else "/".join(context.get_identifier()), value, declared
+        return
     keys = context.asset_partition_keys
     columns = (context.definition_metadata or {}).get("partition_expr")
     ranged = len(keys) > 1 or takes_ranges(running_step(context))

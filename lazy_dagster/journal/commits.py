@@ -104,9 +104,12 @@ def finish(record: PassRecord, ending: Ending) -> None:
         _withdraw(tx, record, ending.skipped)
         for head in ending.stopped:  # Their checkpoints stay, to stop a resume too.
             _unpublish(tx, record, head)
-        _update_pauses(tx, record, ending)
-        if status.has_ended and any(row.redo for row in record.rows.copy().values()):
-            checkpoints.drop_leftovers(tx, record.pass_)
+        if not status.has_ended:
+            _update_pauses(tx, record, ending)
+        else:
+            pauses.PAUSES.delete(tx, "plan = ? AND key = ?", *record.pass_.id[:2])
+            if any(row.redo for row in record.rows.copy().values()):
+                checkpoints.drop_leftovers(tx, record.pass_)
         # That other nodes are due is no outcome, so it does not unfinish a finished pass.
         where = f"{OF_PASS} AND ended_at IS NULL" if status is PassState.OPEN else OF_PASS
         ended_at = time.time() if status.has_ended else None
@@ -117,9 +120,6 @@ def finish(record: PassRecord, ending: Ending) -> None:
 def _update_pauses(tx: Writer, record: PassRecord, ending: Ending) -> None:
     pass_ = record.pass_
     old = pauses.listed(tx, pass_.plan, pass_.key)
-    if ending.status.has_ended:
-        pauses.release(tx, old, more_to_run=False)
-        return
     waits = [pause for pause in old if pause.kind is not PauseKind.WATCH]
     ours = [p for p in waits if p.owner not in ending.others or p.kind is PauseKind.RESUME]
     over = [pause for pause in ours if pause.address not in ending.raised]

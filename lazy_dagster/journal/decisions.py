@@ -4,13 +4,14 @@ import time
 import uuid
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import NamedTuple
 
 from blake3 import blake3
 
 from lazy_dagster.journal.tables import Source, Writer, to_json
 from lazy_dagster.registry.catalog import rows_in
+from lazy_dagster.registry.heads.store import moment
 
 MAX_COMMENT = 10_000
 _COLUMNS = "subject, plan, key, node, verdict, decided_by, digest, comment, decided_at"
@@ -67,7 +68,7 @@ def about(db: Source, subjects: Iterable[str]) -> list[Decision]:
     return [
         Decision(
             *(subject, plan, key, node, verdict, by),
-            *(db.unseal(comment) if comment else "", digest, datetime.fromtimestamp(at, UTC)),
+            *(db.unseal(comment) if comment else "", digest, moment(at)),
         )
         for subject, plan, key, node, verdict, by, digest, comment, at in rows_in(
             db.catalog, sql, subjects

@@ -52,7 +52,7 @@ class Opening:
         """Raise `ValueError` if the key cannot be run. Gives the hash of the input to run it on."""
         where = f"{self.plan} [{asked.key}]"
         others = set(asked.spellings) - {asked.key}  # Another run may just have opened this one.
-        for known in () if current else passes.of_keys(db, self.plan, others):
+        for known in passes.of_keys(db, self.plan, others) if others and not current else ():
             raise respelled(self.plan, asked.key, known)
         given = ref_of(asked.input).hash if asked.input else current and current.input
         if self.needs_input and given is None:

@@ -56,7 +56,8 @@ class PassRecord:
                 self.pass_, self._opener, self.is_new = opened, None, False
 
     def writing(self, durable: bool = True) -> Writer:
-        self.open()
+        if self._opener:
+            self.open()
         return Writer(self.registry, durable)
 
     def refresh(self, address: Address) -> Checkpoint | None:

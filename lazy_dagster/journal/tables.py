@@ -1,7 +1,7 @@
 """Rows of the catalog as decoded records, and back."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
 
 from lazy_dagster.registry import Registry
@@ -79,6 +79,7 @@ class Table(Generic[Record]):
         self._coded = [(fields.index(field), codec) for field, codec in codecs.items()]
         self.columns = ", ".join(self._columns.values())
         self._select = f"SELECT {self.columns} FROM {name} WHERE "
+        self._insert = f"INSERT INTO {name} ({self.columns}) VALUES ({marks(self._columns)})"
 
     def select(self, db: Source, where: str, *params: Any) -> list[Record]:
         return [self.decode(db, row) for row in db.catalog.rows(self._select + where, params)]
@@ -95,10 +96,7 @@ class Table(Generic[Record]):
         return [self.decode(db, row) for row in rows]
 
     def insert(self, tx: Writer, record: Record) -> None:
-        cells = self.encode(tx, record)[: len(self._columns)]
-        tx.catalog.execute(
-            f"INSERT INTO {self.name} ({self.columns}) VALUES ({marks(cells)})", cells
-        )
+        tx.catalog.execute(self._insert, self.encode(tx, record)[: len(self._columns)])
 
     def update(self, tx: Writer, where: str, /, *params: Any, **fields: Any) -> None:
         changes = ", ".join(f"{self._columns[field]} = ?" for field in fields)
@@ -124,6 +122,6 @@ class Table(Generic[Record]):
         return self._record(*fields)
 
 
-def marks(values: Sequence[Any]) -> str:
+def marks(values: Sized) -> str:
     """A placeholder for each value."""
     return ", ".join("?" * len(values))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
 from lazy_dagster.codecs import ArtifactRef
@@ -13,6 +13,7 @@ from lazy_dagster.journal.decisions import Decision, DecisionError
 from lazy_dagster.journal.settling import VERDICTS, Verdict
 from lazy_dagster.journal.states import PauseKind
 from lazy_dagster.registry import Registry
+from lazy_dagster.registry.heads.store import moment
 
 
 @dataclass(frozen=True)
@@ -91,8 +92,8 @@ def pending(registry: Registry, plan: str | None = None, key: str | None = None)
             *(wait.id, wait.plan, wait.key, wait.node, wait.scope, wait.owner),
             kind=wait.kind.value,
             reason=wait.reason,
-            since=datetime.fromtimestamp(wait.since, UTC),
-            deadline=datetime.fromtimestamp(wait.deadline, UTC) if wait.deadline else None,
+            since=moment(wait.since),
+            deadline=moment(wait.deadline) if wait.deadline else None,
             condition=wait.condition,
             registry=registry,
         )

@@ -3,17 +3,16 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, Self, TypeVar, overload
+from typing import Any, Self, TypeVar, get_args, get_origin, overload
 
 from lazy_dagster import codecs
-from lazy_dagster.codecs import ArtifactRef, Stored, Summary
+from lazy_dagster.codecs import ArtifactRef, CodecError, Stored, Summary
 from lazy_dagster.registry.backends.location import Location, default_location, open_backend
 from lazy_dagster.registry.catalog import Transaction
 from lazy_dagster.registry.errors import CommitUnknown, MissingHead
 from lazy_dagster.registry.heads.revisions import Head, Provenance, Revision, check_address
 from lazy_dagster.registry.heads.store import Heads, Listing, listing, names
 from lazy_dagster.registry.values.artifacts import Artifacts, Handle, Staged
-from lazy_dagster.registry.values.gather import gather
 from lazy_dagster.registry.values.keys import Keys, unlock
 from lazy_dagster.registry.values.parts import Parts
 
@@ -54,8 +53,7 @@ class Core:
         """Store a value under its hash. With no head or pin, it lasts for gc's grace period."""
         staged = self.stage(value, as_)
         with self.catalog.write() as tx:
-            self.artifacts.record(tx, staged)
-        return staged.ref
+            return self._record(tx, staged)
 
     @overload
     def get(self, ref: ArtifactRef[Plain]) -> Plain: ...
@@ -109,7 +107,7 @@ class Core:
 
         def try_once(repeated: bool) -> Head:
             with self.catalog.write() as tx:
-                if repeated and (made := self.revisions.made_with(tx, name, partition, attempt)):
+                if repeated and (made := self.revisions.find(tx, name, partition, token=attempt)):
                     return made
                 ref = self._record(tx, staged)
                 head = self.revisions.move(tx, name, partition, ref, provenance, expected, attempt)
@@ -186,7 +184,29 @@ class Core:
         `as_` is `dict[str, T]`, `list[T]`, or a table type, for which the tables are joined end to
         end with a `partition` column. `T` may be `ArtifactRef[X]`, which loads nothing.
         """
-        return gather(self.artifacts, refs, as_, columns, where)
+        whole = columns is None and where is None
+        if codecs.is_table_type(as_):
+            with self.artifacts.reading(refs, whole) as stored:
+                return codecs.decode_many(stored, as_, columns=columns, where=where)
+
+        container, arguments = get_origin(as_) or as_, get_args(as_)
+        keyed = container in (dict, Mapping) and arguments[:1] in ((), (str,))
+        if not keyed and container not in (list, Sequence):
+            raise TypeError(
+                f"Partitions are read as dict[str, T], list[T] or a table, not as {as_}."
+            )
+        item = arguments[-1] if arguments and arguments[-1] is not Any else None
+        values: dict[str, Any] = {}
+        if (get_origin(item) or item) is ArtifactRef:
+            values = {key: self.artifacts.resolve(self.catalog, ref) for key, ref in refs.items()}
+        else:
+            with self.artifacts.reading(refs, whole) as stored:
+                for key, one in stored.items():
+                    try:
+                        values[key] = codecs.decode(one, item, columns=columns, where=where)
+                    except CodecError as error:
+                        raise error.inside(f"[{key!r}]") from None
+        return values if keyed else list(values.values())
 
     @overload
     def load_many(
@@ -262,14 +282,12 @@ class Core:
         Returns the head as it then is. The same value makes no revision but takes the new
         provenance, and a head with a greater `provenance.order` is left alone.
         """
-        if name is None:
-            self._record(tx, value)
-            return None
-        # A head keeps its value from gc, so one that is stored already need not be touched.
-        if isinstance(value, Staged):
+        if name is None or isinstance(value, Staged):
             ref = self._record(tx, value)
-        else:
+        else:  # A head keeps its value from gc, so one that is stored already need not be touched.
             ref = self.artifacts.ref(tx, value.hash)
+        if name is None:
+            return None
         return self.revisions.move(tx, name, partition, ref, provenance, expected)
 
     def retract(self, tx: Transaction, name: str, partition: str | None, key: str) -> bool:

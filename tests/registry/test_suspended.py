@@ -6,7 +6,6 @@ import signal
 import sqlite3
 import subprocess
 import sys
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -65,11 +64,10 @@ def test_writers_name_a_suspended_holder_and_go_on_once_it_resumes(location):
             with pytest.raises(RegistryError, match=named):
                 attempt.result()
         assert time.monotonic() - began < 4 * SHORTEST_PATIENCE  # Not a lease for each.
-        assert [thread.name for thread in threading.enumerate()].count("lazy-dagster-queue") == 1
         registry.close()
         assert registry.load("ours") == 1
         resume(holder)
-    Registry(location, lease=LEASE).publish("ours", 3)  # The abandoned request keeps no lock.
+    Registry(location, lease=LEASE).publish("ours", 3)  # Those that gave up keep no lock.
     assert (registry.publish("ours", 4).revision, registry.load("theirs")) == (3, 1)
 
 

@@ -63,3 +63,7 @@ class Backend(NamedTuple):
     """Opens the same registry from any working directory. It holds no secret."""
     identity: str
     """The same for every location that opens this registry."""
+
+    def has_registry(self) -> bool:
+        """Whether a registry has been made there yet."""
+        return "settings" in self.catalog.tables()

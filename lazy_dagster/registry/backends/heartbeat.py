@@ -1,4 +1,4 @@
-"""Telling a writer that is busy from one that is suspended: only the first has a heartbeat."""
+"""Telling a process that is busy from one that is suspended: only the first has a heartbeat."""
 
 import os
 import threading
@@ -11,9 +11,13 @@ SHORTEST_PATIENCE = 4 * INTERVAL
 
 
 class Heartbeat:
-    """Calls `beat`, while it is set, from a thread that ends once the writes do."""
+    """Calls `beat`, while it is set, from a thread that ends once the work does.
 
-    def __init__(self) -> None:
+    It beats at least four times in a `lease`, and by default once in each `INTERVAL`.
+    """
+
+    def __init__(self, lease: float = SHORTEST_PATIENCE) -> None:
+        self._interval = min(lease / 4, 5.0)
         self._beat: Callable[[], object] | None = None
         self._pid, self._running = os.getpid(), threading.Lock()
 
@@ -23,7 +27,7 @@ class Heartbeat:
             self._pid, self._running = os.getpid(), threading.Lock()
         if self._running.acquire(blocking=False):
             try:
-                threading.Thread(target=self._run, name="lazy-dagster-writer", daemon=True).start()
+                threading.Thread(target=self._run, name="lazy-dagster-beat", daemon=True).start()
             except RuntimeError:  # Python starts no thread while it exits.
                 self._running.release()
 
@@ -32,11 +36,11 @@ class Heartbeat:
 
     def _run(self) -> None:
         while True:
-            time.sleep(INTERVAL)
+            time.sleep(self._interval)
             if beat := self._beat:
                 beat()
             else:
                 self._running.release()
-                # A write that began just now found this thread still running, and started none.
+                # Work that began just now found this thread still running, and started none.
                 if not (self._beat and self._running.acquire(blocking=False)):
                     return

@@ -8,11 +8,9 @@ import os
 
 from lazy_dagster._extras import require_extra
 from lazy_dagster.registry.backends.base import Backend
-from lazy_dagster.registry.backends.postgres.url import EXAMPLE, SharedUrl, parse
+from lazy_dagster.registry.backends.postgres.url import EXAMPLE, parse
 from lazy_dagster.registry.catalog import Catalog
 from lazy_dagster.registry.errors import RegistryError
-
-_RECORD = "INSERT INTO pairing VALUES (?, ?) ON CONFLICT DO NOTHING"
 
 
 def open_shared(location: str, lease: float, create: bool) -> Backend:
@@ -25,10 +23,17 @@ def open_shared(location: str, lease: float, create: bool) -> Backend:
     catalog = PostgresCatalog(url, lease)
     tables = catalog.tables()
     pairing = _pairing(catalog) if "pairing" in tables else {}
+    absent = f"There is no registry at {location}."
     if not create and not ("settings" in tables and "blobs" in pairing):
-        raise RegistryError(f"There is no registry at {location}.")
+        raise RegistryError(absent)
     if "blobs" not in pairing:
-        blobs = _blobs_for_new(url, location, tables)
+        if tables and "pairing" not in tables:
+            raise RegistryError(
+                f"The schema {url.schema} holds other tables, such as {tables[0]}. "
+                "Name a new schema=."
+            )
+        if (blobs := url.blobs) is None:
+            raise RegistryError(f"{absent} To make one, say where its files go: {EXAMPLE}.")
         catalog.install()
         # The id is stored first and the URL last, so a crash or a wrong bucket binds nothing.
         S3Blobs(blobs, _record(catalog, "id", os.urandom(16).hex())["id"], url.patience).claim()
@@ -42,18 +47,6 @@ def open_shared(location: str, lease: float, create: bool) -> Backend:
     return Backend(catalog, store, location, pairing["id"])
 
 
-def _blobs_for_new(url: SharedUrl, location: str, tables: list[str]) -> str:
-    if tables and "pairing" not in tables:
-        raise RegistryError(
-            f"The schema {url.schema} holds other tables, such as {tables[0]}. Name a new schema=."
-        )
-    if url.blobs is None:
-        raise RegistryError(
-            f"There is no registry at {location}. To make one, say where its files go: {EXAMPLE}."
-        )
-    return url.blobs
-
-
 def _pairing(catalog: Catalog) -> dict[str, str]:
     return dict(catalog.rows("SELECT name, value FROM pairing"))
 
@@ -61,5 +54,5 @@ def _pairing(catalog: Catalog) -> dict[str, str]:
 def _record(catalog: Catalog, name: str, value: str) -> dict[str, str]:
     """Set a value unless another process has, and return the stored values."""
     with catalog.write() as tx:
-        tx.execute(_RECORD, (name, value))
+        tx.execute("INSERT INTO pairing VALUES (?, ?) ON CONFLICT DO NOTHING", (name, value))
     return _pairing(catalog)

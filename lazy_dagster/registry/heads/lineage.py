@@ -1,6 +1,7 @@
 """Which revisions were made from which, worked out from the hashes in their provenance."""
 
 from collections import defaultdict
+from functools import partial
 from typing import NamedTuple
 
 from lazy_dagster.registry.catalog import Reader, Row, rows_in
@@ -59,14 +60,13 @@ def _inputs(db: Reader, heads: Heads, targets: list[Revision], level: int) -> li
             others = [holder for holder in holders[digest] if holder[:3] != _identity(target)]
             source = None
             if others:
-                best = max(others, key=lambda holder: _likelihood(holder, target, label))
-                condition = "r.name = ? AND r.partition = ? AND r.revision = ?"
-                [source] = heads.where(db, condition, *best[:3])
+                name, partition, revision, *_ = max(others, key=partial(_likelihood, target, label))
+                [source] = heads.history(db, name, partition, revision=revision)
             edges.append(Edge(source, target, label, digest, level))
     return edges
 
 
-def _likelihood(holder: Row, target: Revision, label: str) -> tuple[float, ...]:
+def _likelihood(target: Revision, label: str, holder: Row) -> tuple[float, ...]:
     """Many heads can hold one value, so rank them by how well they fit what `target` recorded."""
     name, partition, _, plan, step, key, created_at = holder
     made = target.provenance

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from lazy_dagster.codecs import ArtifactRef
 from lazy_dagster.registry.catalog import Reader, Row, Transaction, rows_in
-from lazy_dagster.registry.errors import HeadConflict, MissingHead, address
+from lazy_dagster.registry.errors import HeadConflict, MissingArtifact, MissingHead, address
 from lazy_dagster.registry.heads.revisions import Head, Provenance, Revision, check_address
 from lazy_dagster.registry.values.artifacts import REF_COLUMNS, Artifacts, missing
 
@@ -84,26 +84,28 @@ class Heads:
         query = f"{_REVISIONS}{condition} ORDER BY r.name, r.partition, r.revision"
         return [self._revision(row) for row in db.rows(query, params)]
 
-    def history(self, db: Reader, name: str, partition: str | None) -> list[Revision]:
-        """Every revision of a head, oldest first."""
+    def history(self, db: Reader, name: str, partition: str | None, **equal: Any) -> list[Revision]:
+        """The revisions of a head, oldest first: all, or those whose columns have these values."""
         check_address(name, partition)
-        return self.where(db, "r.name = ? AND r.partition = ?", name, partition or "")
+        equal |= {"name": name, "partition": partition or ""}
+        return self.where(db, " AND ".join(f"r.{column} = ?" for column in equal), *equal.values())
+
+    def find(self, db: Reader, name: str, partition: str | None, **equal: Any) -> Head | None:
+        """The first of that `history`, whose value must still be there."""
+        return next(map(_stored, self.history(db, name, partition, **equal)), None)
 
     def require(self, db: Reader, name: str, partition: str | None, revision: int | None) -> Head:
         """The current head or the given revision, or an error that says what there is instead."""
-        if revision is None:
-            if head := self.one(db, name, partition):
+        if revision is not None:
+            if head := self.find(db, name, partition, revision=revision):
                 return head
-        else:
-            check_address(name, partition)
-            condition = "r.name = ? AND r.partition = ? AND r.revision = ?"
-            for found in self.where(db, condition, name, partition or "", revision):
-                return _stored(found)
+            problem = f"has no revision {revision}. See its history()."
+            raise MissingHead(f"{address(name, partition)} {problem}")
+        if head := self.one(db, name, partition):
+            return head
         keys = db.rows("SELECT min(partition), max(partition) FROM heads WHERE name = ?", (name,))
         first, last = keys[0]
-        if revision is not None:
-            problem = f"has no revision {revision}. See its history()."
-        elif last is None:
+        if last is None:
             problem = "has no value. Nothing is published under that name; see names()."
         elif not last:
             problem = "has no value. That name is unpartitioned: leave out partition=."
@@ -153,12 +155,6 @@ class Heads:
                 (*at, revision, created_at),
             )
         return Head(name, partition or None, revision, ref, made, moment(created_at), ref.hash)
-
-    def made_with(self, db: Reader, name: str, partition: str | None, token: str) -> Head | None:
-        """The revision that a publish with this token made, if one did."""
-        condition = "r.name = ? AND r.partition = ? AND r.token = ?"
-        found = self.where(db, condition, name, partition or "", token)
-        return _stored(found[0]) if found else None
 
     def remove(
         self,
@@ -285,6 +281,4 @@ def _stored(found: Revision) -> Head:
     where = f"revision {found.revision} of {address(found.name, found.partition)}"
     if found.hash is None:
         raise MissingHead(f"There is no value at {where}: that revision removed the head.")
-    error = missing(found.hash)
-    error.args = (f"The value at {where} is gone. {error}",)
-    raise error
+    raise MissingArtifact(f"The value at {where} is gone. {missing(found.hash)}")

@@ -31,7 +31,7 @@ def backup(registry: Core, destination: Location) -> str:
 
 def copy_into(registry: Core, target: Backend) -> None:
     """The copy's catalog is committed last, once its files and rows have been read back."""
-    if "settings" in target.catalog.tables():
+    if target.has_registry():
         raise occupied(target)
     with registry.catalog.lock(UPKEEP), registry.catalog.read() as view:
         files = [file for (file,) in view.stream("SELECT DISTINCT file FROM parts")]
@@ -58,26 +58,20 @@ def _copy_rows(view: View, tx: Transaction) -> None:
     tx.execute("DELETE FROM settings")
     for table, columns in table_columns().items():
         everything = f"SELECT {', '.join(columns)} FROM {table}"
-        written = _Tally()
         insert = f"INSERT INTO {table} VALUES ({', '.join('?' * len(columns))})"
-        tx.executemany(insert, map(written.add, view.stream(everything)))
-        if _Tally(tx.stream(everything)).total != written.total:
+        tx.executemany(insert, view.stream(everything))
+        if _checksum(tx.stream(everything)) != _checksum(view.stream(everything)):
             raise RegistryError(f"The table {table} read back differently. No copy was made.")
 
 
-class _Tally:
-    """A checksum of rows, in any order."""
-
-    def __init__(self, rows: Iterable[Row] = ()) -> None:
-        self.total = 0
-        for row in rows:
-            self.add(row)
-
-    def add(self, row: Row) -> Row:
+def _checksum(rows: Iterable[Row]) -> int:
+    """The same for these rows in any order."""
+    total = 0
+    for row in rows:
         # PostgreSQL keeps a NUL in a message as U+FFFD.
         cells = [cell.replace("\0", "\ufffd") if isinstance(cell, str) else cell for cell in row]
-        self.total += int.from_bytes(blake3(repr(cells).encode()).digest(16))
-        return row
+        total += int.from_bytes(blake3(repr(cells).encode()).digest(16))
+    return total
 
 
 def _copy_file(registry: Core, copies: Parts, file: str) -> str | None:

@@ -32,7 +32,7 @@ def move(registry: Core, destination: Location) -> str:
     target = open_backend(destination, registry.arguments["lease"])
     with closing(target.catalog):
         if not _is_retired(source):
-            if _has_registry(target):
+            if target.has_registry():
                 raise occupied(target)
             _require_sound(registry, "Nothing was moved.")
             _retire(source, target)
@@ -58,7 +58,9 @@ def _copy(registry: Core, source: SqliteCatalog, target: Backend, ticket: str) -
             raise
         except Exception:
             if not _holds(target, ticket):
-                _revive(source)
+                with source.write() as tx:
+                    for name in _TRIGGERS:
+                        tx.execute(f"DROP TRIGGER {name}")
             raise
 
 
@@ -76,22 +78,12 @@ def _retire(source: SqliteCatalog, target: Backend) -> None:
             tx.execute(f"CREATE TRIGGER {name} {event} BEGIN {refuse}; END")
 
 
-def _revive(source: SqliteCatalog) -> None:
-    with source.write() as tx:
-        for name in _TRIGGERS:
-            tx.execute(f"DROP TRIGGER {name}")
-
-
 def _is_retired(source: SqliteCatalog) -> bool:
     return bool(source.triggers(source))
 
 
-def _has_registry(target: Backend) -> bool:
-    return "settings" in target.catalog.tables()
-
-
 def _holds(target: Backend, ticket: str) -> bool:
-    return _has_registry(target) and settings(target.catalog).get("move") == ticket
+    return target.has_registry() and settings(target.catalog).get("move") == ticket
 
 
 def _require_sound(registry: Core, advice: str) -> None:

@@ -9,6 +9,7 @@ from numbers import Real
 from typing import NamedTuple
 
 from lazy_dagster.registry.backends.base import Blob
+from lazy_dagster.registry.backends.local.write_lock import POLL
 from lazy_dagster.registry.catalog import View, rows_in
 from lazy_dagster.registry.core import Core
 from lazy_dagster.registry.faults import crash_point
@@ -67,9 +68,12 @@ def collect(
         now = time.time()
         keeps_all = keep is None and keep_for is None
         rule = _Rule(keep or 1, 0.0 if keeps_all else now - max(wait, history), now - wait)
+        freed: set[str] = set()
+        needed: set[str] = set()
         with registry.catalog.read() as view:
             doomed = _unneeded(view, rule)
-            freed, needed = _files(view, doomed)
+            for artifact, file in view.stream("SELECT artifact, file FROM parts"):
+                (freed if artifact in doomed else needed).add(file)
         if doomed and not dry_run:
             doomed = _forget(registry, rule)
         crash_point("gc.before_files")
@@ -112,15 +116,6 @@ def _unneeded(view: View, rule: _Rule) -> set[str]:
     return doomed
 
 
-def _files(view: View, doomed: set[str]) -> tuple[set[str], set[str]]:
-    """The files of the values to be deleted, and those of all others."""
-    freed: set[str] = set()
-    needed: set[str] = set()
-    for artifact, file in view.stream("SELECT artifact, file FROM parts"):
-        (freed if artifact in doomed else needed).add(file)
-    return freed, needed
-
-
 def _forget(registry: Core, rule: _Rule) -> set[str]:
     with registry.catalog.write() as tx:
         # Decided again with writers shut out: a commit since the first look may need a value.
@@ -154,6 +149,12 @@ def _delete_files(registry: Core, garbage: list[Blob]) -> Iterator[Blob]:
             for blob in deleted:
                 blobs.delete(blob.name)
         yield from deleted
+        let_writers_in()
+
+
+def let_writers_in() -> None:
+    """Pause between the transactions of a long job, so that every waiting writer tries the lock."""
+    time.sleep(2 * POLL)
 
 
 def _seconds(name: str, duration: Duration) -> float:

@@ -5,7 +5,7 @@ from typing import IO
 
 from lazy_dagster.registry.core import Core
 from lazy_dagster.registry.errors import CorruptArtifact, EncryptionError
-from lazy_dagster.registry.maintenance.retention import UPKEEP
+from lazy_dagster.registry.maintenance.retention import UPKEEP, let_writers_in
 from lazy_dagster.registry.values.encryption import KeyedCipher, parse_keys
 from lazy_dagster.registry.values.parts import PartSource, hash_of
 
@@ -19,9 +19,7 @@ def rotate_key(registry: Core, key: str, reencrypt: bool) -> None:
         raise EncryptionError(f"The registry at {registry.location} has no key to rotate.")
     wrapping = parse_keys([key])[0]
     with registry.catalog.lock(UPKEEP):
-        with registry.catalog.write() as tx:
-            adopt = cipher.rewrap(tx, wrapping)
-        adopt()
+        cipher.rewrap(wrapping)
         registry.arguments["key"] = key
         damaged = [*_reencrypt_rows(registry), *_reencrypt_files(registry)] if reencrypt else []
     if damaged:
@@ -55,6 +53,7 @@ def _reencrypt_rows(registry: Core) -> list[str]:
         if not rows:
             return damaged
         after = rows[-1][0]
+        let_writers_in()
 
 
 def _reencrypt_files(registry: Core) -> list[str]:

@@ -5,7 +5,6 @@ changes because hashes are identities, and the data keys, of which the newest en
 """
 
 import base64
-import binascii
 import io
 import os
 from collections.abc import Callable, Sequence
@@ -15,7 +14,7 @@ from blake3 import blake3
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from lazy_dagster.registry.catalog import Catalog, Reader, Transaction
+from lazy_dagster.registry.catalog import Catalog, Reader
 from lazy_dagster.registry.errors import EncryptionError
 from lazy_dagster.registry.schema import SET, settings
 from lazy_dagster.registry.values.cipher import SEALED, Cipher
@@ -31,7 +30,7 @@ def parse_keys(given: str | Sequence[str]) -> list[bytes]:
     try:
         texts = given.split(",") if isinstance(given, str) else given
         keys = [base64.b64decode(text.strip(), b"-_", validate=True) for text in texts]
-    except (binascii.Error, ValueError, TypeError):
+    except (ValueError, TypeError):
         keys = []
     if not keys or any(len(key) != _KEY for key in keys):
         raise EncryptionError(
@@ -91,12 +90,13 @@ class KeyedCipher(Cipher):
             raise
         return io.BufferedReader(chunks, _CHUNK)
 
-    def rewrap(self, tx: Transaction, key: bytes) -> Callable[[], None]:
-        """Store the ring with one more data key under `key`. Call the result once committed."""
-        ring = [*self._unwrap(tx), os.urandom(_KEY)]
-        tx.execute(SET, ("keyring", _wrap(key, ring)))
-        self._keys = [key, *self._keys]
-        return lambda: setattr(self, "_ring", ring)
+    def rewrap(self, key: bytes) -> None:
+        """Store the ring with one more data key under `key`, and encrypt with that from now on."""
+        with self._catalog.write() as tx:
+            ring = [*self._unwrap(tx), os.urandom(_KEY)]
+            tx.execute(SET, ("keyring", _wrap(key, ring)))
+            self._keys = [key, *self._keys]
+        self._ring = ring
 
     def _new_header(self) -> bytes:
         return (len(self._ring) - 1).to_bytes(_ID) + os.urandom(_SALT)

@@ -1,6 +1,6 @@
 """The catalog in a SQLite file, for the processes of one host.
 
-Writers queue on a file lock instead of SQLite's sleep-and-retry, which starves some of them.
+Writers take turns at a file lock instead of SQLite's ever longer sleeps, which starve some of them.
 Closing takes that lock too: the last close checkpoints the write-ahead log, and SQLite
 before 3.51.3 can corrupt a log whose checkpoint overlaps a write.
 """
@@ -10,13 +10,13 @@ import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
 from lazy_dagster.registry.backends.heartbeat import INTERVAL
-from lazy_dagster.registry.backends.local import locks
+from lazy_dagster.registry.backends.local.locks import RunnerLocks
 from lazy_dagster.registry.backends.local.write_lock import Suspended, WriteLock
 from lazy_dagster.registry.catalog import Reader, Row, Transaction, View
 from lazy_dagster.registry.errors import NESTED_WRITE, RegistryError
@@ -63,16 +63,15 @@ class _Statements:
         self._connection.executemany(sql, rows)
 
 
-class SqliteCatalog:
+class SqliteCatalog(RunnerLocks):
     """A `Catalog` in `folder`, which must be on a local disk."""
 
     clustered = "WITHOUT ROWID"
 
     def __init__(self, folder: Path, lease: float) -> None:
+        super().__init__(str(folder / "runners.lock"), lease)
         self._path = str(folder / FILE)
         self._write_lock = WriteLock(str(folder / "write.lock"), lease)
-        self._runner_locks = str(folder / "runners.lock")
-        self._lease = lease
         self._sessions = [_Session(), _Session(), _Session()]
         self._viewer, self._writer, self._reader = self._sessions  # In the order they are locked.
         with _opening:
@@ -138,21 +137,6 @@ class SqliteCatalog:
         with self._reader.mutex:
             connection = self._reader.connection or self._connect(self._reader)
             return connection.execute(sql, params).fetchall()
-
-    def lock(
-        self, name: str, on_wait: Callable[[], object] | None = None
-    ) -> AbstractContextManager[bool]:
-        return locks.RunnerLock(self._runner_locks, name, self._lease, on_wait)
-
-    def is_locked(self, name: str) -> bool:
-        return locks.is_locked(self._runner_locks, name)
-
-    def has_rival(self, name: str) -> bool:
-        return locks.has_rival(self._runner_locks, name)
-
-    def has_runners(self) -> bool:
-        """Whether any thread or process holds any lock."""
-        return locks.any_locked(self._runner_locks)
 
     def tables(self) -> list[str]:
         return [name for (name,) in self.rows("SELECT name FROM sqlite_schema WHERE type='table'")]
@@ -225,7 +209,7 @@ def _close_unused(lock: WriteLock, sessions: list[_Session]) -> None:
 # connections that it opens later. So every connection is closed before a fork.
 _catalogs: weakref.WeakSet[SqliteCatalog] = weakref.WeakSet()
 _opening = threading.RLock()
-_paused: list[_Session] = []
+_paused = ExitStack()
 
 
 def _before_fork() -> None:
@@ -233,7 +217,7 @@ def _before_fork() -> None:
     catalogs = list(_catalogs)
     # A thread may hold one session and want another, so release all of them to avoid deadlock.
     while not all(_pause(session) for catalog in catalogs for session in catalog._sessions):
-        _resume()
+        _paused.close()
         time.sleep(0.01)
     for catalog in catalogs:
         _close_unused(catalog._write_lock, catalog._sessions)
@@ -241,17 +225,12 @@ def _before_fork() -> None:
 
 def _pause(session: _Session) -> bool:
     if paused := session.mutex.acquire(timeout=1):
-        _paused.append(session)
+        _paused.callback(session.mutex.release)
     return paused
 
 
-def _resume() -> None:
-    while _paused:
-        _paused.pop().mutex.release()
-
-
 def _after_fork() -> None:
-    _resume()
+    _paused.close()
     _opening.release()
 
 

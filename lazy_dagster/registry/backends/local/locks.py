@@ -16,10 +16,11 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cache, partial
 
 from blake3 import blake3
 
-from lazy_dagster.registry.backends.heartbeat import SHORTEST_PATIENCE
+from lazy_dagster.registry.backends.heartbeat import SHORTEST_PATIENCE, Heartbeat
 from lazy_dagster.registry.backends.local.write_lock import Suspended
 
 _SEATS = 8
@@ -35,182 +36,134 @@ class _File:
     claimed: set[int] = field(default_factory=set)  # First seats that a thread holds or awaits.
     seats: set[int] = field(default_factory=set)
 
-
-class _Process:
-    def __init__(self) -> None:
-        self.mutex = threading.Lock()
-        self.released = threading.Condition(self.mutex)
-        self.files: dict[str, _File] = {}
-        self.pulses: set[float] = set()
-
-    def open(self, path: str) -> _File:
-        if path not in self.files:
-            self.files[path] = _File(os.open(path, os.O_RDWR | os.O_CREAT, 0o666))
-        self.files[path].users += 1
-        return self.files[path]
-
-    def close(self, path: str) -> None:
-        self.files[path].users -= 1
-        if not self.files[path].users:
-            os.close(self.files.pop(path).descriptor)
-
-    def keep_beating(self, interval: float) -> None:
-        if interval not in self.pulses:
-            self.pulses.add(interval)
-            name = "lazy-dagster-heartbeat"
-            threading.Thread(target=self._beat, args=(interval,), name=name, daemon=True).start()
-
-    def _beat(self, interval: float) -> None:
-        while True:
-            time.sleep(interval)
-            with self.mutex:
-                if not self.files:
-                    self.pulses.remove(interval)
-                    return
-                for file in self.files.values():
-                    for seat in file.seats:
-                        with suppress(OSError):  # A full disk must not end the heartbeats.
-                            os.pwrite(file.descriptor, os.urandom(8), _slot(seat))
-
-
-_process = _Process()
-
-
-def _forget_parent() -> None:
-    global _process
-    for file in _process.files.values():
-        os.close(file.descriptor)
-    _process = _Process()
-
-
-os.register_at_fork(after_in_child=_forget_parent)
-
-
-class RunnerLock:
-    """A context manager that holds `name` in the lock file at `path`. It is not re-entrant."""
-
-    def __init__(
-        self, path: str, name: str, lease: float, on_wait: Callable[[], object] | None
-    ) -> None:
-        self._path, self._lease, self._on_wait = path, lease, on_wait
-        self._first = self._seat = _first_seat(name)
-        self._process = _process
-        self._claimed = False
-
-    def __enter__(self) -> bool:
-        process, passed_over = self._process, False
-        with process.mutex:
-            self._file = process.open(self._path)
+    def try_lock(self, start: int, length: int, mode: int = fcntl.LOCK_EX) -> bool:
         try:
-            while not self._claim():
-                self._announce_wait()
-            if _try(self._file, self._first, _SEATS):
-                _free(self._file, self._first + 1, _SEATS - 1)
-            else:
-                self._announce_wait()
-                self._seat, passed_over = self._await_seat()
-            with process.mutex:
-                self._file.seats.add(self._seat)
-                process.keep_beating(min(self._lease / 4, 5.0))
-        except BaseException:
-            self.__exit__()
-            raise
-        return passed_over
+            fcntl.lockf(self.descriptor, mode | fcntl.LOCK_NB, length, start)
+        except (BlockingIOError, PermissionError):  # POSIX allows either for "taken".
+            return False
+        return True
 
-    def __exit__(self, *_: object) -> None:
-        if self._process is not _process:  # A forked child never held it.
-            return
-        with self._process.mutex:
-            if self._claimed:
-                _free(self._file, self._first, _SEATS)
-                self._file.seats.discard(self._seat)
-                self._file.claimed.remove(self._first)
-                self._claimed = False
-                self._process.released.notify_all()
-            self._process.close(self._path)
+    def unlock(self, start: int, length: int) -> None:
+        fcntl.lockf(self.descriptor, fcntl.LOCK_UN, length, start)
 
-    def _claim(self) -> bool:
-        """Take this process's turn at the name. False if the wait has yet to be announced."""
-        with self._process.mutex:
-            while self._first in self._file.claimed:
-                if self._on_wait is not None:
-                    return False
-                self._process.released.wait()
-            self._file.claimed.add(self._first)
-            self._claimed = True
-            return True
+    def is_taken(self, start: int, length: int, after: float = 0.0) -> bool:
+        if after:
+            time.sleep(after)
+        if is_free := self.try_lock(start, length, fcntl.LOCK_SH):
+            self.unlock(start, length)
+        return not is_free
 
-    def _announce_wait(self) -> None:
-        on_wait, self._on_wait = self._on_wait, None
-        if on_wait is not None:
-            on_wait()
 
-    def _await_seat(self) -> tuple[int, bool]:
-        seats = range(self._first, self._first + _SEATS)
+_mutex = threading.Condition(threading.Lock())
+_files: dict[str, _File] = {}
+_heartbeat_for = cache(Heartbeat)  # One thread for all the registries that have the same lease.
+
+
+class RunnerLocks:
+    """The locks in the file at `path`. See `Catalog.lock`. They are not re-entrant."""
+
+    def __init__(self, path: str, lease: float) -> None:
+        self._lock_path, self._lease, self._heartbeat = path, lease, _heartbeat_for(lease)
+
+    @contextmanager
+    def lock(self, name: str, on_wait: Callable[[], object] | None = None) -> Iterator[bool]:
+        first = seat = _first_seat(name)
+        announce, passed_over = cache(on_wait or (lambda: None)), False  # It is called once.
+        with self._opened() as file:
+            if not _claim(file, first, timeout=0):
+                announce()
+                _claim(file, first, timeout=None)
+            try:
+                if file.try_lock(first, _SEATS):
+                    file.unlock(first + 1, _SEATS - 1)
+                else:
+                    announce()
+                    seat, passed_over = self._await_seat(file, first)
+                with _mutex:
+                    file.seats.add(seat)
+                    self._heartbeat.start(partial(_beat, self._heartbeat))
+                yield passed_over
+            finally:
+                with _mutex:
+                    if _files.get(self._lock_path) is file:  # A forked child never held it.
+                        file.unlock(first, _SEATS)
+                        file.seats.discard(seat)
+                        file.claimed.remove(first)
+                        _mutex.notify_all()
+
+    def is_locked(self, name: str) -> bool:
+        """Whether a live process, suspended or not, holds `name`."""
+        first = _first_seat(name)
+        with self._opened() as file, _mutex:
+            return first in file.claimed or file.is_taken(first, _SEATS)
+
+    def has_rival(self, name: str) -> bool:
+        """Whether another process has locked a seat of `name`, besides this one."""
+        first = _first_seat(name)
+        with self._opened() as file, _mutex:
+            others = set(range(first, first + _SEATS)) - file.seats
+            # A waiter locks the free seats only briefly. Another holder is there at every check.
+            return any(all(file.is_taken(seat, 1, wait) for wait in _LOOKS) for seat in others)
+
+    def has_runners(self) -> bool:
+        """Whether any thread or process holds any name."""
+        with self._opened() as file, _mutex:
+            return bool(file.claimed) or file.is_taken(0, 0)
+
+    @contextmanager
+    def _opened(self) -> Iterator[_File]:
+        path = self._lock_path
+        with _mutex:
+            file = _files.get(path) or _File(os.open(path, os.O_RDWR | os.O_CREAT, 0o666))
+            _files[path] = file
+            file.users += 1
+        try:
+            yield file
+        finally:
+            with _mutex:
+                file.users -= 1
+                if not file.users and _files.get(path) is file:
+                    os.close(_files.pop(path).descriptor)
+
+    def _await_seat(self, file: _File, first: int) -> tuple[int, bool]:
+        seats = range(first, first + _SEATS)
         # Silence is counted in sleeps, not by the clock, so that a waiter that was suspended
         # along with the holder does not wake up and conclude that the holder is gone.
         silence: dict[tuple[int, bytes], float] = {}
         pause = 0.001
         while True:
-            free = [seat for seat in seats if _try(self._file, seat, 1)]
-            beats = [
-                (seat, os.pread(self._file.descriptor, 8, _slot(seat)))
-                for seat in seats
-                if seat not in free
-            ]
+            free = [seat for seat in seats if file.try_lock(seat, 1)]
+            taken = (seat for seat in seats if seat not in free)
+            beats = [(seat, os.pread(file.descriptor, 8, _slot(seat))) for seat in taken]
             silence = {beat: silence.get(beat, -pause) + pause for beat in beats}
             if free and all(seconds >= self._lease for seconds in silence.values()):
                 for seat in free[1:]:
-                    _free(self._file, seat, 1)
-                os.pwrite(self._file.descriptor, os.urandom(8), _slot(free[0]))
+                    file.unlock(seat, 1)
+                os.pwrite(file.descriptor, os.urandom(8), _slot(free[0]))
                 return free[0], bool(silence)
             # A process that was stopped while it looked for a free seat has them all.
             if not free and min(silence.values()) >= (limit := max(self._lease, SHORTEST_PATIENCE)):
-                raise Suspended.holder_of(self._file.descriptor, self._path, limit, seats[-1])
-            _free(self._file, self._first, _SEATS)
-            pause = min(pause * 2, _LONGEST_POLL)
-            time.sleep(pause)
+                raise Suspended.holder_of(self._lock_path, limit, seats[-1])
+            file.unlock(first, _SEATS)
+            time.sleep(pause := min(pause * 2, _LONGEST_POLL))
 
 
-def is_locked(path: str, name: str) -> bool:
-    """Whether a live process, suspended or not, holds `name` in the lock file at `path`."""
-    first = _first_seat(name)
-    with _looking(path) as file:
-        return first in file.claimed or _is_taken(file, first, _SEATS)
+def _claim(file: _File, first: int, timeout: float | None) -> bool:
+    """Take this process's turn at a name."""
+    with _mutex:
+        if is_free := _mutex.wait_for(lambda: first not in file.claimed, timeout):
+            file.claimed.add(first)
+        return is_free
 
 
-def has_rival(path: str, name: str) -> bool:
-    """Whether another process has locked a seat of `name`, besides this one."""
-    first = _first_seat(name)
-    with _looking(path) as file:
-        others = set(range(first, first + _SEATS)) - file.seats
-        # A waiter locks the free seats only briefly. Another holder is there at every check.
-        return any(all(_is_taken(file, seat, 1, wait) for wait in _LOOKS) for seat in others)
-
-
-def any_locked(path: str) -> bool:
-    """Whether a live process holds any name."""
-    with _looking(path) as file:
-        return bool(file.claimed) or _is_taken(file, 0, 0)
-
-
-@contextmanager
-def _looking(path: str) -> Iterator[_File]:
-    with _process.mutex:
-        file = _process.open(path)
-        try:
-            yield file
-        finally:
-            _process.close(path)
-
-
-def _is_taken(file: _File, start: int, length: int, after: float = 0.0) -> bool:
-    if after:
-        time.sleep(after)
-    if not _try(file, start, length, fcntl.LOCK_SH):
-        return True
-    _free(file, start, length)
-    return False
+def _beat(heartbeat: Heartbeat) -> None:
+    with _mutex:
+        if not _files:
+            heartbeat.stop()
+        for file in _files.values():
+            for seat in file.seats:
+                with suppress(OSError):  # A full disk must not end the heartbeats.
+                    os.pwrite(file.descriptor, os.urandom(8), _slot(seat))
 
 
 def _first_seat(name: str) -> int:
@@ -221,13 +174,11 @@ def _slot(seat: int) -> int:
     return seat % _HEARTBEAT_SLOTS * 8
 
 
-def _try(file: _File, start: int, length: int, mode: int = fcntl.LOCK_EX) -> bool:
-    try:
-        fcntl.lockf(file.descriptor, mode | fcntl.LOCK_NB, length, start)
-    except (BlockingIOError, PermissionError):  # POSIX allows either for "taken".
-        return False
-    return True
+def _forget_parent() -> None:
+    global _mutex
+    _mutex = threading.Condition(threading.Lock())
+    while _files:
+        os.close(_files.popitem()[1].descriptor)
 
 
-def _free(file: _File, start: int, length: int) -> None:
-    fcntl.lockf(file.descriptor, fcntl.LOCK_UN, length, start)
+os.register_at_fork(after_in_child=_forget_parent)

@@ -22,7 +22,6 @@ _OWN_TABLES = (
     "CREATE TABLE receipts (writer TEXT PRIMARY KEY, receipt TEXT NOT NULL, at TIMESTAMPTZ)",
     locks.TABLE,
 )
-_OLD_RECEIPTS = "DELETE FROM receipts WHERE at < now() - interval '7 days'"
 _TABLES = "SELECT tablename FROM pg_catalog.pg_tables WHERE schemaname = ? ORDER BY tablename"
 _LONGEST_IDLE_TURN = 60.0
 # The server's own timeout misses a writer that was stopped in the middle of a statement or answer.
@@ -72,9 +71,6 @@ class PostgresCatalog:
                 process.heartbeat.start(self._beat)
                 tx.start()
                 yield tx
-                if process.tidies:
-                    process.tidies = False
-                    tx.execute(_OLD_RECEIPTS)
                 crash_point("catalog.before_commit")
                 tx.commit(process.name)
             finally:
@@ -152,5 +148,4 @@ class _Process:
         self.locks = locks.RunnerLocks(server, lease)
         self.writing, self.is_writing = threading.RLock(), False
         self.heartbeat = Heartbeat()
-        self.tidies = self.name < "04"  # One writer in 64 is enough to keep the receipts few.
         self.view: Statements | None = None

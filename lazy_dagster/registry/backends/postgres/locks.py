@@ -8,15 +8,16 @@ another runner.
 """
 
 import os
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any, NamedTuple
 
 from blake3 import blake3
 from psycopg import ClientCursor
 
+from lazy_dagster.registry.backends.heartbeat import Heartbeat
 from lazy_dagster.registry.backends.postgres import liveness
 from lazy_dagster.registry.backends.postgres.session import Connection, Server, Session
 from lazy_dagster.registry.errors import RegistryError
@@ -69,26 +70,23 @@ class RunnerLocks:
     """The locks of one registry in one process. See `Catalog.lock`."""
 
     def __init__(self, server: Server, lease: float) -> None:
-        self._schema, self._lease, self._pid = server.url.schema, lease, os.getpid()
+        self._schema, self._heartbeat, self._pid = server.url.schema, Heartbeat(lease), os.getpid()
         holder = _random()
         self._session = Session(server, f"SELECT pg_advisory_lock_shared({holder})")
         self._me = {"holder": holder, "process": liveness.this_process(), "lease": lease}
         self._held: set[int] = set()
-        self._is_beating = False
 
     @contextmanager
     def hold(self, name: str, on_wait: Callable[[], object] | None) -> Iterator[bool]:
         claim = {"name": number(self._schema, name), "id": _random()}
         try:
             passable: list[int] = []
-            pause = 0.001
+            announce, pause = cache(on_wait or (lambda: None)), 0.001  # It is called once.
             while not self._claim(claim, passable):
                 rivals = self._claims(name)
                 passable = [rival.id for rival in rivals if not rival.is_waited_for]
                 if len(passable) < len(rivals):
-                    if announce := on_wait:
-                        on_wait = None
-                        announce()
+                    announce()
                     time.sleep(pause := min(pause * 2, _LONGEST_POLL))
             yield bool(passable)
         finally:
@@ -109,10 +107,7 @@ class RunnerLocks:
     def _claim(self, claim: dict[str, Any], passable: list[int]) -> bool:
         with self._session.mutex:
             self._held.add(claim["id"])
-            if not self._is_beating:
-                self._is_beating = True
-                name = "lazy-dagster-heartbeat"
-                threading.Thread(target=self._beat, name=name, daemon=True).start()
+            self._heartbeat.start(self._beat)
             return self._run(_CLAIM, **claim, passable=[*passable, claim["id"]]).rowcount > 0
 
     def _release(self, claim: dict[str, Any]) -> None:
@@ -137,16 +132,13 @@ class RunnerLocks:
         return [claim for claim in claims if claim not in dead]
 
     def _beat(self) -> None:
-        while True:
-            time.sleep(min(self._lease / 4, 5.0))
-            with self._session.mutex, suppress(RegistryError):
-                was_closed = not self._session.is_open
-                self._run(_BEAT, patient=False, held=list(self._held))
-                if not self._held:
-                    self._is_beating = False
-                    if was_closed:
-                        self._session.close()
-                    return
+        with self._session.mutex, suppress(RegistryError):
+            was_closed = not self._session.is_open
+            self._run(_BEAT, patient=False, held=list(self._held))
+            if not self._held:
+                self._heartbeat.stop()
+                if was_closed:
+                    self._session.close()
 
     def _run(self, sql: str, patient: bool = True, **values: Any) -> ClientCursor[Any]:
         """Several statements as one transaction and one round trip. Gives the last one's result."""

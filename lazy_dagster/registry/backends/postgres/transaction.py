@@ -21,6 +21,7 @@ T = TypeVar("T")
 _BATCH = 5000
 _COMMIT = """INSERT INTO receipts VALUES ('{}', '{}', now())
     ON CONFLICT (writer) DO UPDATE SET receipt = excluded.receipt, at = now(); COMMIT"""
+_TIDY = "DELETE FROM receipts WHERE at < now() - interval '7 days'"
 
 
 class Statements:
@@ -65,6 +66,7 @@ class Statements:
         Transaction ids cannot: after a crash the server may give ours to another.
         """
         receipt, sent = os.urandom(8).hex(), False
+        tidy = f"{_TIDY};" if receipt < "01" else ""  # One commit in 256 keeps the receipts few.
 
         def attempt(connection: Connection) -> None:
             nonlocal sent
@@ -78,7 +80,7 @@ class Statements:
                 self._replay(connection)
             sent = True
             try:
-                connection.execute(_COMMIT.format(writer, receipt).encode())
+                connection.execute((tidy + _COMMIT.format(writer, receipt)).encode())
             except psycopg.Error:
                 sent = connection.closed  # Otherwise the server has refused the commit.
                 raise

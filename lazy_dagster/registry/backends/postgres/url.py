@@ -44,12 +44,7 @@ def parse(url: str) -> SharedUrl:
             "blobs= must be s3://bucket/prefix. With a shared catalog, files in one host's folder "
             "would be missing on the others, whose gc could not see them either."
         )
-    patience = _seconds(options.pop("patience", "120"))
-    query = "&".join(f"{quote(name)}={quote(value, safe='')}" for name, value in options.items())
-    return SharedUrl(f"{address}?{query}".removesuffix("?"), schema, blobs, patience)
-
-
-def _seconds(text: str) -> float:
-    if not re.fullmatch(r"\d{1,9}(\.\d+)?", text):
+    if not re.fullmatch(r"\d{1,9}(\.\d+)?", patience := options.pop("patience", "120")):
         raise RegistryError("patience= is how many seconds to wait for a server that is away.")
-    return float(text)
+    query = "&".join(f"{quote(name)}={quote(value, safe='')}" for name, value in options.items())
+    return SharedUrl(f"{address}?{query}".removesuffix("?"), schema, blobs, float(patience))

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from tempfile import SpooledTemporaryFile
-from typing import IO, Any, TypeVar, cast
+from typing import IO, Any, cast
 
 from lazy_dagster.registry.backends.base import Blob
 from lazy_dagster.registry.backends.s3.client import Refused, request
@@ -16,7 +16,6 @@ from lazy_dagster.registry.backends.s3.reader import RangeReader
 from lazy_dagster.registry.errors import RegistryError
 from lazy_dagster.registry.faults import crash_point
 
-T = TypeVar("T")
 _ONE_REQUEST = 32 << 20  # More than this waits in a temporary file, and goes in parts.
 _PART, _MAX_PARTS = 8 << 20, 10_000
 
@@ -27,17 +26,16 @@ class S3Blobs:
     shared = True
 
     def __init__(self, url: str, owner: str, patience: float) -> None:
-        self._url, self._owner, self._patience = url, owner.encode(), patience
-        self._bucket, _, prefix = f"{url}/".removeprefix("s3://").partition("/")
+        self._url, self._owner, self._request = url, owner.encode(), partial(request, url, patience)
+        prefix = f"{url}/".split("/", 3)[3]
         self._marker, self._prefix = f"{prefix}owner", f"{prefix}blobs/"
         self._is_ours = False
 
     def claim(self) -> None:
         """Mark the prefix as this catalog's, unless it is another's."""
         if self._read_owner() is None:
-            put = {"Bucket": self._bucket, "Key": self._marker, "Body": self._owner}
             try:
-                request(self._url, self._patience, lambda s3: s3.put_object(**put, IfNoneMatch="*"))
+                self._request("put_object", Key=self._marker, Body=self._owner, IfNoneMatch="*")
             except Refused as refusal:
                 if refusal.code != "PreconditionFailed":
                     raise
@@ -130,41 +128,31 @@ class S3Blobs:
             if isinstance(error, Refused) and error.code == "NoSuchUpload" and self.stat(name):
                 return
             with suppress(RegistryError):  # Then gc ends it.
-                abort = {"Bucket": self._bucket, **at}
-                request(self._url, 0, lambda s3: s3.abort_multipart_upload(**abort))
+                request(self._url, 0, "abort_multipart_upload", **at)
             raise
 
     def _fetch(self, name: str, start: int, length: int) -> tuple[bytes, int]:
-        def get(s3: Any) -> tuple[bytes, int]:
-            span = f"bytes={start}-{start + length - 1}"
-            found = s3.get_object(Bucket=self._bucket, Key=self._prefix + name, Range=span)
-            data = found["Body"].read()
-            return data, int(found.get("ContentRange", "").rpartition("/")[2] or len(data))
-
+        span = f"bytes={start}-{start + length - 1}"
         try:
-            return self._request(get)
+            found = self._call("get_object", Key=self._prefix + name, Range=span)
         except Refused as refusal:
             if refusal.code != "InvalidRange":
                 raise
             return b"", 0  # No range is within an empty object.
+        size = found.get("ContentRange", "").rpartition("/")[2] or len(found["Body"])
+        return found["Body"], int(size)
 
     def _call(self, operation: str, **arguments: Any) -> Any:
-        return self._request(lambda s3: getattr(s3, operation)(Bucket=self._bucket, **arguments))
-
-    def _request(self, work: Callable[[Any], T]) -> T:
         if not self._is_ours and self._read_owner() != self._owner:
             raise RegistryError(
                 f"What this host reaches as {self._url} is not the storage of this registry. "
                 "Give every host an AWS_ENDPOINT_URL and credentials for the same bucket."
             )
         self._is_ours = True
-        return request(self._url, self._patience, work)
+        return self._request(operation, **arguments)
 
     def _read_owner(self) -> bytes | None:
-        def get(s3: Any) -> bytes:
-            return bytes(s3.get_object(Bucket=self._bucket, Key=self._marker)["Body"].read())
-
         try:
-            return request(self._url, self._patience, get)
+            return bytes(self._request("get_object", Key=self._marker)["Body"])
         except FileNotFoundError:
             return None

@@ -2,15 +2,13 @@
 
 import os
 import time
-from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 from tenacity import Retrying, retry_if_exception, wait_random_exponential
 
 from lazy_dagster.registry.errors import RegistryError, Unreachable
 
-T = TypeVar("T")
 _PASSING = ("RequestTimeout", "SlowDown", "ConditionalRequestConflict", "BadDigest")
 
 
@@ -20,8 +18,8 @@ class Refused(RegistryError):
     code = ""
 
 
-def request(url: str, patience: float, work: Callable[[Any], T]) -> T:
-    """Call `work` with a boto3 client. All of it is repeated, so a body cut short is read again.
+def request(url: str, patience: float, operation: str, **arguments: Any) -> Any:
+    """Call a boto3 operation on the bucket of `url`. A `Body` comes back as bytes, whole.
 
     No failure but a missing file is an `OSError`, which readers would take for damage.
     """
@@ -36,6 +34,11 @@ def request(url: str, patience: float, work: Callable[[Any], T]) -> T:
         deadline = deadline or time.monotonic() + patience
         return time.monotonic() >= deadline
 
+    def attempt() -> Any:
+        s3 = _client(os.getpid(), settings)
+        answer = getattr(s3, operation)(Bucket=url.split("/")[2], **arguments)
+        return answer | {"Body": answer["Body"].read()} if "Body" in answer else answer
+
     retrying = Retrying(
         retry=retry_if_exception(_may_pass),
         wait=wait_random_exponential(0.05, 2),
@@ -43,7 +46,7 @@ def request(url: str, patience: float, work: Callable[[Any], T]) -> T:
         reraise=True,
     )
     try:
-        return retrying(work, _client(os.getpid(), settings))
+        return retrying(attempt)
     except (BotoCoreError, ClientError) as error:
         # The code alone: some servers repeat the access key or the signature in their message.
         answered = isinstance(error, ClientError)

@@ -21,10 +21,9 @@ from lazy_dagster.registry.core import Core
 from lazy_dagster.registry.errors import MissingHead, address
 from lazy_dagster.registry.heads.lineage import Edge, walk
 from lazy_dagster.registry.heads.revisions import Head, Provenance
-from lazy_dagster.registry.heads.store import AsOf
+from lazy_dagster.registry.heads.store import AsOf, Usage, usage
 from lazy_dagster.registry.maintenance.backup import backup
 from lazy_dagster.registry.maintenance.retention import Collected, Duration, collect
-from lazy_dagster.registry.maintenance.usage import Usage, usage
 from lazy_dagster.registry.maintenance.verify import Problem, verify
 from lazy_dagster.registry.values.artifacts import Handle, hash_in
 

@@ -1,5 +1,7 @@
 """The interface to the storage that holds a registry's files, and an opened back end."""
 
+import io
+import os
 from collections.abc import Callable, Iterator
 from typing import IO, NamedTuple, Protocol
 
@@ -12,6 +14,26 @@ class Blob(NamedTuple):
     name: str
     size: int
     written_at: float
+
+
+class Seekable(io.RawIOBase):
+    """A file of `size` bytes, whose subclass reads from `position` and advances it."""
+
+    size: int
+    position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        position = offset + (0, self.position, self.size)[whence]
+        if position < 0:
+            raise OSError("That is before the start of the file.")
+        self.position = position
+        return position
 
 
 class BlobStore(Protocol):

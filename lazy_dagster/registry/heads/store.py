@@ -27,6 +27,15 @@ _NAMES = """
         SELECT (SELECT min(name) FROM heads WHERE name > found.name) FROM found
         WHERE substr(found.name, 1, ?) = ?)
     SELECT {} FROM found WHERE substr(name, 1, ?) = ?"""
+_USAGE = """
+    SELECT name, sum(heads), sum(revisions),
+        sum(CASE WHEN heads > 0 THEN size ELSE 0 END), sum(size)
+    FROM (
+        SELECT r.name, count(h.name) AS heads, count(*) AS revisions, max(a.size) AS size
+        FROM revisions r JOIN artifacts a ON a.hash = r.hash LEFT JOIN heads h
+        ON h.name = r.name AND h.partition = r.partition AND h.revision = r.revision
+        WHERE r.name >= ? AND substr(r.name, 1, ?) = ? GROUP BY r.name, r.hash) per_value
+    GROUP BY name ORDER BY name"""
 
 AsOf = datetime | str | float | None
 
@@ -38,6 +47,16 @@ class Listing(NamedTuple):
     partitions: int
     last_partition: str | None
     updated_at: datetime
+
+
+class Usage(NamedTuple):
+    """A name's stored revisions and their bytes. A value counts once in each name that has it."""
+
+    name: str
+    heads: int
+    revisions: int
+    head_bytes: int
+    total_bytes: int
 
 
 class Latest(NamedTuple):
@@ -241,6 +260,12 @@ def listing(db: Reader, prefix: str) -> list[Listing]:
         Listing(name, count, last or None, moment(updated_at))
         for name, count, last, updated_at in _each_name(db, f"name, {columns}", prefix)
     ]
+
+
+def usage(db: Reader, prefix: str) -> list[Usage]:
+    """See `Registry.du`."""
+    rows = db.rows(_USAGE, (prefix, len(prefix), prefix))
+    return [Usage(name, *map(int, figures)) for name, *figures in rows]
 
 
 def moment(seconds: float) -> datetime:

@@ -14,6 +14,7 @@ from blake3 import blake3
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
+from lazy_dagster.registry.backends.base import Seekable
 from lazy_dagster.registry.catalog import Catalog, Reader
 from lazy_dagster.registry.errors import EncryptionError
 from lazy_dagster.registry.schema import SET, settings
@@ -154,30 +155,19 @@ class _ChunkWriter(io.RawIOBase):
         self._count += 1
 
 
-class _ChunkReader(io.RawIOBase):
+class _ChunkReader(Seekable):
     def __init__(self, file: IO[bytes], aead: AESGCM, owner: bytes) -> None:
         self._file, self._aead, self._owner = file, aead, owner
         self._last = max(file.seek(0, os.SEEK_END) - _HEADER, 0) // (_CHUNK + _TAG)
-        self._size = self._last * _CHUNK + len(self._chunk(self._last))
-        self._position = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
-        return self._position
+        self.size = self._last * _CHUNK + len(self._chunk(self._last))
 
     def readinto(self, buffer: Any) -> int:
-        if self._position >= self._size:
+        if self.position >= self.size:
             return 0
-        number, start = divmod(self._position, _CHUNK)
+        number, start = divmod(self.position, _CHUNK)
         piece = memoryview(self._chunk(number))[start : start + len(buffer)]
         buffer[: len(piece)] = piece
-        self._position += len(piece)
+        self.position += len(piece)
         return len(piece)
 
     def close(self) -> None:

@@ -154,7 +154,7 @@ def _delete_files(registry: Core, garbage: list[Blob]) -> Iterator[Blob]:
 
 def let_writers_in() -> None:
     """Pause between the transactions of a long job, so that every waiting writer tries the lock."""
-    time.sleep(2 * POLL)
+    time.sleep(4 * POLL)
 
 
 def _seconds(name: str, duration: Duration) -> float:

@@ -14,8 +14,9 @@ from typing import IO
 from lazy_dagster.registry.backends.heartbeat import INTERVAL, SHORTEST_PATIENCE, Heartbeat
 from lazy_dagster.registry.errors import RegistryError
 
-POLL = 0.002
+POLL = 0.0007
 """Waiters poll, as `flock` has no timeout. A pause that grew would starve the longest waiter."""
+_FIRST_PAUSES = (0.00001, 0.00001)  # Most turns are far shorter than `POLL`.
 
 
 class Suspended(RegistryError):
@@ -69,14 +70,14 @@ class WriteLock:
         return open(self._path, "a+b", buffering=0)
 
     def _acquire(self, file: IO[bytes], wait: bool) -> None:
-        checked_at = time.monotonic()
+        checked_at, pauses = time.monotonic(), iter(_FIRST_PAUSES)
         while True:
             try:
                 return fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 if not wait:
                     raise
-            time.sleep(POLL)
+            time.sleep(next(pauses, POLL))
             if time.monotonic() > checked_at + INTERVAL:
                 self.check_holder()
                 checked_at = time.monotonic()

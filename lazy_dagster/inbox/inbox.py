@@ -27,6 +27,7 @@ class Inbox(Plan):
     for an approval, for up to `expires`. One of over `max_bytes` is rejected.
     """
 
+    keys_are_messages = True
     _intake: Intake
 
     def __init__(
@@ -37,6 +38,7 @@ class Inbox(Plan):
         policy: InboxPolicy,
         max_bytes: int = 40_000_000,
         expires: Duration | None = None,
+        was: str | None = None,
     ) -> None:
         if max_bytes < 1:
             raise ValueError(f"Inbox {name!r} needs max_bytes of 1 or more, not {max_bytes}.")
@@ -62,6 +64,7 @@ class Inbox(Plan):
             ),
             *nodes,
             input=Delivery,
+            was=was,
         )
         vars(self)["_intake"] = Intake(name, mailbox, policy.receivers, max_bytes)
 

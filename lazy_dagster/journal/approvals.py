@@ -6,10 +6,18 @@ import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from lazy_dagster.journal import decisions, passes
-from lazy_dagster.journal.checkpoints import CHECKPOINTS, Address, Checkpoint
+from lazy_dagster.journal import contents, decisions, passes
+from lazy_dagster.journal.checkpoints import (
+    CHECKPOINTS,
+    FILES,
+    NO_FILES,
+    Address,
+    Checkpoint,
+    Files,
+)
 from lazy_dagster.journal.decisions import DecisionError, Subject
 from lazy_dagster.journal.passes import OF_PASS
+from lazy_dagster.journal.reasons import is_among, listed
 from lazy_dagster.journal.record import PassRecord
 from lazy_dagster.journal.states import (
     APPROVAL_TRANSITIONS,
@@ -22,7 +30,10 @@ from lazy_dagster.registry import Registry
 
 
 class ApprovalRequest(NamedTuple):
-    """One request for a yes to the values in `covers`. `form` and `answer` are JSON text."""
+    """One request for a yes to the values in `covers`. `form` and `answer` are JSON text.
+
+    `files` are those that the values were made from.
+    """
 
     id: str
     plan: str
@@ -37,6 +48,7 @@ class ApprovalRequest(NamedTuple):
     expires_at: float | None
     state: ApprovalState = ApprovalState.PENDING
     answer: str | None = None
+    files: Files = NO_FILES
 
     @property
     def subject(self) -> Subject:
@@ -47,12 +59,22 @@ class ApprovalRequest(NamedTuple):
         is_late = self.expires_at is not None and time.time() >= self.expires_at
         return is_late and self.state is ApprovalState.PENDING
 
+    def is_about(self, covers: Mapping[str, str], files: Files) -> bool:
+        """Whether its answer holds for these. Renaming a value, or dropping one, voids nothing."""
+        changed = contents.differing(self.files, files, self.asked_at)
+        return is_among(covers, self.covers) and not changed
+
     def __str__(self) -> str:
         return f"{self.plan}/{self.node}{self.scope} [{self.key}]"
 
 
 _REQUESTS = Table(
-    "approvals", ApprovalRequest, covers=JSON, state=stored_as(ApprovalState), answer=SEALED
+    "approvals",
+    ApprovalRequest,
+    covers=JSON,
+    state=stored_as(ApprovalState),
+    answer=SEALED,
+    files=FILES,
 )
 _CLOSED = {
     ApprovalState.APPROVED: "is already approved",
@@ -71,6 +93,7 @@ def ask(
     basis: Sequence[Checkpoint],
     address: Address,
     covers: Mapping[str, str],
+    files: Files,
     *,
     quorum: int,
     form: str | None,
@@ -87,10 +110,13 @@ def ask(
         where = "plan = ? AND key = ? AND node = ? AND scope = ? ORDER BY asked_at"
         earlier = _REQUESTS.select(tx, where, *gate)
         rejected = (request for request in earlier if request.state is ApprovalState.REJECTED)
-        current = next((request for request in rejected if request.covers == covers), None)
+        current = next((request for request in rejected if request.is_about(covers, files)), None)
         for request in earlier:
             if request.state in (ApprovalState.PENDING, ApprovalState.APPROVED):
-                same = (request.covers, request.quorum, request.form) == (covers, quorum, form)
+                same = request.is_about(covers, files) and (request.quorum, request.form) == (
+                    quorum,
+                    form,
+                )
                 if same and not current and request.id != unusable:
                     current = request
                 else:
@@ -99,7 +125,7 @@ def ask(
             now, digest = time.time(), decisions.digest_of(covers)
             times = (now, None if expires is None else now + expires)
             terms = (digest, covers, quorum, form)
-            current = ApprovalRequest(uuid.uuid4().hex[:16], *gate, *terms, *times)
+            current = ApprovalRequest(uuid.uuid4().hex[:16], *gate, *terms, *times, files=files)
             _REQUESTS.insert(tx, current)
     return current
 
@@ -111,6 +137,7 @@ def expire(tx: Writer, id: str) -> None:
 
 def approve(registry: Registry, id: str, *, by: str, comment: str = "", answer: Any = None) -> bool:
     """Say yes to a request. True once its quorum is met. `answer` fills in its form."""
+    _require_same_files(registry, id)
     with Writer(registry) as tx:
         request = _still_open(tx, id)
         approvers = {_person(decision.by) for decision in decisions.about(tx, [id])}
@@ -128,6 +155,7 @@ def approve(registry: Registry, id: str, *, by: str, comment: str = "", answer: 
 
 def reject(registry: Registry, id: str, *, by: str, comment: str = "") -> None:
     """Say no to a request. One no is enough, and it holds for these values until reopened."""
+    _require_same_files(registry, id)
     with Writer(registry) as tx:
         request = _still_open(tx, id)
         decisions.record(tx, request.subject, "rejected", by, comment)
@@ -162,6 +190,15 @@ def _still_open(tx: Writer, id: str) -> ApprovalRequest:
     return request
 
 
+def _require_same_files(registry: Registry, id: str) -> None:
+    for request in by_ids(registry, [id]).values():
+        if paths := tuple(contents.changed(request.files, registry)):
+            raise DecisionError(
+                f"{request}: {listed(paths)} has changed since it was asked. Run the key again, "
+                "or let the sensor do it, and answer the new request."
+            )
+
+
 def _person(name: str) -> str:
     return " ".join(name.casefold().split())
 
@@ -172,14 +209,9 @@ def _filled_form(request: ApprovalRequest, answer: Any) -> str | None:
         if answer is not None:
             raise DecisionError(f"{request}: this request has no form, so it takes no answer.")
         return None
-    import jsonschema
-    from pydantic_core import to_jsonable_python
-
-    plain = to_jsonable_python({} if answer is None else answer, by_alias=True)
-    try:
-        jsonschema.validate(plain, json.loads(request.form))
-    except jsonschema.ValidationError as error:
-        raise DecisionError(f"{request}: the form, at {error.json_path}: {error.message}") from None
+    plain = decisions.filled_in(
+        f"{request}: the form", json.loads(request.form), {} if answer is None else answer
+    )
     if request.answer and plain != json.loads(request.answer):
         raise DecisionError(
             f"{request}: an earlier approver gave another answer. Agree, or reject."

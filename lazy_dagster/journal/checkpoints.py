@@ -14,6 +14,7 @@ Address = tuple[str, str]
 """A node's name and its scope."""
 Files = Mapping[str, list[str]]
 """For the absolute path of each file that was read: the hash of its content, and its stamp."""
+NO_FILES: Files = {}
 UNAVAILABLE = "unavailable"
 """Recorded in place of the hash of an artifact that could not be read."""
 

@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from blake3 import blake3
 
@@ -60,6 +60,21 @@ def record(tx: Writer, subject: Subject, verdict: str, by: str, comment: str = "
         f"INSERT INTO decisions (id, {_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         (uuid.uuid4().hex, *subject[:4], *said, time.time()),
     )
+
+
+def filled_in(where: str, schema: Mapping[str, Any], answer: Any) -> Any:
+    """A person's answer as plain JSON data, if it fits the schema."""
+    import jsonschema
+    from pydantic_core import PydanticSerializationError, to_jsonable_python
+
+    try:
+        plain = to_jsonable_python(answer, by_alias=True)
+        jsonschema.validate(plain, schema, format_checker=jsonschema.FormatChecker(["date"]))
+    except PydanticSerializationError as error:
+        raise DecisionError(f"{where}: {error}. Pass registry.put(value) instead.") from None
+    except jsonschema.ValidationError as error:
+        raise DecisionError(f"{where}, at {error.json_path}: {error.message}") from None
+    return plain
 
 
 def about(db: Source, subjects: Iterable[str]) -> list[Decision]:

@@ -45,6 +45,16 @@ def heads_of(
     return {partition or None: head for partition, head in found.items()}
 
 
+def set_by_hand(registry: Registry, names: Sequence[str], pass_: Pass) -> dict[str, Head]:
+    """Those of a pass's heads that `publish` or `rollback` has moved since a run last did."""
+    sql = "SELECT h.name FROM heads h JOIN revisions r USING (name, partition, revision) WHERE "
+    sql += "r.plan IS NULL AND h.partition = ? AND h.name IN ({})"
+    found = rows_in(registry.catalog, sql, names, pass_.partition)
+    heads = (registry.head(name, pass_.partition or None) for (name,) in list(found))
+    own = (None, pass_.launched_at)  # An unpartitioned head belongs to the launch that made it.
+    return {head.name: head for head in heads if head and head.provenance.order in own}
+
+
 def judge(
     registry: Registry,
     name: str,

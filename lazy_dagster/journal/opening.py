@@ -1,7 +1,7 @@
 """Whether a run joins the current pass of a key or opens the next one."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Set
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, NamedTuple
@@ -25,13 +25,14 @@ def ref_of(product: Product) -> ArtifactRef[Any]:
 
 
 class RequestedKey(NamedTuple):
-    """A key that is asked for. It is refused if the plan has run one of its other `spellings`."""
+    """A key that is asked for. It is refused if the plan has run its `period` under another key."""
 
     key: str
     partition: str
     launch: str | None = None
     input: Product | None = None
-    spellings: Collection[str] = ()
+    period: str | None = None
+    spellings: Set[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,12 @@ class Opening:
     def check(self, db: Source, asked: RequestedKey, current: Pass | None) -> str | None:
         """Raise `ValueError` if the key cannot be run. Gives the hash of the input to run it on."""
         where = f"{self.plan} [{asked.key}]"
-        others = set(asked.spellings) - {asked.key}  # Another run may just have opened this one.
-        for known in passes.of_keys(db, self.plan, others) if others and not current else ():
+        meaning = (asked.key, asked.period or "", asked.spellings)
+        if (
+            asked.period
+            and not current
+            and (known := passes.other_spelling(db, self.plan, *meaning))
+        ):
             raise respelled(self.plan, asked.key, known)
         given = ref_of(asked.input).hash if asked.input else current and current.input
         if self.needs_input and given is None:
@@ -67,7 +72,7 @@ class Opening:
     def choose(self, registry: Registry, asked: RequestedKey) -> PassRecord:
         """The pass to work in, as it will be once it is opened. This writes nothing."""
         current = passes.latest(registry, self.plan, asked.key)
-        given = self.check(registry, asked._replace(spellings=()), current)
+        given = self.check(registry, asked._replace(period=None), current)
         rows = checkpoints.of_pass(registry, current) if current else {}
         if current and given == current.input and self._joins(registry, asked, current, rows):
             return PassRecord(registry, current, rows, partial(self._join, asked, current))
@@ -81,6 +86,7 @@ class Opening:
             batch=self.batch,
             run_id=self.run_id,
             code=self.code,
+            period=asked.period,
         )
         for address, row in rows.items():
             if row.owner not in self.unselected:
@@ -149,6 +155,6 @@ class Opening:
 
 def respelled(plan: str, key: str, known: str) -> ValueError:
     return ValueError(
-        f"{plan} [{key}]: this plan has run that date as {known!r}, and another spelling would "
-        "perform its effects again. Use that key."
+        f"{plan} [{key}]: this plan has run that partition as {known!r}, and another spelling "
+        "would perform its effects again. Use that key."
     )

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from datetime import date, datetime
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ class Pass(NamedTuple):
     """One pass of a key. `partition` is the key again, or empty for an unpartitioned launch.
 
     `wanted` lists the nodes that its runs selected, or is `None` for all of them. `code` is a hash
-    of the plan of the last run that worked in it.
+    of the plan of the last run that worked in it. `period` is what the key means, in one spelling.
     """
 
     plan: str
@@ -38,6 +38,7 @@ class Pass(NamedTuple):
     opened_at: float = 0.0
     ended_at: float | None = None
     code: str | None = None
+    period: str | None = None
 
     @property
     def id(self) -> tuple[str, str, int]:
@@ -90,6 +91,19 @@ def launch_before(db: Source, plan: str, launched_at: float, as_of: float) -> Pa
     return PASSES.first(
         db, f"{where} ORDER BY launched_at DESC, pass DESC", plan, launched_at, as_of
     )
+
+
+def last_finished_launch(db: Source, plan: str, besides: str) -> float:
+    """When the newest unpartitioned launch that is done was launched, or 0."""
+    where = "plan = ? AND partition = '' AND status = ? AND key <> ? ORDER BY launched_at DESC"
+    found = PASSES.first(db, where, plan, PassState.DONE, besides)
+    return found.launched_at if found else 0.0
+
+
+def other_spelling(db: Source, plan: str, key: str, period: str, spellings: Set[str]) -> str | None:
+    """A key that the plan has run and that means the same. A pass of format 1 has no period."""
+    same = PASSES.first(db, "plan = ? AND period = ? AND key <> ?", plan, period, key)
+    return same.key if same else next(iter(of_keys(db, plan, spellings - {key})), None)
 
 
 def numbered(db: Source, plan: str, key: str, number: int) -> Pass | None:

@@ -1,5 +1,6 @@
 """Why a node runs, or has no value. Code looks at the cause; only people read the sentence."""
 
+from collections import Counter
 from collections.abc import Mapping
 from enum import auto
 from typing import NamedTuple
@@ -20,6 +21,7 @@ class Cause(Stored):
     INPUT_CHANGED = auto()
     CODE_CHANGED = auto()
     FILE_CHANGED = auto()
+    HEAD_MOVED = auto()
     CHECKS_CHANGED = auto()
     UNCHANGED = auto()
 
@@ -37,6 +39,7 @@ _SENTENCES = {
     Cause.INPUT_CHANGED: "input {} changed",
     Cause.CODE_CHANGED: "its code changed",
     Cause.FILE_CHANGED: "file {} changed",
+    Cause.HEAD_MOVED: "its head was moved by hand",
     Cause.CHECKS_CHANGED: "its checks changed",
     Cause.UNCHANGED: "its inputs and code are unchanged",
 }
@@ -55,6 +58,13 @@ class Reason(NamedTuple):
 def changed_inputs(old: Mapping[str, str], new: Mapping[str, str]) -> tuple[str, ...]:
     """The labels whose hashes differ, or that only one side has."""
     return tuple(label for label in {**new, **old} if old.get(label) != new.get(label))
+
+
+def is_among(new: Mapping[str, str], old: Mapping[str, str]) -> bool:
+    """Whether `old` has each of these hashes: under its label, or under one that is gone."""
+    renamed = Counter(hash for label, hash in new.items() if label not in old)
+    gone = Counter(hash for label, hash in old.items() if label not in new)
+    return renamed <= gone and all(old.get(label, hash) == hash for label, hash in new.items())
 
 
 def listed(names: tuple[str, ...]) -> str:

@@ -38,6 +38,11 @@ def shape(scope: str) -> str:
     return re.sub(r"\d+", "", re.sub(_TEXT, '""', declared(scope)))
 
 
+def items(scope: str) -> str:
+    """The items and rounds of a scope, wherever they lie among the steps' inner work."""
+    return "".join(part for part in _PART.findall(scope) if part[0] == "[")
+
+
 def first_step(scope: str) -> str | None:
     """The outermost step whose inner work a scope lies in, if any."""
     part = _PART.match(scope, len(declared(scope)))

@@ -1,11 +1,12 @@
 """A person's verdict on an effect, and which pauses people have answered."""
 
+import json
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from lazy_dagster.codecs import ArtifactRef
-from lazy_dagster.journal import approvals, decisions, effects, pauses
+from lazy_dagster.journal import approvals, decisions, effects, holds, pauses
 from lazy_dagster.journal.decisions import DecisionError
 from lazy_dagster.journal.effects import Effect
 from lazy_dagster.journal.pauses import Pause
@@ -13,11 +14,13 @@ from lazy_dagster.journal.states import ApprovalState, EffectState, PauseKind
 from lazy_dagster.journal.tables import Source, Writer
 from lazy_dagster.registry import Registry
 
-Verdict = Literal["happened", "not_happened", "keep", "repeat"]
+Verdict = Literal["happened", "not_happened", "keep", "repeat", "same", "different", "release"]
 VERDICTS: Mapping[str, tuple[Verdict, ...]] = {
     PauseKind.DOUBT: ("happened", "not_happened"),
     PauseKind.CHANGED: ("keep", "repeat"),
     PauseKind.ABANDONED: ("keep",),
+    PauseKind.DUPLICATE: ("same", "different"),
+    PauseKind.HELD: ("happened", "not_happened", "release"),
 }
 """The kinds of pause that are about an effect, and what a person may decide for each."""
 
@@ -57,22 +60,26 @@ def settle(
     comment: str = "",
     value: Any = None,
     stamp: str | None = None,
+    all_keys: bool = False,
 ) -> None:
     """Decide about an effect that holds up its key.
 
     One in doubt `happened` (with its result in `value`, if a later step reads it) or has
     `not_happened`. One whose inputs changed is `keep` as it is, or `repeat` with the new inputs.
-    One that the plan left behind can only be kept. `stamp`, from the wait's `condition["record"]`,
-    refuses the verdict if the effect has moved on since that wait.
+    One that the plan left behind can only be kept. One that may be a duplicate is the `same` deed,
+    and is not sent, or a `different` one; with `all_keys`, its two plans differ under every key.
+    One that a restored registry holds has `happened` or has `not_happened`, or you `release` all.
+
+    `stamp`, from the wait's `condition["record"]`, refuses the verdict if the effect has moved on
+    since that wait.
     """
     with Writer(registry) as tx:
         if not (effect := effects.by_ids(tx, [id]).get(id)):
             raise DecisionError(f"no effect has the id {id!r}. List the pending ones.")
-        where = f"{effect.plan}/{effect.node}{effect.scope} [{effect.key}]"
         if effects.is_under_way(registry, effect):
-            raise DecisionError(f"{where}: its runner is still alive. Wait for it, or end it.")
+            raise DecisionError(f"{effect}: its runner is still alive. Wait for it, or end it.")
         if stamp not in (None, effect.stamp):
-            raise DecisionError(f"{where}: it has changed since you were asked. Look at it again.")
+            raise DecisionError(f"{effect}: it has changed since you were asked. Look at it again.")
         waits = [pause for pause in pauses.listed(tx, effect.plan, effect.key) if pause.id == id]
         waiting = waits[0].kind if waits and not answered(tx, waits) else None
         kind = PauseKind.DOUBT if effect.state.is_in_doubt else waiting
@@ -81,7 +88,11 @@ def settle(
             allowed = ("happened",)
         if verdict not in allowed:
             fix = f"decide {' or '.join(allowed)}, not {verdict!r}" if allowed else "it is settled"
-            raise DecisionError(f"{where}: {fix}.")
+            raise DecisionError(f"{effect}: {fix}.")
+        if all_keys:
+            _tell_plans_apart(tx, effect, verdict)
+        if verdict == "release":
+            holds.lift(tx, by, comment)
         if not waiting:  # The sensor needs a pause to resume the key.
             pauses.save(tx, pause_for_doubt(effect))
         decisions.record(tx, effect.subject, verdict, by, comment)
@@ -97,9 +108,14 @@ def _apply(
             tx.registry.commit(tx.catalog, value)
             effects.change(tx, effect, EffectState.DONE, value=value.hash, ended_at=now)
         case "happened":
-            answer = None if value is None else _as_json(value)
-            effects.change(tx, effect, EffectState.DONE, answer=answer, ended_at=now)
-        case "not_happened":
+            effects.change(
+                tx, effect, EffectState.DONE, answer=_answer(effect, value), ended_at=now
+            )
+        case "same":
+            effects.change(tx, effect, EffectState.ADOPTED)
+        case "not_happened" if effect.state is EffectState.HELD:
+            effects.change(tx, effect, EffectState.NOT_PERFORMED, twin=effect.id, ended_at=now)
+        case "not_happened" | "different":
             effects.change(tx, effect, EffectState.NOT_PERFORMED, ended_at=now)
         case "repeat":
             effects.change(tx, effect, EffectState.REPEAT)
@@ -110,10 +126,25 @@ def _apply(
             effects.change(tx, effect, effect.state, released=True)
 
 
-def _as_json(value: Any) -> str:
-    from pydantic_core import PydanticSerializationError, to_json
+def _answer(effect: Effect, value: Any) -> str | None:
+    """The result that a person gives, as JSON, if it fits the step's type."""
+    form = effect.form or {"schema": {}, "required": False}
+    if value is None and not form["required"]:
+        return None
+    if form["schema"] is None:
+        raise DecisionError(f"{effect}: its result is no JSON. Pass registry.put(value) as value.")
+    missing = "a later step reads its result, so give that as the value"
+    where = f"{effect}: {missing if value is None else 'its result'}"
+    return json.dumps(decisions.filled_in(where, form["schema"], value))
 
-    try:
-        return to_json(value, by_alias=True).decode()
-    except PydanticSerializationError as error:
-        raise DecisionError(f"{error}. Pass registry.put(value) instead.") from None
+
+def _tell_plans_apart(tx: Writer, effect: Effect, verdict: Verdict) -> None:
+    """Extend a verdict to every key of two plans, and to the questions that are open already."""
+    twin = effects.by_ids(tx, [effect.twin or ""]).get(effect.twin or "")
+    if verdict != "different" or not twin or twin.plan == effect.plan:
+        raise DecisionError(f"{effect}: only 'different', between two plans, holds for all keys.")
+    sql = "INSERT INTO different_plans VALUES (?, ?) ON CONFLICT DO NOTHING"
+    tx.catalog.execute(sql, sorted([effect.plan, twin.plan]))
+    where = "state = ? AND plan = ? AND twin IN (SELECT id FROM effects WHERE plan = ?)"
+    for other in effects.EFFECTS.select(tx, where, EffectState.HELD, effect.plan, twin.plan):
+        effects.change(tx, other, EffectState.NOT_PERFORMED, ended_at=time.time())

@@ -51,6 +51,8 @@ class PauseKind(Stored):
     DOUBT = auto()
     CHANGED = auto()
     ABANDONED = auto()
+    DUPLICATE = auto()
+    HELD = auto()
     WATCH = auto()
     RESUME = auto()
 
@@ -68,6 +70,8 @@ class ApprovalState(Stored):
 class EffectState(Stored):
     """How far one attempt at an effect has got. docs/concepts.md explains each state."""
 
+    HELD = auto()
+    ADOPTED = auto()
     CLAIMED = auto()
     STARTED = auto()
     DOUBT = auto()
@@ -79,6 +83,18 @@ class EffectState(Stored):
     @property
     def is_in_doubt(self) -> bool:
         return self in (EffectState.CLAIMED, EffectState.DOUBT, EffectState.TIMED_OUT)
+
+    @property
+    def may_have_happened(self) -> bool:
+        return self not in (EffectState.HELD, EffectState.ADOPTED, EffectState.NOT_PERFORMED)
+
+
+class Fate(Stored):
+    """What the errors of an attempt say about its request, from the best news to the worst."""
+
+    REFUSED = auto()
+    UNKNOWN = auto()
+    OPEN = auto()
 
 
 class BatchState(Stored):
@@ -97,6 +113,8 @@ APPROVAL_TRANSITIONS = {
     _A.REJECTED: {_A.VOID},
 }
 EFFECT_TRANSITIONS = {
+    _E.HELD: {_E.ADOPTED, _E.DONE, _E.NOT_PERFORMED},
+    _E.ADOPTED: {_E.NOT_PERFORMED},
     _E.CLAIMED: {_E.DONE, _E.DOUBT, _E.TIMED_OUT, _E.NOT_PERFORMED},
     _E.STARTED: {_E.DONE, _E.DOUBT, _E.TIMED_OUT, _E.NOT_PERFORMED, _E.REPEAT},
     _E.DOUBT: {_E.DONE, _E.NOT_PERFORMED},

@@ -73,6 +73,7 @@ class _Settings(TypedDict, total=False):
     tags: Mapping[str, str]
     owners: Sequence[str]
     group: str | None
+    was: str | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +84,8 @@ class Step(Node, Generic[T]):
     as `plan/step`, or as `produces`. A `pure` step is not run again on the same inputs and code;
     `version` marks a change that the code does not show. `timeout` bounds each attempt, and with
     `isolate` the step runs in a child process that is killed at the deadline. `pool`, `tags`,
-    `owners` and `group` go to Dagster. `T` is the type of its value, awaited and loaded.
+    `owners` and `group` go to Dagster. `was` is its former name, whose heads, checkpoints and
+    effects it takes over. `T` is the type of its value, awaited and loaded.
     """
 
     target: Target
@@ -102,6 +104,7 @@ class Step(Node, Generic[T]):
     tags: Mapping[str, str] = field(default_factory=dict)
     owners: Sequence[str] = ()
     group: str | None = None
+    was: str | None = field(default=None, compare=False)
 
     if TYPE_CHECKING:  # A type checker cannot infer `T` from a union of these targets.
 
@@ -146,6 +149,8 @@ class Chain(Node):
     retry: Retry | int | None
     timeout: Duration | None
     outer: tuple[str, ...]
+    was: str | None = field(default=None, compare=False)
+    keys_are_messages: ClassVar[bool] = False  # Then another key may well bring the same deed.
     holders = ("nodes",)
 
 

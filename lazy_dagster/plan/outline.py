@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol
 
+from lazy_dagster.plan.coverage import Coverage
 from lazy_dagster.plan.fingerprint import Memo
 from lazy_dagster.plan.nodes import Approval, Step, is_effect
 from lazy_dagster.plan.policies import Check
 from lazy_dagster.plan.sources import FromArtifact
+from lazy_dagster.plan.wire_step import inner_effects_id
 from lazy_dagster.plan.wired import Call, Wired, WiredChain, WiredParallel, WiredRoute, WiredStep
 
 
@@ -81,6 +83,29 @@ class Wiring:
     def has_effects(self) -> bool:
         return any(map(is_effect, self.root.node.walk()))
 
+    @cached_property
+    def hosts(self) -> dict[str, WiredStep]:
+        """The steps that may run a plan inside themselves, by the id of the effects in it."""
+        steps = (node for node in self.nodes.values() if isinstance(node, WiredStep))
+        return {inner_effects_id(step.name): step for step in steps if step.call.contexts}
+
+    @cached_property
+    def former_names(self) -> dict[str, str]:
+        """By today's name. A map, a loop or a route that is named after a step follows that."""
+        found: dict[str, str] = {}
+        for name, node in self.nodes.items():
+            first = node.children[0] if node.children else node
+            suffix = f"_{type(node.node).__name__.lower()}"
+            if was := getattr(node.node, "was", None):
+                found[name] = was
+            elif first.name in found and name == first.name + suffix:
+                found[name] = found[first.name] + suffix
+        return found
+
+    @cached_property
+    def coverage(self) -> Coverage:
+        return Coverage(self.root)
+
     def fingerprints(self) -> dict[Call, str]:
         """The fingerprint of every call, from the code as it is now."""
         memo = Memo()
@@ -107,6 +132,9 @@ class Wiring:
     def assets(self) -> dict[str, Asset]:
         after: dict[str, tuple[str, ...]] = {}
         _order(self.root, (), after)
+        for node in filter(self.coverage.asks, self.coverage.in_parallel):
+            beside = (self.nodes[str(read.source)].owner for read in self.coverage.beside(node))
+            after[node.owner] = tuple(dict.fromkeys([*after[node.owner], *beside]))
         codes = self.fingerprints()
         assets: dict[str, Asset] = {}
         ancestors: dict[str, set[str]] = {}

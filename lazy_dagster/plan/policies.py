@@ -1,7 +1,7 @@
 """How a step may be run: its retries, its effect on the world and the checks on its value."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from datetime import timedelta
 from types import UnionType
 from typing import Any
@@ -54,18 +54,32 @@ class AtMostOnce:
     any of the step's parameters, and returns the step's result (`True`, if the step returns
     nothing), raises `NotPerformed`, or returns `None` when it cannot tell.
 
-    `id` identifies the effect in place of the step's name, so that the step can be renamed.
+    A request whose fate is open may still arrive after the receiver has said no. So that no is
+    believed only `settles_after` the call has ended; without that time, a person decides.
+
+    `id` identifies the effect in place of the step's name. `once_per` takes any of the step's
+    parameters and gives a business id, such as an invoice's number. With `id`, which it needs, that
+    identifies the effect in the whole registry, whatever the plan or the key.
     """
 
     id: str | None = None
     reconcile: Callable[..., Any] | None = None
+    _: KW_ONLY
+    # Fields that are not compared are in no fingerprint. These cannot change a step's value.
+    once_per: Callable[..., Any] | None = field(default=None, compare=False)
+    settles_after: Duration | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
 class AtLeastOnce:
-    """An effect that is sent until it completes, always with the same `ctx.idempotency_key`."""
+    """An effect that is sent until it completes, always with the same `ctx.idempotency_key`.
+
+    `id` and `once_per` are as for `AtMostOnce`.
+    """
 
     id: str | None = None
+    _: KW_ONLY
+    once_per: Callable[..., Any] | None = field(default=None, compare=False)
 
 
 Effect = AtMostOnce | AtLeastOnce

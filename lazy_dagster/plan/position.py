@@ -50,7 +50,8 @@ class Position:
         """Put a read under every earlier approval that could have seen its value, and return it."""
         for gate, existing in self.approvals:
             source = read.source
-            seen = isinstance(source, FromArtifact) or source in existing
+            exists = isinstance(source, FromArtifact) or source in existing
+            seen = exists and source not in gate.lists
             if (seen or read.recalled) and all(source != other.source for other in gate.covers):
                 gate.covers.append(read)
         return read

@@ -28,6 +28,11 @@ def check_depth(plan: nodes.Chain) -> None:
 def check_settings(node: nodes.Node, binder: Binder) -> None:
     if not NAME.fullmatch(node.name):
         binder.fault("a name must be letters, digits and underscores. Give it another.")
+    was = getattr(node, "was", None)
+    if was is not None and not (isinstance(was, str) and NAME.fullmatch(was) and was != node.name):
+        binder.fault(f"was= takes the name that it had before, not {was!r}.")
+    elif isinstance(node, nodes.Step) and was in binder.facts.names:
+        binder.fault(f"it was {was!r}, but the plan still has a node of that name.")
     for setting in ("concurrency", "max_iterations", "quorum", "timeout", "expires"):
         value = getattr(node, setting, None)
         if isinstance(value, str):

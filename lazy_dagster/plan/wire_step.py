@@ -10,7 +10,7 @@ from lazy_dagster.plan.binding import Binder, declared_type, is_context
 from lazy_dagster.plan.compat import accepts, type_name
 from lazy_dagster.plan.fingerprint.bytecode import gives_value
 from lazy_dagster.plan.nodes import Step, Target
-from lazy_dagster.plan.policies import AtLeastOnce, AtMostOnce, Check, name_of
+from lazy_dagster.plan.policies import AtLeastOnce, AtMostOnce, Check, Duration, name_of, seconds
 from lazy_dagster.plan.sources import MISSING
 from lazy_dagster.plan.wired import Call, Read, WiredStep
 
@@ -47,7 +47,18 @@ def wire_step(step: Step, binder: Binder, **common: Any) -> WiredStep:
     wired.effect_id = step.effect.id or step.name
     wired.effect_ids += (wired.effect_id,)
     if isinstance(step.effect, AtMostOnce) and step.effect.reconcile:
-        wired.reconcile = _reconcile_call(step.effect.reconcile, call, binder)
+        wired.reconcile = _companion_call(step.effect.reconcile, call, binder)
+    if (wait := getattr(step.effect, "settles_after", None)) is not None:
+        if not isinstance(wait, Duration) or seconds(wait) < 0:
+            binder.fault(f"settles_after must be seconds or a timedelta, not {wait!r}.")
+        elif not wired.reconcile:
+            binder.fault("settles_after is when to believe reconcile=, so it needs that too.")
+    if step.effect.once_per and not callable(step.effect.once_per):
+        binder.fault("once_per takes a function of the step's parameters that gives a business id.")
+    elif step.effect.once_per:
+        if not step.effect.id:
+            binder.fault('once_per needs id= too, to name the kind of deed: id="pay_invoice".')
+        wired.once_per = _companion_call(step.effect.once_per, call, binder)
     return wired
 
 
@@ -90,9 +101,10 @@ def _check_call(check: Check, result: Any, binder: Binder) -> Call:
     return Call(check.fn, (read,), contexts, resources, returns, f"{check.name} {check.blocking}")
 
 
-def _reconcile_call(fn: Target, step: Call, binder: Binder) -> Call:
+def _companion_call(fn: Target, step: Call, binder: Binder) -> Call:
+    """A function that takes any of a step's parameters."""
     params, _ = binder.signature(fn)
-    contexts = tuple(p.name for p in params if is_context(p.annotation))
+    contexts = tuple(p.name for p in params if is_context(p.annotation) or p.name in step.contexts)
     names = {param.name for param in params}
     reads = tuple(read for read in step.reads if read.param in names)
     resources = {param: name for param, name in step.resources.items() if param in names}

@@ -113,7 +113,18 @@ class WiredStep(Wired):
     call: Call
     checks: tuple[tuple[Check, Call], ...] = ()
     reconcile: Call | None = None
+    once_per: Call | None = None
     effect_id: str | None = None
+
+    @cached_property
+    def result_schema(self) -> dict[str, Any] | None:
+        """The JSON schema of its result, unless that is a type such as a table."""
+        from pydantic import PydanticUserError, TypeAdapter
+
+        try:
+            return TypeAdapter(self.type).json_schema()
+        except PydanticUserError:
+            return None
 
 
 @dataclass(eq=False, kw_only=True)
@@ -168,11 +179,12 @@ class WiredLoop(WiredRepeat):
 
 @dataclass(eq=False, kw_only=True)
 class WiredApproval(Wired):
-    """`covers` fills up as the nodes after the approval are wired."""
+    """`covers` fills up as the nodes after it are wired, but not with the `lists` of its maps."""
 
     node: Approval
     passes_on: str | None
     covers: list[Read] = field(default_factory=list)
+    lists: set[str | FromArtifact] = field(default_factory=set)
     on_reject: Wired | None = None
 
     @property

@@ -171,6 +171,8 @@ class _Wirer:
         inside = at.fork(previous=known, published=False, shape=at.shape + wired.ITEM_SHAPE)
         inside.known[known.name] = known
         body = self.enclosed(each.children[0], binder, inside)
+        for gate in (node for node in body.walk() if isinstance(node, wired.WiredApproval)):
+            gate.lists.update(read.source for read in reads)
         call = Call(Splitter(each.key, literal), reads)
         result = list[body.type]  # type: ignore[name-defined]
         return wired.WiredMap(**common, type=result, body=body, call=call, item_type=item)

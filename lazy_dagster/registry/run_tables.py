@@ -91,6 +91,21 @@ FORMAT_2 = (
     "ALTER TABLE checkpoints ADD COLUMN cause TEXT",
     "ALTER TABLE checkpoints ADD COLUMN redo BIGINT NOT NULL DEFAULT 0",
     "ALTER TABLE revisions ADD COLUMN outdated TEXT",
+    "ALTER TABLE passes ADD COLUMN period TEXT",
+    "CREATE INDEX passes_by_period ON passes (plan, period) WHERE period IS NOT NULL",
+    "ALTER TABLE approvals ADD COLUMN files TEXT",
+    # See `Effect` in journal/effects.py.
+    *(
+        f"ALTER TABLE effects ADD COLUMN {column} TEXT"
+        for column in ("deed", "period", "business_id", "twin", "fate", "runner", "form")
+    ),
+    "CREATE INDEX effects_by_deed ON effects (deed, period, claimed_at)",
+    "CREATE INDEX effects_without_deed ON effects (effect, key) WHERE deed IS NULL",
+    """CREATE UNIQUE INDEX effects_once_per ON effects (business_id, idempotency_key)
+        WHERE business_id IS NOT NULL AND state <> 'not_performed'""",
+    # Pairs of plans whose effects a person has declared to be different deeds under every key.
+    """CREATE TABLE different_plans (
+        plan TEXT NOT NULL, other TEXT NOT NULL, PRIMARY KEY (plan, other))""",
     # In format 1 a new pass began empty, which hid the values of each step that it never reached.
     f"""INSERT INTO checkpoints ({_CARRIED}, pass, redo)
         SELECT c.{_CARRIED.replace(", ", ", c.")}, p.pass, 1

@@ -11,6 +11,8 @@ from lazy_dagster.registry.run_tables import FORMAT_2, RUN_TABLES
 
 _SETTINGS = "CREATE TABLE IF NOT EXISTS settings (name TEXT PRIMARY KEY, value TEXT NOT NULL)"
 SET = "INSERT INTO settings VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value"
+HOLD = "hold"
+"""The setting that says why a registry sends no effect. See journal/holds.py."""
 
 _VALUE_TABLES = (
     # manifest is NULL when it is too large for a row; it is then the last part.

@@ -8,6 +8,7 @@ from lazy_dagster.journal.approvals import approve, reject, reopen
 from lazy_dagster.journal.checkpoints import CheckReport
 from lazy_dagster.journal.costs import Cost
 from lazy_dagster.journal.decisions import Decision, DecisionError
+from lazy_dagster.journal.holds import release
 from lazy_dagster.journal.settling import settle
 from lazy_dagster.runtime.calendar import Calendar
 from lazy_dagster.runtime.conditions import FileReady, Poll, Published
@@ -59,6 +60,7 @@ __all__ = [
     "mark_woken",
     "pending",
     "reject",
+    "release",
     "remaining",
     "reopen",
     "run_checks",

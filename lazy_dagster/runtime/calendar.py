@@ -1,8 +1,8 @@
-"""Which keys come before a key, and which date a key means."""
+"""Which keys come before a key, and which date or period a key means."""
 
 import re
 from collections.abc import Iterable
-from datetime import date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from typing import Any, Protocol
 
 _PERIODS = {
@@ -10,25 +10,63 @@ _PERIODS = {
     "hourly": (re.compile(r"\d{4}-\d\d-\d\d-\d\d:00"), "%Y-%m-%d-%H:%M", timedelta(hours=1)),
 }
 _MOMENT = re.compile(
-    r"(\d{4})([-/.]?)(\d\d?)\2(\d\d?)(?:([-T ])(\d\d):(\d\d)(?::00(?:\.0+)?)?(?:Z|\+00:00)?)?",
+    r"(\d{4})([-/._]?)(\d\d?)\2(\d\d?)(?:([-T ])(\d\d):(\d\d)(?::00(?:\.0+)?)?(?:Z|\+00:00)?)?",
     re.ASCII,
 )
+_NO_DIGITS = str.maketrans("0123456789", "0" * 10)
 _ENDINGS = ("", ":00", ":00Z", ":00+00:00", ":00.000000", ":00.000000000")
 
 
-def spellings(key: str) -> set[str]:
-    """The ways in which programs commonly write the day or time that a key means, if any."""
-    if not (found := _MOMENT.fullmatch(key)):
-        return set()
+def period_of(key: str, definition: Any = None) -> str:
+    """What a key means, in one spelling: its time window, and its other dimension's value.
+
+    `definition` is Dagster's, if the run has one. Without it, a key is read as ISO 8601.
+    """
+    if hasattr(definition, "partitions_defs"):
+        values = definition.get_partition_key_from_str(key).keys_by_dimension
+        parts = [
+            period_of(values[each.name], each.partitions_def) for each in definition.partitions_defs
+        ]
+        # Dagster orders them by their dimensions' names. Two lists may have the same values.
+        is_ambiguous = definition.has_partition_key("|".join(reversed(key.split("|"))))
+        return "|".join(parts if is_ambiguous else sorted(parts))
+    if hasattr(definition, "cron_schedule"):
+        start, end = definition.time_window_for_partition_key(key)
+        days = (end.date() - start.date()).days if start.time() == end.time() else 0
+        if not days:
+            return f"{start.astimezone(UTC):%Y-%m-%d-%H:%M}"
+        if start.day == end.day == 1 and days <= 31:
+            return f"{start:%Y-%m}"
+        return f"{start:%Y-%m-%d}" + (f"/{end:%Y-%m-%d}" if days > 1 else "")
+    if not (found := _MOMENT.fullmatch(key)) or (not found[2] and len(found[3] + found[4]) < 4):
+        return key
     year, _, month, day, joint, hour, minute = found.groups()
-    iso, time = f"{year}-{month:0>2}-{day:0>2}", f"{hour or '00'}:{minute or '00'}"
-    ways = {f"{iso}{joint}{time}{ending}" for joint in "T " for ending in _ENDINGS}
-    if joint:
-        ways.add(f"{iso}-{time}")
-    if time == "00:00" and joint != "-":  # The first hour of a day is not the day.
-        ways |= {iso.replace("-", mark) for mark in ("-", "/", ".", "")}
-        ways.add(f"{year}-{int(month)}-{int(day)}")
-    return ways
+    is_day = (hour or "00") + (minute or "00") == "0000" and joint != "-"
+    return f"{year}-{month:0>2}-{day:0>2}" + ("" if is_day else f"-{hour}:{minute}")
+
+
+def spellings(key: str, period: str) -> set[str]:
+    """Other ways in which programs write a key's period, for the records that have no period."""
+    ways = {""}
+    for part in period.split("|"):
+        ways = {f"{way}|{spelling}" for way in ways for spelling in _spellings(part)}
+    ways = {way[1:] for way in ways}
+    ways |= {"|".join(reversed(way.split("|"))) for way in ways if _MOMENT.search(way)}
+    # 01.02.2025 and 02.01.2025 are two days.
+    return {way for way in ways if way.translate(_NO_DIGITS) != key.translate(_NO_DIGITS)}
+
+
+def _spellings(period: str) -> set[str]:
+    if not (found := re.fullmatch(r"(\d{4})-(\d\d)(?:-(\d\d))?(?:-(\d\d:\d\d)|/.*)?", period)):
+        return {period}
+    year, month, day, time = found[1], found[2], found[3] or "01", found[4]
+    iso = f"{year}-{month}-{day}"
+    ways = {f"{iso}{joint}{time or '00:00'}{ending}" for joint in "T " for ending in _ENDINGS}
+    if time:
+        return {*ways, period}
+    orders = [(year, month, day), (day, month, year), (month, day, year), (year, month)]
+    ways |= {mark.join(order) for order in orders[: 3 if found[3] else 4] for mark in (*"-/._", "")}
+    return {*ways, f"{year}-{int(month)}-{int(day)}"}
 
 
 class Calendar(Protocol):
@@ -81,8 +119,8 @@ class ListedCalendar(IsoCalendar):
 
     name = "listed"
 
-    def __init__(self, keys: Iterable[str]) -> None:
-        self._keys = list(keys)
+    def __init__(self, keys: Iterable[str], definition: Any = None) -> None:
+        self._keys, self.definition = list(keys), definition
         self._positions = {key: position for position, key in enumerate(self._keys)}
 
     def preceding(self, key: str, count: int) -> list[str]:
@@ -103,4 +141,4 @@ def as_calendar(partitions: Any) -> Calendar:
         calendar: Calendar = partitions
         return calendar
     listing = getattr(partitions, "get_partition_keys", None)
-    return ListedCalendar(listing() if listing else partitions)
+    return ListedCalendar(listing(), partitions) if listing else ListedCalendar(partitions)

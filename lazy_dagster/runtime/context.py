@@ -10,7 +10,7 @@ from datetime import date, datetime
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
-from lazy_dagster.journal import costs
+from lazy_dagster.journal import contents, costs
 from lazy_dagster.journal.costs import Cost, Payment
 from lazy_dagster.plan import MISSING, Wiring
 from lazy_dagster.plan.outline import HasWiring
@@ -109,7 +109,7 @@ class Context(Injected):
         if settling and settling <= _LONGEST_SETTLING:
             time.sleep(settling + 0.01)
         if files.is_complete(full, calm, marker, files.Writers()):
-            stamp, hash = files.stamp(full), files.content_hash(full, self.registry)
+            stamp, hash = files.stamp(full), contents.content_hash(full, self.registry)
             if stamp and hash:
                 self.files[full] = [hash, stamp]
                 return Path(full)

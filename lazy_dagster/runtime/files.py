@@ -1,4 +1,4 @@
-"""Files as inputs: whether one is complete, and whether its content has changed."""
+"""Whether a file that a step waits for is complete."""
 
 import glob
 import os
@@ -7,11 +7,6 @@ import stat
 import time
 from contextlib import suppress
 from functools import cached_property
-
-from blake3 import blake3
-
-from lazy_dagster.journal.checkpoints import Files
-from lazy_dagster.registry import Registry
 
 QUIET_SECONDS = 2.0
 
@@ -35,24 +30,6 @@ def stamp(path: str) -> str | None:
     except (FileNotFoundError, NotADirectoryError):
         return None
     return f"{found.st_size}:{found.st_mtime_ns}:{found.st_ctime_ns}"
-
-
-def content_hash(path: str, registry: Registry) -> str | None:
-    """Keyed like a value's hash, so that an encrypted catalog confirms no guess at the content."""
-    digest = blake3()
-    try:
-        with open(path, "rb") as file:
-            while chunk := file.read(1 << 20):
-                digest.update(chunk)
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    return registry.cipher.disguise(digest.hexdigest())
-
-
-def changed(files: Files, registry: Registry) -> dict[str, str]:
-    """The new hash of each file that differs. One that was archived or deleted has not changed."""
-    now = {path: content_hash(path, registry) for path in files}
-    return {path: found for path, found in now.items() if found and found != files[path][0]}
 
 
 def unsettled_for(path: str, quiet: float) -> float | None:

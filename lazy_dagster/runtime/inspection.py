@@ -33,7 +33,8 @@ class _Forecast(Engine):
     ) -> Checkpoint | None:
         source = decision.source
         if source and source.code == task.full_code:  # Or else new checks might refuse the value.
-            return source._replace(node=task.name, scope=task.frame.scope)
+            value = decision.value.hash if decision.value else source.value
+            return source._replace(node=task.name, scope=task.frame.scope, value=value)
         is_selected = task.frame.owner(task.node) in self.settings.selected
         return None if is_selected else super().known_value(task, seen, decision)
 
@@ -64,10 +65,8 @@ def inspect_key(
 
 def remaining(request: Request, key: str) -> list[str]:
     """The nodes that a resume of the key should select. `request` has an empty `only`."""
-    selectable, status = (
-        request.wiring.selectable,
-        status_of(request.registry, request.wiring.name, key),
-    )
+    selectable = request.wiring.selectable
+    status = status_of(request.registry, request.wiring.name, key)
     forecast = _Forecast(request, PassRecord(request.registry, status.pass_), RUNNERS)
     nodes = run_plan(forecast).nodes
     wanted = set(status.pass_.wanted or selectable)

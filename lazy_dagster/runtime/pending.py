@@ -1,5 +1,6 @@
 """What keys wait for, and the answers that a person can give."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -10,6 +11,7 @@ from lazy_dagster.journal import approvals, decisions, effects, pauses, settling
 from lazy_dagster.journal.approvals import ApprovalRequest
 from lazy_dagster.journal.checkpoints import UNAVAILABLE
 from lazy_dagster.journal.decisions import Decision, DecisionError
+from lazy_dagster.journal.effects import Effect
 from lazy_dagster.journal.settling import VERDICTS, Verdict
 from lazy_dagster.journal.states import PauseKind
 from lazy_dagster.registry import Registry
@@ -21,7 +23,8 @@ class Pending:
     """One thing that a key waits for.
 
     `kind` is `file`, `artifact`, `time` or `poll`, which end by themselves; `approval`; or, for an
-    effect, `doubt`, `changed` or `abandoned`. `owner` is the asset that shows it.
+    effect, `doubt`, `changed`, `abandoned`, `duplicate` or `held`. `owner` is the asset that
+    shows it.
     """
 
     id: str
@@ -47,9 +50,42 @@ class Pending:
         self._require_approval()
         approvals.reject(self.registry, self.id, by=by, comment=comment)
 
-    def settle(self, verdict: Verdict, *, by: str, comment: str = "", value: Any = None) -> None:
+    def settle(
+        self,
+        verdict: Verdict,
+        *,
+        by: str,
+        comment: str = "",
+        value: Any = None,
+        all_keys: bool = False,
+    ) -> None:
         """Decide about an effect. See `settle`."""
-        settling.settle(self.registry, self.id, verdict, by=by, comment=comment, value=value)
+        signed = {"by": by, "comment": comment}
+        settling.settle(self.registry, self.id, verdict, **signed, value=value, all_keys=all_keys)
+
+    @property
+    def sent(self) -> dict[str, ArtifactRef[Any]]:
+        """For an effect: the arguments that were, or may have been, sent. Empty if none were."""
+        effect = self._effect(self.id)
+        if effect and not effect.state.may_have_happened:
+            effect = self._effect(effect.twin)
+        return self._refs(effect.inputs if effect else {})
+
+    @property
+    def would_send(self) -> dict[str, ArtifactRef[Any]]:
+        """For an effect: the arguments that it gets if the verdict lets it be sent."""
+        effect = None if self.kind == PauseKind.ABANDONED else self._effect(self.id)
+        if effect and effect.disputed and self.kind == PauseKind.CHANGED:
+            return self._refs(effect.disputed.hashes)
+        return self._refs(effect.inputs if effect else {})
+
+    @property
+    def form(self) -> Mapping[str, Any] | None:
+        """The JSON schema of an approval's `answer`, or of the `value` that `happened` needs."""
+        if request := self.request:
+            return json.loads(request.form) if request.form else None
+        effect = self._effect(self.id) if "happened" in VERDICTS.get(self.kind, ()) else None
+        return effect.form["schema"] if effect and effect.form and effect.form["required"] else None
 
     @property
     def request(self) -> ApprovalRequest | None:
@@ -61,12 +97,18 @@ class Pending:
         """For an approval: the values that a yes covers, the one that it passes on first."""
         hashes = request.covers if (request := self.request) else {}
         labels = sorted(hashes, key=lambda label: label != self.condition.get("passes_on"))
-        stored = [label for label in labels if hashes[label] not in ("", UNAVAILABLE)]
-        return {label: self.registry.ref(hashes[label]) for label in stored}
+        return self._refs({label: hashes[label] for label in labels})
 
     @property
     def decisions(self) -> list[Decision]:
         return decisions.about(self.registry, [self.id])
+
+    def _effect(self, id: str | None) -> Effect | None:
+        return effects.by_ids(self.registry, [id]).get(id) if id and self.kind in VERDICTS else None
+
+    def _refs(self, hashes: Mapping[str, str]) -> dict[str, ArtifactRef[Any]]:
+        stored = {label: hash for label, hash in hashes.items() if hash not in ("", UNAVAILABLE)}
+        return {label: self.registry.ref(hash) for label, hash in stored.items()}
 
     def _require_approval(self) -> None:
         if self.kind != PauseKind.APPROVAL:

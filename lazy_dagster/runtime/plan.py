@@ -38,6 +38,7 @@ class Plan(Chain):
 
     `input` is the type of the value that the first node gets; left out, it is taken from that
     node. `retry` runs the unfinished steps again, and `timeout` bounds each such attempt.
+    `was` is its former name, whose heads, checkpoints, approvals and effects it takes over.
 
     A plan is also a node. Written inside another plan, it may read the nodes declared before it;
     if it is built apart from them, name them in `outer`.
@@ -51,15 +52,15 @@ class Plan(Chain):
         retry: Retry | int | None = None,
         timeout: Duration | None = None,
         outer: Iterable[str] = (),
+        was: str | None = None,
     ) -> None:
         if not isinstance(name, str):
             raise TypeError(f"a plan starts with its name: Plan('name', ...), not {name!r}")
         if isinstance(outer, str):
             raise TypeError(f"plan {name!r}: outer takes a list of names, even of one.")
         children = tuple(map(as_node, nodes))
-        self._declare(
-            name=name, nodes=children, input=input, retry=retry, timeout=timeout, outer=tuple(outer)
-        )
+        self._declare(name=name, nodes=children, input=input, outer=tuple(outer), was=was)
+        vars(self).update(retry=retry, timeout=timeout)
         try:
             _ = self.wiring
         except PlanError:

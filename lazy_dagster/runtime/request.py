@@ -23,6 +23,7 @@ from lazy_dagster.runtime.engine.engine import Engine
 from lazy_dagster.runtime.engine.settings import RequestOptions, Settings
 from lazy_dagster.runtime.engine.task import digest
 from lazy_dagster.runtime.nodes.root import RUNNERS, run_plan
+from lazy_dagster.runtime.renaming import carry_over
 from lazy_dagster.runtime.result import Result
 
 __all__ = ["Request", "RequestOptions", "opening_of"]  # Other packages may not import the engine.
@@ -36,7 +37,8 @@ class Request(Settings):
 
     `select` names the always-run nodes that are wanted (by default all), and `only` those of them
     that this process may run; with an empty `only` nothing runs and nothing is written. `on_node`
-    hears of each asset that this request comes to, possibly from another thread.
+    hears of each asset that this request comes to, possibly from another thread. `beside` has the
+    plans that are defined with this one; their effects are other deeds, unless they share a `Step`.
     """
 
     def open(
@@ -54,6 +56,7 @@ class Request(Settings):
         """
         keys = list(keys)
         nesting.check_may_start(self.wiring, without_key=None in keys)
+        carry_over(self.wiring, self.registry)
         if inputs is not None and len(inputs) != len(keys):
             raise ValueError(f"{len(keys)} keys need {len(keys)} inputs, not {len(inputs)}")
         staged = [self._stage(input)] * len(keys) if inputs is None else map(self._stage, inputs)
@@ -61,16 +64,20 @@ class Request(Settings):
         names = [launch_key if key is None else passes.key_text(key) for key in keys]
         current = passes.of_keys(self.registry, self.wiring.name, names)
         asked: dict[str, RequestedKey] = {}
+        periods: dict[str, str] = {}
         for key, name, given in zip(keys, names, staged, strict=True):
             if name in asked:
                 if given and ref_of(given) != ref_of(asked[name].input or given):
                     raise ValueError(f"key {key!r} is given twice, with different inputs")
                 continue
-            # Another spelling of a date would be another key, with effects of its own.
-            others = spellings(name) if self.wiring.root.effect_ids and name not in current else ()
-            for twin in (other for other in others if other in asked):
-                raise respelled(self.wiring.name, name, twin)
-            asked[name] = RequestedKey(name, "" if key is None else name, launch, given, others)
+            asked[name] = RequestedKey(name, "" if key is None else name, launch, given)
+            if key is not None and self.wiring.root.effect_ids:
+                # Another spelling of a partition would be another key, with effects of its own.
+                period = self.period(name)
+                if (twin := periods.setdefault(period, name)) != name and name not in current:
+                    raise respelled(self.wiring.name, name, twin)
+                others = set() if name in current else spellings(name, period)
+                asked[name] = asked[name]._replace(period=period, spellings=others)
             self._opening.check(self.registry, asked[name], current.get(name))
         self._asked.update({name: (each, self._opening) for name, each in asked.items()})
         return names
@@ -120,11 +127,9 @@ class Request(Settings):
                 on_result(result)
             return result
 
-        # While any lock is held the lock file stays open, which spares each step opening it.
-        held = (
-            nullcontext() if self.registry.shared else self.registry.catalog.lock(uuid.uuid4().hex)
-        )
-        with held:
+        # It tells a live launch from a dead one. It also keeps a folder's lock file open.
+        is_needed = self.wiring.root.effect_ids or not self.registry.shared
+        with self.registry.catalog.lock(self.runner) if is_needed else nullcontext():
             results = together(run, distinct, concurrency, self.interrupted)
         by_key = dict(zip(distinct, results, strict=True))
         return [by_key[key] for key in keys]

@@ -1,10 +1,11 @@
 """For a sensor: which paused keys can go on, and how often each has been woken for that."""
 
+import math
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from lazy_dagster.journal import freshness, pauses
+from lazy_dagster.journal import contents, freshness, pauses
 from lazy_dagster.journal.pauses import Pause
 from lazy_dagster.journal.settling import answered
 from lazy_dagster.journal.states import PauseKind
@@ -62,12 +63,14 @@ def _cause(registry: Registry, pause: Pause, writers: files.Writers) -> str | No
             return "steps remain"
         case PauseKind.TIME | PauseKind.POLL if time.time() >= condition["at"]:
             return "time"
+        case PauseKind.DOUBT if time.time() >= condition.get("at", math.inf):
+            return f"time to reconcile {condition['at']}"
         case PauseKind.FILE if files.is_complete(**condition, writers=writers):
             return files.stamp(condition["path"])
         case PauseKind.WATCH:
             stamps = {path: files.stamp(path) for path in condition}
             touched = {p: condition[p] for p, stamp in stamps.items() if stamp != condition[p][1]}
-            for path, hash in files.changed(touched, registry).items():
+            for path, hash in contents.changed(touched, registry).items():
                 if files.is_complete(path, files.QUIET_SECONDS, None, writers):
                     return hash
     return None

@@ -25,7 +25,7 @@ def calendar_of(partitions: Partitions, instance: dg.DagsterInstance | None = No
 
 class _TimeCalendar:
     def __init__(self, partitions: dg.TimeWindowPartitionsDefinition) -> None:
-        self._partitions = partitions
+        self.definition = partitions
         period = _ISO_PERIODS.get((partitions.cron_schedule, partitions.fmt))
         # Outside UTC an hour may be skipped or repeated, so hours cannot be counted by their names.
         uneven = partitions.exclusions or (period == "hourly" and partitions.timezone != "UTC")
@@ -33,16 +33,16 @@ class _TimeCalendar:
 
     @cached_property
     def _listed(self) -> ListedCalendar:
-        return ListedCalendar(self._partitions.get_partition_keys())
+        return ListedCalendar(self.definition.get_partition_keys())
 
     def preceding(self, key: str, count: int) -> list[str]:
         return self._listed.preceding(key, count)
 
     def in_order(self, keys: Iterable[str]) -> list[str]:
-        return sorted(keys, key=self._partitions.start_time_for_partition_key)
+        return sorted(keys, key=self.definition.start_time_for_partition_key)
 
     def date(self, key: str) -> date:
-        return self._partitions.start_time_for_partition_key(key).date()
+        return self.definition.start_time_for_partition_key(key).date()
 
 
 class _MultiCalendar:
@@ -53,7 +53,7 @@ class _MultiCalendar:
     def __init__(
         self, partitions: dg.MultiPartitionsDefinition, instance: dg.DagsterInstance | None
     ) -> None:
-        self._partitions, self._axis = partitions, partitions.primary_dimension.name
+        self.definition, self._axis = partitions, partitions.primary_dimension.name
         self._along = calendar_of(partitions.primary_dimension.partitions_def, instance)
 
     def preceding(self, key: str, count: int) -> list[str]:
@@ -67,12 +67,12 @@ class _MultiCalendar:
         return sorted(places, key=lambda key: rank[places[key]])
 
     def date(self, key: str) -> date:
-        if not self._partitions.has_time_window_dimension:
+        if not self.definition.has_time_window_dimension:
             return IsoCalendar().date(key)
         return self._along.date(self._parts(key)[self._axis])
 
     def _parts(self, key: str) -> dict[str, str]:
-        return dict(self._partitions.get_partition_key_from_str(key).keys_by_dimension)
+        return dict(self.definition.get_partition_key_from_str(key).keys_by_dimension)
 
 
 def has_time(partitions: Partitions | None) -> bool:

@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from datetime import UTC, datetime
 from functools import partial
 from typing import IO
 
@@ -15,7 +16,7 @@ from lazy_dagster.registry.catalog import Row, Transaction, View
 from lazy_dagster.registry.core import Core
 from lazy_dagster.registry.errors import CorruptArtifact, RegistryError
 from lazy_dagster.registry.maintenance.retention import UPKEEP
-from lazy_dagster.registry.schema import table_columns, upgrade
+from lazy_dagster.registry.schema import HOLD, SET, table_columns, upgrade
 from lazy_dagster.registry.values.parts import Parts
 
 _FILES_AT_ONCE = 8
@@ -25,12 +26,16 @@ def backup(registry: Core, destination: Location) -> str:
     """See `Registry.backup`."""
     target = open_backend(destination, registry.arguments["lease"])
     with closing(target.catalog):
-        copy_into(registry, target)
+        taken = f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
+        copy_into(registry, target, hold=f"this registry is a backup, taken at {taken}")
     return target.location
 
 
-def copy_into(registry: Core, target: Backend) -> None:
-    """The copy's catalog is committed last, once its files and rows have been read back."""
+def copy_into(registry: Core, target: Backend, hold: str | None = None) -> None:
+    """The copy's catalog is committed last, once its files and rows have been read back.
+
+    `hold` says why the copy may send no effect until a person releases it.
+    """
     if target.has_registry():
         raise occupied(target)
     with registry.catalog.lock(UPKEEP), registry.catalog.read() as view:
@@ -42,6 +47,8 @@ def copy_into(registry: Core, target: Backend) -> None:
             if upgrade(tx, target.catalog.clustered):
                 raise occupied(target)
             _copy_rows(view, tx)
+            if hold:
+                tx.execute(SET, (HOLD, hold))
     if damage:
         raise CorruptArtifact(
             f"The backup at {target.location} is complete but for {len(damage)} damaged values. "

@@ -15,11 +15,15 @@ from lazy_dagster.runtime.engine.settings import Settings
 
 
 class Arguments:
-    """The `values` of some reads, by label. If an artifact is unavailable, `load` raises why."""
+    """The `values` of some reads by label, and their `hashes` by parameter.
+
+    If an artifact is unavailable, `load` raises why.
+    """
 
     def __init__(self, engine: Engine, frame: Frame, node: Wired, reads: Iterable[Read]) -> None:
         self._engine = engine
         self.values: dict[str, Value] = {}
+        self.hashes: dict[str, str] = {}
         self.problem: Exception | None = None
         self._loaders: dict[str, Callable[[], Any]] = {}
         for read in reads:
@@ -29,6 +33,7 @@ class Arguments:
                 self._loaders[read.param] = partial(deepcopy, read.default)
             else:
                 value = self.values[read.source] = frame.need(node, read.source)
+                self.hashes[read.param] = value.hash
                 self._loaders[read.param] = partial(value.load, engine.registry, read.type)
 
     def load(self, call: Call, context: object) -> dict[str, Any]:
@@ -50,6 +55,7 @@ class Arguments:
         for partition, ref in found.items():
             value = Value(ref.hash, ref=ref, is_head=True)
             self.values[artifacts.label(engine.record.pass_, source, partition)] = value
+            self.hashes[f"{read.param} {partition}" if source.window else read.param] = ref.hash
             self._loaders[read.param] = partial(value.load, registry, read.type)
         if source.window is not None:
             window = {partition or "": ref for partition, ref in found.items()}

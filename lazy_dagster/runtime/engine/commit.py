@@ -18,8 +18,9 @@ from lazy_dagster.journal.tables import to_json
 from lazy_dagster.plan.policies import seconds
 from lazy_dagster.registry import MissingArtifact, Provenance
 from lazy_dagster.runtime import conditions
+from lazy_dagster.runtime.engine.carried_files import with_files
 from lazy_dagster.runtime.engine.frame import Value
-from lazy_dagster.runtime.engine.halts import Halt, Paused, Stopped
+from lazy_dagster.runtime.engine.halts import Due, Halt, Paused, Stopped
 from lazy_dagster.runtime.engine.task import Outcome, Start, Task, Work
 from lazy_dagster.runtime.errors import CheckFailed, PlanPaused, StepTimeout, Stop
 
@@ -39,7 +40,7 @@ def run_and_commit(
         outcome = work(start)
         if task.check and outcome.value is not None:
             checks = task.check(outcome.value)
-    except Superseded:
+    except (Superseded, Due):
         raise
     except (Halt, PlanPaused, Stop, Exception, SystemExit) as signal:
         halt = _as_halt(record, task, seen, signal)
@@ -127,7 +128,7 @@ def _commit(
         state=state,
         value=ref.hash if ref else None,
         code=task.full_code,
-        inputs=task.inputs,
+        inputs={**task.inputs, **start.covered} if start.covered else task.inputs,
         # Inner work may have been handed any file that its step has waited for.
         files=host.files | start.files if host else start.files,
         checks=checks,
@@ -150,4 +151,4 @@ def _commit(
     commits.commit(record, Commit(row, seen, task.basis, *written))
     if host:
         host.files.update(start.files)
-    return Value(row.value or "", task.type, row, not outcome.recalled, ref)
+    return with_files(Value(row.value or "", task.type, row, not outcome.recalled, ref), task)

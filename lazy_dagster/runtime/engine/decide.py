@@ -9,10 +9,11 @@ from enum import Enum, auto
 from typing import Any, NamedTuple, Protocol
 
 from lazy_dagster.codecs import ArtifactRef
-from lazy_dagster.journal.checkpoints import Checkpoint
+from lazy_dagster.journal import contents
+from lazy_dagster.journal.checkpoints import Checkpoint, Files
 from lazy_dagster.journal.reasons import Cause, Reason, changed_inputs
 from lazy_dagster.journal.states import CheckpointState
-from lazy_dagster.runtime.engine.task import Task
+from lazy_dagster.runtime.engine.task import COVERED, Task
 
 _UNFINISHED = {
     CheckpointState.FAILED: Cause.FAILED,
@@ -39,7 +40,8 @@ class Decision(NamedTuple):
 class Facts(Protocol):
     """What is costly to find out, and so is asked only when the decision hangs on it."""
 
-    def changed_files(self, checkpoint: Checkpoint) -> Collection[str]: ...
+    def changed_files(self, files: Files) -> Collection[str]: ...
+    def moved_head(self, task: Task, checkpoint: Checkpoint) -> ArtifactRef[Any] | None: ...
     def remembered(self, memo: str) -> Checkpoint | None: ...
     def stored(self, hash: str) -> ArtifactRef[Any] | None: ...
 
@@ -48,6 +50,8 @@ def decide(task: Task, seen: Checkpoint | None, facts: Facts) -> Decision:
     """`seen` is the task's checkpoint in this pass, if it has one."""
     reason = _why_not_kept(task, seen, facts) if seen else Reason(Cause.NOT_RUN)
     if reason is None:
+        if seen and (head := facts.moved_head(task, seen)):
+            return Decision(Action.REUSE, Reason(Cause.HEAD_MOVED), seen, head)
         return Decision(Action.KEEP, Reason(Cause.UNCHANGED), seen)
     # A new pass runs a step again unless it is pure. New checks alone never do.
     is_valid = reason.cause in (Cause.CHECKS_CHANGED, Cause.NEW_PASS)
@@ -62,11 +66,18 @@ def decide(task: Task, seen: Checkpoint | None, facts: Facts) -> Decision:
 def what_changed(task: Task, checkpoint: Checkpoint, facts: Facts) -> Reason | None:
     """How what the task would be made from differs from what the checkpoint was made from."""
     if checkpoint.inputs != task.inputs:
-        return Reason(Cause.INPUT_CHANGED, changed_inputs(checkpoint.inputs, task.inputs))
+        now = dict(task.inputs)
+        if any(label.startswith(COVERED) for label in checkpoint.inputs):
+            now |= {COVERED + label: value.hash for label, value in task.covers().items()}
+        if labels := changed_inputs(checkpoint.inputs, now):
+            return Reason(Cause.INPUT_CHANGED, labels)
     if checkpoint.code.partition("+")[0] != task.code:
         return Reason(Cause.CODE_CHANGED)
-    if checkpoint.files and (paths := facts.changed_files(checkpoint)):
-        return Reason(Cause.FILE_CHANGED, tuple(map(os.path.basename, paths)))
+    if checkpoint.files or task.files:
+        own = {path: file for path, file in checkpoint.files.items() if path not in task.files}
+        given = contents.differing(checkpoint.files, task.files, checkpoint.finished_at)
+        if paths := [*given, *facts.changed_files(own)]:
+            return Reason(Cause.FILE_CHANGED, tuple(map(os.path.basename, paths)))
     return None
 
 

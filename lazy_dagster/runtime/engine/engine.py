@@ -4,22 +4,24 @@ import time
 from collections import ChainMap
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from lazy_dagster.codecs import ArtifactRef
-from lazy_dagster.journal import checkpoints, freshness
-from lazy_dagster.journal.checkpoints import Checkpoint
+from lazy_dagster.journal import checkpoints, contents, freshness
+from lazy_dagster.journal.checkpoints import Address, Checkpoint, Files
 from lazy_dagster.journal.freshness import Refs
 from lazy_dagster.journal.reasons import Cause, Reason
 from lazy_dagster.journal.record import PassRecord, Superseded, lock_name
 from lazy_dagster.journal.states import CheckpointState
 from lazy_dagster.plan import MISSING, FromArtifact
+from lazy_dagster.plan.nodes import is_effect_or_approval
 from lazy_dagster.plan.wired import INPUT, Wired, WiredApproval, WiredChain
-from lazy_dagster.registry import MissingArtifact
-from lazy_dagster.runtime import files, tracing
+from lazy_dagster.registry import Head, MissingArtifact
+from lazy_dagster.runtime import tracing
 from lazy_dagster.runtime.context import Context
 from lazy_dagster.runtime.engine import artifacts
+from lazy_dagster.runtime.engine.carried_files import with_files
 from lazy_dagster.runtime.engine.commit import run_and_commit
 from lazy_dagster.runtime.engine.decide import Action, Decision, decide
 from lazy_dagster.runtime.engine.frame import Frame, Value
@@ -44,7 +46,8 @@ Runners = Mapping[type[Wired], Callable[["Engine", Any, Frame], Value]]
 class Engine:
     """`reached` collects the effects that this run came to, whether or not it ran them.
 
-    `owed` holds the assets that still have to run, although their values were known.
+    `owed` holds the assets that still have to run, although their values were known. `early` has
+    the nodes that came to an approval before a parallel node had given a value that it covers.
     """
 
     def __init__(self, settings: Settings, record: PassRecord, runners: Runners) -> None:
@@ -54,6 +57,7 @@ class Engine:
         self.reports = Reports(settings)
         self.reached: set[tuple[str, str]] = set()
         self.owed: dict[str, Due] = {}
+        self.early: set[Address] = set()
         self._approved_artifacts: dict[FromArtifact, Refs | Exception] = {}
 
     def first_frame(self) -> Frame:
@@ -85,7 +89,9 @@ class Engine:
         """Reuse a valid checkpoint, or run the work and commit its result. Raises a `Halt`."""
         record, seen = self.record, self.record.rows.get(task.address)
         decision = decide(task, seen, self)
-        if decision.action is Action.KEEP or not task.frame.may_run(task.node):
+        # Any run may take over a head that was moved by hand, since it runs no step to do so.
+        is_moved = decision.reason.cause is Cause.HEAD_MOVED and task.frame.runnable
+        if decision.action is Action.KEEP or not (task.frame.may_run(task.node) or is_moved):
             return self._look(task, seen, decision)
         record.open()
         if decision.action is Action.REUSE and not task.check:  # No user code runs, so no lock.
@@ -173,8 +179,30 @@ class Engine:
         plan, key, number = self.record.pass_.id
         return {"plan": plan, "key": key, "pass": number, "run_id": self.settings.run_id}
 
-    def changed_files(self, checkpoint: Checkpoint) -> Collection[str]:
-        return files.changed(checkpoint.files, self.registry)
+    def changed_files(self, files: Files) -> Collection[str]:
+        return contents.changed(files, self.registry)
+
+    def moved_head(self, task: Task, checkpoint: Checkpoint) -> ArtifactRef[Any] | None:
+        """The value that a person has published, or rolled back to, in place of this one."""
+        node, frame = task.node, task.frame
+        is_published = task.name == node.name and checkpoint.is_done and not frame.host
+        head = self._heads_set_by_hand.get(node.artifact or "") if is_published else None
+        if head is None or head.ref.hash == checkpoint.value:
+            return None
+        if head.created_at.timestamp() < checkpoint.finished_at:
+            return None
+        if any(map(is_effect_or_approval, node.node.walk())):
+            problem = (
+                "its head was moved by hand, which cannot stand in for an approval or an effect. "
+                "Move it back, and roll back the step that it reads."
+            )
+            raise Refused(frame.failed(node.name, problem).error, final=True)
+        return head.ref
+
+    @cached_property
+    def _heads_set_by_hand(self) -> dict[str, Head]:
+        names = [node.artifact or "" for node in self.wiring.published.values()]
+        return freshness.set_by_hand(self.registry, names, self.record.pass_)
 
     def remembered(self, memo: str) -> Checkpoint | None:
         return checkpoints.remembered(self.registry, memo)
@@ -197,7 +225,9 @@ class Engine:
             raise
 
     def _commit(self, task: Task, work: Work, seen: Checkpoint | None, decision: Decision) -> Value:
-        start = Start(decision.reason, dict(decision.source.files) if decision.source else {})
+        start = Start(decision.reason, dict(task.files), {})
+        if decision.source:
+            start.resume_from(decision.source)
         reused = decision.value and Outcome(decision.value, Reason(Cause.UNCHANGED), recalled=True)
         try:
             return run_and_commit(
@@ -222,7 +252,7 @@ class Engine:
             frame.host.files.update(row.files)
         if not row.is_done:
             raise Stopped(row.note) if row.state is CheckpointState.STOPPED else Rejected(row.note)
-        return Value(row.value or "", task.type, row)
+        return with_files(Value(row.value or "", task.type, row), task)
 
 
 def unless_overtaken(name: str, frame: Frame, run: Callable[[], T]) -> T:

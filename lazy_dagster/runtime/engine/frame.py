@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from lazy_dagster.codecs import ArtifactRef
-from lazy_dagster.journal.checkpoints import Checkpoint
+from lazy_dagster.journal.checkpoints import NO_FILES, Checkpoint, Files
 from lazy_dagster.journal.reasons import Cause, Reason
+from lazy_dagster.plan import Wiring
 from lazy_dagster.plan.annotations import is_handle, load_type
 from lazy_dagster.plan.policies import Duration, seconds
 from lazy_dagster.plan.wired import Wired
@@ -20,7 +21,10 @@ from lazy_dagster.runtime.result import NodeState, PlanFailed
 
 
 class Value(NamedTuple):
-    """A value within a pass: its hash, its producer's declared type and where it came from."""
+    """A value within a pass: its hash, its producer's declared type and where it came from.
+
+    `files` are all that it was made from. Whoever gets the value may open those that it `names`.
+    """
 
     hash: str
     type: Any = Any
@@ -28,6 +32,8 @@ class Value(NamedTuple):
     ran: bool = False
     ref: ArtifactRef[Any] | None = None
     is_head: bool = False
+    files: Files = NO_FILES
+    names: Files = NO_FILES
 
     def handle(self, registry: Registry) -> ArtifactRef[Any]:
         return self.ref or registry.ref(self.hash)
@@ -43,7 +49,8 @@ class Value(NamedTuple):
 class Host(NamedTuple):
     """The plan's step inside which some work runs. `salt` voids the work when the step changes.
 
-    `before_effect` may hold back an effect that has not happened before.
+    `before_effect` may hold back an effect that has not happened before. `covers` gives the values
+    around the step that an approval in it covers too. `wiring` is the plan that the step runs.
     """
 
     name: str
@@ -51,6 +58,8 @@ class Host(NamedTuple):
     salt: str
     files: dict[str, list[str]]
     before_effect: Callable[[], None]
+    covers: Callable[[], dict[str, Value]]
+    wiring: Wiring
 
 
 class Frame(NamedTuple):
@@ -96,6 +105,10 @@ class Frame(NamedTuple):
             raise KeyboardInterrupt
         if self.expired:
             raise StepTimeout("the timeout passed before it could start")
+
+    @property
+    def wiring(self) -> Wiring:
+        return self.host.wiring if self.host else self.settings.wiring
 
     def owner(self, node: Wired) -> str:
         return self.host.owner if self.host else node.owner

@@ -15,7 +15,7 @@ from lazy_dagster.plan.outline import HasWiring
 from lazy_dagster.plan.wired import Call, Wired
 from lazy_dagster.registry import Registry
 from lazy_dagster.runtime import tracing
-from lazy_dagster.runtime.calendar import IsoCalendar, as_calendar
+from lazy_dagster.runtime.calendar import IsoCalendar, as_calendar, period_of
 from lazy_dagster.runtime.engine.event_loop import EventLoop
 from lazy_dagster.runtime.result import NodeReport
 
@@ -41,6 +41,7 @@ class RequestOptions(Surroundings, total=False):
     batch: str | None
     load_asset: LoadAsset | None
     on_node: Callable[[str, NodeReport], object] | None
+    beside: Collection[HasWiring]
 
 
 class Settings:
@@ -61,6 +62,7 @@ class Settings:
         load_asset: LoadAsset | None = None,
         log: logging.Logger | None = None,
         on_node: Callable[[str, NodeReport], object] | None = None,
+        beside: Collection[HasWiring] = (),
     ) -> None:
         if mode not in get_args(Mode):
             raise ValueError(f"mode must be one of {get_args(Mode)}, not {mode!r}")
@@ -78,6 +80,8 @@ class Settings:
         self.log, self.on_node = log or logging.getLogger("lazy_dagster"), on_node
         self.loop, self.interrupted = EventLoop(), threading.Event()
         self.shared: dict[str, Any] = {}
+        self.beside = {other.wiring.name: other.wiring for other in beside}
+        self.runner = os.urandom(8).hex()  # The lock that is held while the keys run.
         self.tracer = tracing.tracer() if self.only else None
         # All at once, before any step runs and can change what another one captures.
         self.codes = self.wiring.fingerprints()
@@ -95,6 +99,13 @@ class Settings:
 
     def code(self, call: Call) -> str:
         return self.codes.get(call) or call.fingerprint()
+
+    def period(self, key: str) -> str:
+        """A key that its definition does not have counts as it is spelt."""
+        try:
+            return period_of(key, getattr(self.calendar, "definition", None))
+        except Exception:
+            return period_of(key)
 
     def preceding(self, key: str, count: int) -> list[str]:
         """The keys of a window. Without a calendar, days are not assumed of a plan that has one."""

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from blake3 import blake3
 
-from lazy_dagster.journal.checkpoints import Address, Checkpoint, CheckReport
+from lazy_dagster.journal.checkpoints import Address, Checkpoint, CheckReport, Files
 from lazy_dagster.journal.commits import Changes
 from lazy_dagster.journal.opening import Product
 from lazy_dagster.journal.reasons import Reason
@@ -14,6 +14,8 @@ from lazy_dagster.plan.wired import Wired
 from lazy_dagster.runtime.engine.frame import Frame, Value
 
 HOST = "<host>"
+COVERED = "<covered> "
+"""Starts the label of a value that an approval inside a step has covered."""
 
 
 def digest(*parts: str) -> str:
@@ -25,6 +27,7 @@ class Task(NamedTuple):
 
     Its checkpoint is valid for the same `code` and `inputs`, which are hashes by label. A change
     to `checks_code` alone only runs `check` again. `basis` holds the checkpoints that it rests on.
+    `files` are inputs too. `covers` gives what an approval inside its step would cover.
     """
 
     frame: Frame
@@ -35,11 +38,13 @@ class Task(NamedTuple):
     inputs: Mapping[str, str]
     basis: Sequence[Checkpoint]
     type: Any
+    files: Files
     checks_code: str = ""
     check: Callable[[Product], tuple[CheckReport, ...]] | None = None
     memo: str | None = None
     is_effect: bool = False
     needs_value: bool = True
+    covers: Callable[[], dict[str, Value]] = dict
 
     @classmethod
     def of(
@@ -59,7 +64,8 @@ class Task(NamedTuple):
         if frame.host:
             inputs[HOST] = frame.host.salt
         name = f"{node.name}.{part}" if part else node.name
-        return cls(frame, node, name, code, values, inputs, [*basis, *frame.guards], type)
+        files = {path: file for value in values.values() for path, file in value.names.items()}
+        return cls(frame, node, name, code, values, inputs, [*basis, *frame.guards], type, files)
 
     @property
     def address(self) -> Address:
@@ -82,10 +88,16 @@ class Task(NamedTuple):
 
 
 class Start(NamedTuple):
-    """What a task's work is told: why it runs, and where to note the files that it reads."""
+    """Why a task's work runs, and where it notes the files it reads and the values it `covered`."""
 
     reason: Reason
     files: dict[str, list[str]]
+    covered: dict[str, str]
+
+    def resume_from(self, earlier: Checkpoint) -> None:
+        """The value is that of an earlier checkpoint, and so is all that it was made from."""
+        self.files.update(earlier.files)
+        self.covered.update({k: v for k, v in earlier.inputs.items() if k.startswith(COVERED)})
 
 
 class Outcome(NamedTuple):

@@ -10,11 +10,13 @@ from lazy_dagster.journal.states import ApprovalState, PauseKind
 from lazy_dagster.plan.policies import seconds
 from lazy_dagster.plan.wired import WiredApproval
 from lazy_dagster.runtime.engine.arguments import Arguments
+from lazy_dagster.runtime.engine.carried_files import merged
 from lazy_dagster.runtime.engine.commit import hold
 from lazy_dagster.runtime.engine.engine import Engine
 from lazy_dagster.runtime.engine.frame import Frame, Value
 from lazy_dagster.runtime.engine.halts import Failed, Rejected, Stopped
 from lazy_dagster.runtime.engine.task import Outcome, Task, digest
+from lazy_dagster.runtime.nodes.covering import around, with_outer
 from lazy_dagster.runtime.nodes.groups import heads_of
 
 
@@ -22,11 +24,14 @@ def run_approval(engine: Engine, gate: WiredApproval, frame: Frame) -> Value:
     declared = gate.node
     # A value from the previous round of a loop that only starts after the gate is not here yet.
     covers = [r for r in gate.covers if not (r.recalled and r.source not in frame.values)]
-    values = Arguments(engine, frame, gate, covers).values
+    values = Arguments(engine, frame, gate, covers).values | around(engine, frame, gate)
+    if frame.host:
+        values = with_outer(values, frame.host.covers())
     form = json.dumps(declared.form.model_json_schema()) if declared.form else None
     given = values[gate.passes_on] if gate.passes_on and not form else None
     code = digest(form or "", str(declared.quorum), gate.passes_on or "")
     task = Task.of(frame, gate, values, code=code, type=given.type if given else gate.type)
+    task = task._replace(files=merged("", values.values()).files)
     try:
         return engine.resolve(task, lambda _: _ask(engine, task, gate, form, given))
     except Rejected:
@@ -47,7 +52,7 @@ def _ask(
     frame, registry, declared = task.frame, engine.registry, gate.node
     ask = partial(
         approvals.ask,
-        *(engine.record, task.basis, task.address, task.hashes),
+        *(engine.record, task.basis, task.address, task.hashes, task.files),
         quorum=declared.quorum,
         form=form,
         expires=None if declared.expires is None else seconds(declared.expires),

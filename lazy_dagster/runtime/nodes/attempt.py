@@ -1,6 +1,7 @@
 """One call of a user's function: its arguments loaded, its deadline kept, its value stored."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 from lazy_dagster.codecs import ArtifactRef
@@ -15,6 +16,8 @@ from lazy_dagster.runtime.engine.frame import Frame
 from lazy_dagster.runtime.engine.task import Start, Task
 from lazy_dagster.runtime.nesting import INSIDE_STEP
 from lazy_dagster.runtime.nodes.inner import InnerWork
+
+_NOTHING = nullcontext()
 
 
 class Attempt(NamedTuple):
@@ -43,7 +46,7 @@ class Attempt(NamedTuple):
         ctx = None
         if call.contexts or isolate:
             ctx = engine.context(frame, task.name)
-            ctx._inner = InnerWork(engine, task, frame, ctx.files)
+            ctx._inner = InnerWork(engine, task, frame, ctx.files, start.covered)
         loaded = arguments.load(call, ctx)
         frame.check_deadline()
         return cls(task, start, frame, call, loaded, ctx, isolate)
@@ -51,9 +54,12 @@ class Attempt(NamedTuple):
     def result(self) -> Any:
         return self._noting_files(lambda: by_deadline(self.frame, self._call))
 
-    def produce(self) -> Product:
-        """Call and store. Both count towards the timeout: a lazy value computes when stored."""
-        product: Product = self._noting_files(self._produce)
+    def produce(self, during: AbstractContextManager[Any] = _NOTHING) -> Product:
+        """Call and store. Both count towards the timeout: a lazy value computes when stored.
+
+        `during` lasts as long as the call does, which may be longer than this method.
+        """
+        product: Product = self._noting_files(lambda: self._produce(during))
         return product
 
     def store(self, value: Any) -> Product:
@@ -62,13 +68,21 @@ class Attempt(NamedTuple):
             return value
         return self.frame.settings.registry.stage(value, as_=self.task.type)
 
-    def _produce(self) -> Product:
+    def _produce(self, during: AbstractContextManager[Any]) -> Product:
+        def call_and_store() -> Product:
+            with during:
+                value = self._call()
+            return self.store(value)
+
         if not (self.isolate and self.ctx):
-            return by_deadline(self.frame, lambda: self.store(self._call()))
+            return by_deadline(self.frame, call_and_store)
         from lazy_dagster.runtime.engine.isolation import call_isolated
 
         returns = referent(self.call.returns)
-        return call_isolated(self.call.fn, self.arguments, returns, self.ctx, self.frame.deadline)
+        with during:
+            return call_isolated(
+                self.call.fn, self.arguments, returns, self.ctx, self.frame.deadline
+            )
 
     def _call(self) -> Any:
         token = INSIDE_STEP.set(None if self.task.is_effect else self.task.name)

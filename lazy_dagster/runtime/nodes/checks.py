@@ -1,11 +1,13 @@
 """Run a step's checks on a value."""
 
+import sys
 from collections.abc import Collection
 from typing import Any
 
 from lazy_dagster.journal.checkpoints import CheckReport
 from lazy_dagster.journal.opening import Product, ref_of
 from lazy_dagster.plan import MISSING, CheckResult
+from lazy_dagster.plan.asserts import relies_on_assert
 from lazy_dagster.plan.policies import MAX_SAMPLE_ROWS
 from lazy_dagster.plan.wired import Call, WiredStep
 from lazy_dagster.registry import Staged
@@ -53,6 +55,11 @@ def check_product(
 
 def _verdict(engine: Engine, ctx: Context, call: Call, value: Value) -> CheckResult:
     (read,) = call.reads
+    if sys.flags.optimize and relies_on_assert(call.fn):
+        raise RuntimeError(
+            "it relies on `assert`, which python -O and PYTHONOPTIMIZE remove. Run without them, "
+            "or have it return a bool."
+        )
     arguments = injected(engine.settings, call, ctx)
     arguments[read.param] = value.load(engine.registry, read.type)
     result = engine.settings.loop.call(call.fn, arguments, None)

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 
+from lazy_dagster.journal.effects import Effect
+from lazy_dagster.journal.states import EffectState, Fate
 from lazy_dagster.plan.wired import Wired, WiredFallback
 from lazy_dagster.runtime.engine.engine import Engine
 from lazy_dagster.runtime.engine.frame import Frame, Value
 from lazy_dagster.runtime.engine.halts import Failed, Paused, Rejected, Stopped
 from lazy_dagster.runtime.engine.task import Outcome, Task, digest
-from lazy_dagster.runtime.errors import StepTimeout
 from lazy_dagster.runtime.nodes import left_behind
 from lazy_dagster.runtime.nodes.groups import pass_on
 
@@ -26,21 +27,22 @@ def _first_success(engine: Engine, group: WiredFallback, frame: Frame) -> Value:
     nodes = group.nodes
     marks = [_failure_mark(frame, group, node) for node in nodes]
     # An alternative that has performed an effect is not undercut by an earlier one that recovered.
-    acted = [n for n, node in enumerate(nodes) if left_behind.among(engine, frame, node)]
+    acted = [n for n, node in enumerate(nodes) if _has_acted(engine, frame, node, nodes[:n])]
     for position, (node, mark) in enumerate(zip(nodes, marks, strict=True)):
         last = node is nodes[-1]
         if not last and position not in acted and engine.has_outcome(mark):
+            engine.reached.update((id, frame.scope) for id in node.effect_ids)
             continue
         try:
             if position >= max(acted, default=0):
                 return _try(engine, node, frame, mark)
         except Failed as failure:
-            if failure.final or _may_act_twice(engine, frame, failure, node, nodes[position + 1 :]):
+            if failure.final or _may_act_twice(engine, frame, node, nodes[position + 1 :]):
                 raise
             if last:  # Nothing succeeded, so the next run tries them all again.
                 engine.record.forget(mark.address for mark in marks)
                 raise
-            left = left_behind.among(engine, frame, node)
+            left = _completed(left_behind.among(engine, frame, node))
             because = f"{node.name!r} then failed ({failure.reason})"
             left_behind.pause_for(engine, frame, group, left, because)
             frame.warn(group.name, f"falling back from {node.name!r}", failure.error)
@@ -62,15 +64,21 @@ def _try(engine: Engine, node: Wired, frame: Frame, mark: Task) -> Value:
     return value
 
 
-def _may_act_twice(
-    engine: Engine, frame: Frame, failure: Failed, node: Wired, others: Sequence[Wired]
-) -> bool:
-    """An at-least-once effect that timed out runs on, and no other receiver knows its key."""
-    cause: BaseException | None = failure.error
-    while cause and not isinstance(cause, StepTimeout):
-        cause = cause.__cause__
-    others_act = any(other.effect_ids for other in others)
-    return bool(cause) and others_act and left_behind.has_unfinished_send(engine, frame, node)
+def _has_acted(engine: Engine, frame: Frame, node: Wired, others: Sequence[Wired]) -> bool:
+    return bool(_completed(left_behind.among(engine, frame, node))) or _may_act_twice(
+        engine, frame, node, others
+    )
+
+
+def _completed(found: Sequence[Effect]) -> list[Effect]:
+    """Without the at-least-once effects that failed, since a fallback is there for those."""
+    return [effect for effect in found if effect.state is not EffectState.STARTED]
+
+
+def _may_act_twice(engine: Engine, frame: Frame, node: Wired, others: Sequence[Wired]) -> bool:
+    """An at-least-once request may have arrived, and no other receiver knows its key."""
+    sent = left_behind.among(engine, frame, node) if any(o.effect_ids for o in others) else ()
+    return any(e.state is EffectState.STARTED and e.fate is Fate.OPEN for e in sent)
 
 
 def _failure_mark(frame: Frame, group: WiredFallback, node: Wired) -> Task:

@@ -14,9 +14,14 @@ T = TypeVar("T")
 
 
 def run_all(
-    frame: Frame, node: Wired, parts: Sequence[T], run: Callable[[T], Value], threads: int
+    frame: Frame,
+    node: Wired,
+    parts: Sequence[T],
+    run: Callable[[T], Value],
+    threads: int,
+    again: Callable[[T], bool] = lambda _: False,
 ) -> list[Value]:
-    """Run every part of a node, whatever becomes of the others."""
+    """Run every part of a node, whatever becomes of the others. Then run some of them `again`."""
 
     def outcome(part: T) -> Value | Halt:
         try:
@@ -24,8 +29,12 @@ def run_all(
         except Halt as halt:
             return halt
 
-    stop = frame.settings.interrupted
-    outcomes = together(outcome, parts, threads if frame.runnable else 1, stop)
+    limits = (threads if frame.runnable else 1, frame.settings.interrupted)
+    outcomes = together(outcome, parts, *limits)
+    if late := [position for position, part in enumerate(parts) if again(part)]:
+        second = together(lambda position: outcome(parts[position]), late, *limits)
+        for position, result in zip(late, second, strict=True):
+            outcomes[position] = result
     if halts := [halt for halt in outcomes if isinstance(halt, Halt)]:
         halt = worst_halt(halts)
         if isinstance(halt, Due) and not halt.blocks and frame.may_run(node):

@@ -12,11 +12,13 @@ from lazy_dagster.plan import MISSING, Wiring
 from lazy_dagster.plan.policies import Duration
 from lazy_dagster.plan.wired import INPUT
 from lazy_dagster.runtime.engine.calls import by_deadline
+from lazy_dagster.runtime.engine.carried_files import mentioned, merged
 from lazy_dagster.runtime.engine.engine import Engine
 from lazy_dagster.runtime.engine.frame import Frame, Host, Value
 from lazy_dagster.runtime.engine.halts import Failed
-from lazy_dagster.runtime.engine.task import Outcome, Start, Task
+from lazy_dagster.runtime.engine.task import COVERED, Outcome, Start, Task
 from lazy_dagster.runtime.nodes import left_behind
+from lazy_dagster.runtime.renaming import carry_over_inside
 
 
 @dataclass(eq=False)
@@ -27,6 +29,7 @@ class InnerWork:
     task: Task
     frame: Frame
     files: dict[str, list[str]]
+    covered: dict[str, str]
     _entered: set[str] = field(default_factory=set)
     _caught_up: bool = False
 
@@ -44,7 +47,7 @@ class InnerWork:
         return (host.name, host.owner) if host else (node.name, node.owner)
 
     def checkpoint(self, label: str, fn: Callable[[], Any], returns: Any) -> Any:
-        engine, frame = self.engine, self._enter(label, {})
+        engine, frame = self.engine, self._enter(label, {}, self.frame.wiring)
         task = Task.of(
             frame, replace(self.task.node, gates=()), {}, part="checkpoint", type=returns
         )
@@ -66,8 +69,14 @@ class InnerWork:
                 raise ValueError(f"plan {wiring.name!r} needs an input")
             is_ref = isinstance(input, ArtifactRef)
             ref = input if is_ref else engine.registry.put(input, as_=wiring.input)
-            values[INPUT] = Value(ref.hash, wiring.input, ref=ref)
-        frame = self._enter(label, values)
+            read = {**self.task.files, **self.files}
+            files = {**merged("", self.task.values.values()).files, **read}
+            named = mentioned(engine.registry, ref, read)
+            values[INPUT] = Value(ref.hash, wiring.input, ref=ref, files=files, names=named)
+        frame = self._enter(label, values, wiring)
+        carry_over_inside(
+            engine.registry, engine.record.pass_, wiring, self.frame.scope, self.task.name, label
+        )
         left_behind.check_removed_inside(engine, self.task, frame, wiring)
         try:
             engine.run_node(wiring.root, frame)
@@ -90,17 +99,24 @@ class InnerWork:
         self.check_deadline()  # An attempt that was given up on must not undo the next one.
         self.engine.record.forget_under(scopes.inside(self.frame.scope, self.task.name))
 
-    def _enter(self, label: str, values: dict[str, Value]) -> Frame:
+    def _enter(self, label: str, values: dict[str, Value], wiring: Wiring) -> Frame:
         self.check_deadline()
         scope = scopes.inside(self.frame.scope, self.task.name, label)
         self._entered.add(scope)
+        before_effect = partial(self._before_effect, scope)
         return self.frame._replace(
             values=ChainMap(values),
             absent=ChainMap(),
             scope=scope,
             guards=tuple(self.task.basis),
-            host=Host(*self.payer, self.salt, self.files, partial(self._before_effect, scope)),
+            host=Host(*self.payer, self.salt, self.files, before_effect, self._cover, wiring),
         )
+
+    def _cover(self) -> dict[str, Value]:
+        """The step's checkpoint notes these, so that it runs again if one of them changes."""
+        values = self.task.covers()
+        self.covered.update({COVERED + label: value.hash for label, value in values.items()})
+        return values
 
     def _before_effect(self, scope: str) -> None:
         if self.frame.host:

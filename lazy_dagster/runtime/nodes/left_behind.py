@@ -8,6 +8,7 @@ from collections.abc import Container, Iterable, Sequence
 from lazy_dagster.journal import effects, scopes
 from lazy_dagster.journal.effects import Effect
 from lazy_dagster.journal.reasons import Cause, Reason
+from lazy_dagster.journal.record import lock_name
 from lazy_dagster.journal.states import EffectState, PauseKind
 from lazy_dagster.plan import Wiring
 from lazy_dagster.plan.wire_step import inner_effects_id
@@ -19,8 +20,8 @@ from lazy_dagster.runtime.engine.halts import Halt, Paused, worst_halt
 from lazy_dagster.runtime.engine.task import HOST, Task
 
 _REMOVED = (
-    "the plan no longer has it in that place. If it was only renamed, give it its old id=, or it "
-    "will be performed again"
+    "the plan no longer has it in that place. If it was only renamed, declare that with was=, or "
+    "it will be performed again"
 )
 
 
@@ -35,6 +36,11 @@ def pause_on(
     return paused
 
 
+def happened(effect: Effect) -> str:
+    is_certain = effect.state in (EffectState.DONE, EffectState.REPEAT) and effect.ended_at
+    return "has happened" if is_certain else "may have happened"
+
+
 def pause_for(
     engine: Engine, frame: Frame, node: Wired, left: Sequence[Effect], because: str
 ) -> None:
@@ -42,23 +48,19 @@ def pause_for(
     if left and not frame.may_run(node):
         waits = f"{node.name!r} waits for a decision on the effect {left[0].node + left[0].scope!r}"
         raise frame.due(node, Reason(Cause.PAUSED), waits, "paused")
-    doubt = PauseKind.DOUBT, f"it is in doubt, and {because}. Settle it."
-    abandoned = PauseKind.ABANDONED, f"it has happened, but {because}. Decide to keep it."
-    if halts := [
-        pause_on(engine, frame, node, effect, *(doubt if effect.state.is_in_doubt else abandoned))
-        for effect in left
-    ]:
+
+    def question(effect: Effect) -> tuple[PauseKind, str]:
+        if effect.state.is_in_doubt:
+            return PauseKind.DOUBT, f"it is in doubt, and {because}. Settle it."
+        return PauseKind.ABANDONED, f"it {happened(effect)}, but {because}. Decide to keep it."
+
+    if halts := [pause_on(engine, frame, node, effect, *question(effect)) for effect in left]:
         raise worst_halt(halts)
 
 
 def among(engine: Engine, frame: Frame, *parts: Wired) -> list[Effect]:
     """The effects of some parts of a node, in this scope or below, that must be accounted for."""
     return _to_account_for(_of_parts(engine, frame, parts))
-
-
-def has_unfinished_send(engine: Engine, frame: Frame, node: Wired) -> bool:
-    """Whether an at-least-once effect in `node` was sent, and has not completed."""
-    return any(e.state is EffectState.STARTED for e in _of_parts(engine, frame, [node]))
 
 
 def check_scopes(
@@ -90,6 +92,32 @@ def check_relabelled(engine: Engine, task: Task, scope: str, entered: Container[
         because = f"{task.name!r} now comes first to a new one, {scope}, which may repeat it"
         pause_for(engine, frame, task.node, left, because)
     return not left
+
+
+def inside_edited_steps(engine: Engine, task: Task) -> list[Effect]:
+    """Before a new effect is sent: the effects inside other steps that it may have been moved from.
+
+    Those steps have been edited, and the run has yet to come to them.
+    """
+    frame, record = task.frame, engine.record
+    own = inner_effects_id(frame.host.name if frame.host else task.name)
+    here, found = scopes.declared(frame.scope), []
+    for id, step in engine.wiring.hosts.items():
+        if (id, here) in engine.reached and (frame.host or id != own):
+            continue
+        for effect in _to_account_for(
+            effects.under(engine.registry, *record.pass_.id[:2], [id], here)
+        ):
+            at = (step.name, scopes.declared(effect.scope))
+            row = record.rows.get(at)
+            is_edited = not row or row.code.partition("+")[0] != frame.settings.code(step.call)
+            lock = lock_name(effect.plan, effect.key, at, record.pass_.number)
+            if is_edited and (
+                id == own
+                or not ((id, at[1]) in engine.reached or engine.registry.catalog.is_locked(lock))
+            ):
+                found.append(effect)
+    return found
 
 
 def check_removed(engine: Engine, frame: Frame) -> None:

@@ -6,6 +6,7 @@ from lazy_dagster.codecs import ArtifactRef
 from lazy_dagster.journal import scopes
 from lazy_dagster.journal.opening import ref_of
 from lazy_dagster.plan.wired import ITEM, WiredMap
+from lazy_dagster.runtime.engine.carried_files import mentioned, merged
 from lazy_dagster.runtime.engine.engine import Engine
 from lazy_dagster.runtime.engine.frame import Frame, Value
 from lazy_dagster.runtime.engine.task import Outcome, Start, Task, digest
@@ -30,6 +31,7 @@ def run_map(engine: Engine, each: WiredMap, frame: Frame) -> Value:
         return Outcome(registry.stage([(k, ref_of(item)) for k, item in staged.items()], as_=Items))
 
     items = run_part(engine, frame, each, "items", each.call, store)
+    named_in_list = items.checkpoint.files if items.checkpoint else {}
     by_scope = {scopes.item(frame.scope, key): ref for key, ref in items.load(registry, Items)}
     left_behind.check_scopes(engine, frame, each, by_scope, "no longer has that item")
     inside = (frame._replace(unkeyed=each.name) if each.node.key is None else frame).guarded_by(
@@ -37,7 +39,10 @@ def run_map(engine: Engine, each: WiredMap, frame: Frame) -> Value:
     )
 
     def run_item(scope: str) -> Value:
-        item = {ITEM.format(each.name): Value(by_scope[scope].hash, each.item_type)}
+        # An item is not made from the whole list's files, so a yes to it outlives the others.
+        named = mentioned(registry, by_scope[scope], named_in_list)
+        given = Value(by_scope[scope].hash, each.item_type, files=named, names=named)
+        item = {ITEM.format(each.name): given}
         return engine.run_node(each.body, inside.enter(scope, item))
 
     values = run_all(frame, each, list(by_scope), run_item, each.node.concurrency)
@@ -45,6 +50,6 @@ def run_map(engine: Engine, each: WiredMap, frame: Frame) -> Value:
     def gather(_: Start) -> Outcome:
         return Outcome(registry.stage([value.load(registry) for value in values], as_=each.type))
 
-    results = Value(digest(*(value.hash for value in values)))
+    results = merged(digest(*(value.hash for value in values)), values)
     inputs = frame.in_reach(each.outer_reads) | {"<results>": results}
     return engine.resolve(Task.of(frame, each, inputs, type=each.type), gather)

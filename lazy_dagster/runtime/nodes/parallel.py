@@ -1,6 +1,8 @@
 """`Parallel`: run nodes in threads, and gather their values by name."""
 
-from lazy_dagster.plan.wired import WiredParallel
+from functools import partial
+
+from lazy_dagster.plan.wired import Wired, WiredParallel
 from lazy_dagster.runtime.engine.engine import Engine
 from lazy_dagster.runtime.engine.frame import Frame, Value
 from lazy_dagster.runtime.engine.task import Outcome, Start, Task, digest
@@ -8,7 +10,16 @@ from lazy_dagster.runtime.nodes.groups import run_all
 
 
 def run_parallel(engine: Engine, group: WiredParallel, frame: Frame) -> Value:
-    run_all(frame, group, group.nodes, lambda node: engine.run_node(node, frame), len(group.nodes))
+    def came_early(branch: Wired) -> bool:
+        """Whether an approval in it was waiting for another branch. Then it gets a second turn."""
+        names = {node.name for node in branch.walk()}
+        if early := any(n in names and at.startswith(frame.scope) for n, at in engine.early.copy()):
+            for name in names:
+                frame.absent.pop(name, None)
+        return early
+
+    run = partial(engine.run_node, frame=frame)
+    run_all(frame, group, group.nodes, run, len(group.nodes), came_early)
     inputs = {node.result: frame.need(group, node.result) for node in group.nodes}
 
     def gather(_: Start) -> Outcome:

@@ -1,5 +1,6 @@
 """`Step`: load its inputs, call it within its limits, and check its value."""
 
+import os
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -11,12 +12,14 @@ from lazy_dagster.runtime import files
 from lazy_dagster.runtime.conditions import FileReady
 from lazy_dagster.runtime.engine.arguments import Arguments
 from lazy_dagster.runtime.engine.calls import with_retries
+from lazy_dagster.runtime.engine.carried_files import require_unchanged
 from lazy_dagster.runtime.engine.engine import Engine
 from lazy_dagster.runtime.engine.frame import Frame, Value
 from lazy_dagster.runtime.engine.task import Outcome, Start, Task, digest
 from lazy_dagster.runtime.errors import PlanPaused
 from lazy_dagster.runtime.nodes import checks, left_behind
 from lazy_dagster.runtime.nodes.attempt import Attempt
+from lazy_dagster.runtime.nodes.covering import inside_step
 from lazy_dagster.runtime.nodes.effect import EffectRun
 
 
@@ -32,17 +35,24 @@ def run_step(engine: Engine, step: WiredStep, frame: Frame) -> Value:
         if declared.effect:
             if arguments.problem:  # An input that is unavailable has not changed; it is an error.
                 raise arguments.problem
-            return EffectRun(engine, task, step, start, prepare).perform()
+            return EffectRun(engine, task, step, start, arguments.hashes, prepare).perform()
         call = prepare(step.call)
         product = call.produce()
-        for path in files.changed(call.ctx.files, engine.registry) if call.ctx else ():
-            raise PlanPaused(f"{path} changed while it was being read", FileReady(path))
+        if start.files:
+            require_unchanged(
+                engine.registry, {**task.files, **(call.ctx.files if call.ctx else {})}
+            )
         return Outcome(product)
 
     def work(start: Start) -> Outcome:
         if start.reason.cause is not Cause.NOT_RUN:
             frame.logger(step.name).info(f"runs again, because {start.reason}")
-        outcome = with_retries(declared.retry, frame, step.name, partial(attempt, start))
+        try:
+            outcome = with_retries(declared.retry, frame, step.name, partial(attempt, start))
+        except (Exception, PlanPaused) as problem:
+            if earlier := _before_archiving(engine, task, start, problem):
+                return earlier
+            raise
         if step.call.contexts and not outcome.recalled:
             left_behind.check_inner(engine, task)
         return outcome
@@ -70,9 +80,35 @@ def run_part(
     return engine.resolve(task, work)
 
 
+def _before_archiving(
+    engine: Engine, task: Task, start: Start, problem: BaseException
+) -> Outcome | None:
+    """A step that misses a file which it has read before keeps the value that it made from it."""
+    earlier = engine.record.rows.get(task.address)
+    if (
+        not (earlier and earlier.value)
+        or start.reason.cause is not Cause.NEW_PASS
+        or task.is_effect
+    ):
+        return None
+    if isinstance(problem, PlanPaused):
+        until = problem.until.path if isinstance(problem.until, FileReady) else problem.until
+        is_archived = (
+            isinstance(until, str | os.PathLike) and files.absolute(until) in earlier.files
+        )
+    else:
+        is_archived = not all(map(os.path.exists, task.files))
+    if not (is_archived and (value := engine.stored(earlier.value))):
+        return None
+    start.resume_from(earlier)
+    return Outcome(value, "its file has been archived", recalled=True)
+
+
 def _task(engine: Engine, step: WiredStep, frame: Frame, arguments: Arguments) -> Task:
     code = frame.settings.code
     task = Task.of(frame, step, arguments.values, code=code(step.call), type=step.type)
+    if step.call.contexts:
+        task = task._replace(covers=partial(inside_step, engine, frame, step))
     if step.checks:
         checks_code = digest(*(code(call) for _, call in step.checks))
         check = partial(checks.check_product, engine, frame, step)

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from lazy_dagster.journal import freshness, scopes
+from lazy_dagster.journal import contents, freshness, scopes
 from lazy_dagster.journal.checkpoints import UNAVAILABLE, Address, Checkpoint
 from lazy_dagster.journal.freshness import Lookup, Partition, Refs
 from lazy_dagster.journal.record import PassRecord
@@ -107,7 +107,7 @@ class ReplayEngine(Engine):
         """Only the plan's own values count: edited code, files and heads are as they were."""
         own = {label: value.hash for label, value in task.values.items() if not value.is_head}
         then = row._replace(code=task.code, files={}, inputs=self.past.values_at(row, own))
-        if what_changed(task._replace(inputs=own), then, self):
+        if what_changed(task._replace(inputs=own, files={}), then, self):
             return None
         if not isinstance(task.node, WiredRoute):
             return row
@@ -156,7 +156,7 @@ class _PastContext(Context):
             if not os.path.exists(full) or os.stat(full).st_ctime > self._ended:
                 raise PlanPaused(f"{os.fspath(path)} had not arrived during that pass")
             return super().wait_for_file(path, **options)
-        if files.content_hash(full, self.registry) != self._read[full]:
+        if contents.content_hash(full, self.registry) != self._read[full]:
             problem = (
                 f"{full} is no longer the file that pass {self.pass_} read. Put that one back."
             )

@@ -1,0 +1,108 @@
+"""The records under other plans and keys that may be the same deed as an effect yet to be sent.
+
+`Effect.deed` is a hash of its function and its item. `Effect.period` is the partition in one
+spelling, empty for a launch without a key, or for a message a hash of the arguments. A record of
+format 1 has neither, and is found by its effect's id.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+from lazy_dagster.journal import checkpoints, passes, scopes
+from lazy_dagster.journal.effects import EFFECTS, Effect
+from lazy_dagster.journal.passes import Pass
+from lazy_dagster.journal.states import EffectState, PassState
+from lazy_dagster.journal.tables import Source, marks
+from lazy_dagster.registry import Registry
+
+
+class Search(NamedTuple):
+    """Where to look for twins. A claim looks again, inside its transaction.
+
+    `periods` and `keys` are the spellings of the partition. With no `keys`, any key will do.
+    """
+
+    draft: Effect
+    periods: Sequence[str]
+    keys: Collection[str] = ()
+    since: float = 0.0
+
+    def run(self, db: Source) -> list[Effect]:
+        """Every attempt that fits, whatever its state and arguments, newest first."""
+        draft = self.draft
+        where = f"deed = ? AND period IN ({marks(self.periods)}) AND claimed_at > ?"
+        found = EFFECTS.select(db, where, draft.deed, *self.periods, self.since)
+        where, values = self._among_old_records()
+        old = EFFECTS.select(db, f"deed IS NULL AND effect = ? AND {where}", draft.effect, *values)
+        found += [each for each in old if scopes.items(each.scope) == scopes.items(draft.scope)]
+        if draft.business_id:
+            where = "business_id = ? AND state <> 'not_performed'"  # Spelt as its index is.
+            found += EFFECTS.select(db, where, draft.business_id)
+        return sorted({each.id: each for each in found}.values(), key=lambda e: -e.claimed_at)
+
+    def _among_old_records(self) -> tuple[str, Sequence[Any]]:
+        if self.keys:
+            return f"key IN ({marks(self.keys)})", list(self.keys)
+        if self.draft.period:
+            return "plan = ? AND inputs LIKE ?", [
+                self.draft.plan,
+                f"%{min(self.draft.inputs.values())}%",
+            ]
+        return "key LIKE 'launch-%' AND claimed_at > ?", [self.since]
+
+
+def twins(
+    registry: Registry, pass_: Pass, found: Sequence[Effect], draft: Effect, is_retry: bool
+) -> list[Effect]:
+    """Those of `found` that may be the deed of `draft`, if their arguments are the same.
+
+    `is_retry` says that this launch has failed before, so a later one may have done its work.
+    """
+    own = [each for each in found if (each.plan, each.key) == (draft.plan, draft.key)]
+    # A launch's record is settled by any verdict that it is different; others by this effect's own.
+    judged = {
+        each.twin
+        for each in found
+        if each.state is EffectState.NOT_PERFORMED
+        and (each.place == draft.place or not draft.period)
+    }
+    # An adopted record and its copies are one deed, and share an idempotency key.
+    settled = {each.idempotency_key for each in found if each.id in judged}
+    settled |= {each.idempotency_key for each in own if each.state.may_have_happened}
+    finished = cache(lambda plan: passes.last_finished_launch(registry, plan, draft.key))
+
+    def counts(other: Effect) -> bool:
+        if other.idempotency_key in settled or not other.state.may_have_happened:
+            return False
+        if (draft.business_id and other.business_id) or are_different(registry, draft, other):
+            return False
+        return bool(draft.period) or _launch_counts(registry, pass_, other, finished, is_retry)
+
+    return sorted(filter(counts, found), key=lambda other: other.place[2:] != draft.place[2:])
+
+
+def are_different(db: Source, one: Effect, other: Effect) -> bool:
+    """Whether a person has said that the two plans differ under every key."""
+    sql = "SELECT 1 FROM different_plans WHERE plan = ? AND other = ?"
+    return one.plan != other.plan and bool(db.catalog.rows(sql, sorted([one.plan, other.plan])))
+
+
+def _launch_counts(
+    registry: Registry, pass_: Pass, other: Effect, finished: Callable[[str], float], is_retry: bool
+) -> bool:
+    if is_retry and other.claimed_at > pass_.launched_at:
+        return True
+    cutoff = max(finished(other.plan), finished(pass_.plan))
+    launch = other.claimed_at > cutoff and passes.latest(registry, other.plan, other.key)
+    if not launch or launch.partition or launch.launched_at < cutoff or launch.status.has_ended:
+        return False
+    if launch.status is PassState.FAILED:
+        return True
+    if other.runner and registry.catalog.is_locked(other.runner):
+        return False
+    rows = checkpoints.of_pass(registry, launch, top_level=True)
+    if launch.status is PassState.PAUSED:  # It waits as planned, unless it was left in doubt.
+        return other.state is not EffectState.DONE or bool(other.twin or other.note)
+    # It has died, unless it was only asked for the steps that it has finished.
+    return not all((row := rows.get((name, ""))) and row.is_done for name in launch.wanted or [""])

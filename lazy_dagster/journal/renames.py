@@ -1,0 +1,117 @@
+"""Carry the record of a plan or a step over to its new name, once.
+
+A key that has already run under the new name stays as it is. Its effects are then accounted for
+like those of any rename that was not declared.
+"""
+
+from collections.abc import Callable, Container
+from functools import partial
+
+from lazy_dagster.journal import scopes
+from lazy_dagster.journal.tables import Writer
+from lazy_dagster.registry import Registry
+from lazy_dagster.registry.schema import SET
+
+_OF_NODES = ("checkpoints", "pauses", "approvals", "effects", "costs")
+_OF_KEYS = (*_OF_NODES, "revisions", "launches", "decisions", "budget_holds", "passes")
+_OUTSIDE_STEPS = """scope NOT LIKE '%("%","%")%'"""
+_LISTS_OF_NAMES = {"checkpoints": "inputs", "revisions": "inputs", "passes": "wanted"}
+
+
+def rename_plan(registry: Registry, old: str, new: str, kept: Container[str]) -> None:
+    """Heads that start with the plan's name move too, except those that it has `kept`."""
+
+    def move(tx: Writer) -> None:
+        made = tx.catalog.rows("SELECT DISTINCT name FROM revisions WHERE plan = ?", (old,))
+        for (name,) in made:
+            if name.startswith(f"{old}/") and name not in kept:
+                _rename_head(tx, name, new + name.removeprefix(old))
+        free = "plan = ? AND key NOT IN (SELECT key FROM passes WHERE plan = ?)"
+        for table in _OF_KEYS:
+            tx.catalog.execute(f"UPDATE {table} SET plan = ? WHERE {free}", (new, old, new))
+
+    _once(registry, old, new, move)
+
+
+def rename_node(registry: Registry, plan: str, old: str, new: str, has_own_id: bool) -> None:
+    """An effect that `has_own_id` is not known by its step's name, and keeps that id."""
+
+    def move(tx: Writer) -> None:
+        _rename_head(tx, f"{plan}/{old}", f"{plan}/{new}")
+        replace = partial(_replace, tx, plan, old=old, new=new)
+        replace("revisions", "step", "{} = ?")
+        for table, column in _LISTS_OF_NAMES.items():
+            replace(table, column, spelt='"{}"')
+        for table in _OF_NODES:
+            replace(table, "node", f"{{}} = ? AND {_OUTSIDE_STEPS}", unique=True)
+            for part in ("checkpoint", "choice", "items", "until", "failed"):
+                replace(table, "node", "{} = ?", spelt=f"{{}}.{part}", unique=True)
+            replace(table, "scope", spelt='("{}",', unique=True)
+        for table in ("checkpoints", "pauses", "costs"):
+            replace(table, "owner", "{} = ?")
+        replace("effects", "anchor", "{} = ?", spelt="{}()")
+        for column in () if has_own_id else ("effect", "anchor"):
+            replace("effects", column, f"{{}} = ? AND {_OUTSIDE_STEPS}", unique=True)
+
+    _once(registry, f"{plan}/{old}", f"{plan}/{new}", move)
+
+
+def rename_label(registry: Registry, plan: str, key: str, old: str, new: str) -> None:
+    """Move the approvals and effects of a plan inside a step from the scope `old` to `new`."""
+    for table in ("approvals", "effects"):
+        under = f"FROM {table} WHERE plan = ? AND key = ? AND scope >= ? AND scope < ?"
+        was, now = ((plan, key, scope, scopes.upper_bound(scope)) for scope in (old, new))
+        if registry.catalog.rows(f"SELECT 1 {under} LIMIT 1", was):
+            with Writer(registry) as tx:
+                free = f"id IN (SELECT id {under}) AND NOT EXISTS (SELECT 1 {under})"
+                sql = f"UPDATE {table} SET scope = replace(scope, ?, ?) WHERE {free}"
+                tx.catalog.execute(sql, (old, new, *was, *now))
+
+
+def rename_inner_effect(
+    registry: Registry, plan: str, key: str, scope: str, old: str, new: str
+) -> None:
+    """Rename an effect of the plan that a step runs in `scope`."""
+    named = "FROM effects WHERE plan = ? AND key = ? AND scope >= ? AND scope < ? AND effect = ?"
+    span = (plan, key, scope, scopes.upper_bound(scope))
+    if registry.catalog.rows(f"SELECT 1 {named} LIMIT 1", (*span, old)):
+        with Writer(registry) as tx:
+            free = f"id IN (SELECT id {named}) AND NOT EXISTS (SELECT 1 {named})"
+            sql = f"UPDATE effects SET effect = ?, node = ? WHERE {free}"
+            tx.catalog.execute(sql, (new, new, *span, old, *span, new))
+
+
+def _once(registry: Registry, old: str, new: str, move: Callable[[Writer], None]) -> None:
+    done = ("SELECT 1 FROM settings WHERE name = ? AND value = ?", (f"renamed {old}", new))
+    if not registry.catalog.rows(*done):
+        with Writer(registry) as tx:
+            if not tx.catalog.rows(*done):
+                move(tx)
+                tx.catalog.execute(SET, done[1])
+                tx.catalog.execute("DELETE FROM settings WHERE name = ?", (f"renamed {new}",))
+
+
+def _rename_head(tx: Writer, old: str, new: str) -> None:
+    free = "name = ? AND partition NOT IN (SELECT partition FROM revisions WHERE name = ?)"
+    for table in ("heads", "revisions"):
+        tx.catalog.execute(f"UPDATE {table} SET name = ? WHERE {free}", (new, old, new))
+
+
+def _replace(
+    tx: Writer,
+    plan: str,
+    table: str,
+    column: str,
+    holds: str = "replace({0}, ?, '') <> {0}",
+    *,
+    old: str,
+    new: str,
+    spelt: str = "{}",
+    unique: bool = False,
+) -> None:
+    """Respell a name wherever `column` `holds` it. A `unique` column may not get it twice."""
+    old, new, where = spelt.format(old), spelt.format(new), f"plan = ? AND {holds.format(column)}"
+    sql = f"UPDATE {table} SET {column} = replace({column}, ?, ?) WHERE {where}"
+    if unique:
+        sql += f" AND key NOT IN (SELECT key FROM {table} WHERE {where})"
+    tx.catalog.execute(sql, (old, new, plan, old, *((plan, new) if unique else ())))

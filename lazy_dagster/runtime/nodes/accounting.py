@@ -1,0 +1,236 @@
+"""Before an effect is sent: account for every record that may be the same deed.
+
+It ends in a claim to send, in a copy of the record that is this deed, or in a question.
+"""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from datetime import date
+from enum import Enum
+from functools import cached_property
+from typing import Any
+from uuid import UUID
+
+from lazy_dagster.codecs import CodecError
+from lazy_dagster.journal import claims, duplicates, effects, passes, scopes
+from lazy_dagster.journal.duplicates import Search
+from lazy_dagster.journal.effects import Effect
+from lazy_dagster.journal.reasons import is_among
+from lazy_dagster.journal.states import EffectState, PassState
+from lazy_dagster.plan import AtMostOnce, deeds
+from lazy_dagster.plan.annotations import load_type
+from lazy_dagster.plan.wire_step import inner_effects_id
+from lazy_dagster.plan.wired import WiredStep
+from lazy_dagster.registry import MissingArtifact
+from lazy_dagster.runtime.calendar import period_of, spellings
+from lazy_dagster.runtime.engine.engine import Engine
+from lazy_dagster.runtime.engine.task import Task, digest
+from lazy_dagster.runtime.nodes import left_behind
+
+_BUSINESS_ID = (str, int, date, UUID, Enum)
+
+
+class Accounting:
+    """`hashes` are the step's arguments by parameter."""
+
+    def __init__(
+        self, engine: Engine, task: Task, step: WiredStep, hashes: Mapping[str, str]
+    ) -> None:
+        self.engine, self.registry, self.frame = engine, engine.registry, task.frame
+        self.task, self.step, self.hashes = task, step, hashes
+        self.at_most_once = isinstance(step.node.effect, AtMostOnce)
+        self.place = (engine.wiring.name, task.frame.key, step.effect_id or "", task.frame.scope)
+
+    def attempts(self) -> list[Effect]:
+        return effects.attempts(self.registry, *self.place)
+
+    def has_same_arguments(self, effect: Effect) -> bool:
+        """Renaming a source or a parameter changes nothing, nor does a new field with a default."""
+        if effect.deed is None and effect.inputs == self.task.hashes:  # Format 1 names sources.
+            return True
+        if len(effect.inputs) != len(self.hashes):
+            return False
+        return is_among(self.hashes, effect.inputs) or is_among(self.hashes, self._reread(effect))
+
+    def business_id(self, value: Any) -> str:
+        """A hash of the effect's id and of what `once_per` gave. 7 and "7" are one invoice."""
+        parts = value if isinstance(value, tuple | list) else (value,)
+        for part in parts or (None,):
+            if (
+                not isinstance(part, _BUSINESS_ID)
+                or isinstance(part, bool)
+                or not str(part).strip()
+            ):
+                raise ValueError(
+                    "once_per must give text, a whole number, a date, a UUID or a tuple of those, "
+                    f"and none of them empty: not {type(part).__name__ if part else repr(part)}"
+                )
+        return self.registry.cipher.disguise(
+            digest(self.place[2], *(str(part).strip() for part in parts))
+        )
+
+    def add(
+        self, attempts: Sequence[Effect], resolve: Callable[[Effect], None], **fields: Any
+    ) -> Effect | None:
+        """Record the next attempt, or give `None` if something has changed meanwhile.
+
+        `resolve` is given a record that is this deed but in doubt, to settle it or to pause.
+        """
+        draft = self._draft._replace(**fields)
+        search = self._search(draft, attempts)
+        found = search.run(self.registry)
+        if same := self._same_deed(draft, attempts, found):
+            if same.state.is_in_doubt:
+                resolve(same)
+                return None
+            draft = _copy(draft, same)
+        elif not effects.last_of(attempts) and (twin := self._twin(draft, attempts, found)):
+            draft = draft._replace(state=EffectState.HELD, twin=twin.id, business_id=None)
+        claim = claims.Claim(draft, attempts, search, found, self.engine.wiring.shapes)
+        return claims.add(self.engine.record, self.task.basis, claim)
+
+    def _same_deed(
+        self, draft: Effect, attempts: Sequence[Effect], found: Sequence[Effect]
+    ) -> Effect | None:
+        """The record that a person, or the business id, says is this very deed."""
+        if attempts and attempts[-1].state is EffectState.ADOPTED:
+            return self._successor(attempts[-1])
+        holders = [
+            other
+            for other in found
+            if draft.business_id
+            and other.business_id == draft.business_id
+            and other.state.may_have_happened
+            and other.place != draft.place
+        ]
+        earlier = effects.last_of(attempts)
+        if alike := [other for other in holders if self.has_same_arguments(other)]:
+            return alike[0]
+        # With other arguments it is adopted, and then disputed like any effect that has changed.
+        return holders[0] if holders and not earlier else None
+
+    def _twin(
+        self, draft: Effect, attempts: Sequence[Effect], found: Sequence[Effect]
+    ) -> Effect | None:
+        # A question stays open until it is answered, whatever has finished since.
+        for asked in attempts[-1:]:
+            is_open = asked.state is EffectState.HELD and asked.twin
+            if is_open and self.has_same_arguments(asked) and (twin := self._successor(asked)):
+                return twin
+        pass_ = self.engine.record.pass_
+        others = duplicates.twins(self.registry, pass_, found, draft, self._is_retry(attempts))
+        alike = (o for o in others if not self._is_other_step(o) and self.has_same_arguments(o))
+        judged = {
+            attempt.twin for attempt in attempts if attempt.state is EffectState.NOT_PERFORMED
+        }
+        moved = (
+            o for o in left_behind.inside_edited_steps(self.engine, self.task) if o.id not in judged
+        )
+        return next(alike, None) or next(moved, None)
+
+    def _successor(self, question: Effect) -> Effect | None:
+        """Its twin, or the attempt that has taken the twin's place if that was not performed."""
+        twin = effects.by_ids(self.registry, [question.twin or ""])[question.twin or ""]
+        if twin.state.may_have_happened:
+            return twin
+        return effects.last_of(effects.attempts(self.registry, *twin.place))
+
+    def _is_other_step(self, other: Effect) -> bool:
+        """Plans that are defined together differ, unless they share the effect's `Step`."""
+        wiring = self.frame.settings.beside.get(other.plan)
+        if wiring is None or other.plan == self.place[0]:
+            return False
+        name = self.frame.host.name if self.frame.host else self.step.name
+        own = self.engine.wiring.nodes[name].node
+        return all(node.node is not own for node in wiring.nodes.values())
+
+    def _is_retry(self, attempts: Sequence[Effect]) -> bool:
+        return bool(attempts) or self.engine.record.pass_.status is PassState.FAILED
+
+    def _search(self, draft: Effect, attempts: Sequence[Effect]) -> Search:
+        pass_, period = self.engine.record.pass_, draft.period or ""
+        if self._is_message:
+            return Search(draft, [period])
+        if pass_.partition:
+            keys = {pass_.key, period, *spellings(pass_.key, period)}
+            return Search(draft, list({period, period_of(pass_.key)}), keys)
+        since = passes.last_finished_launch(self.registry, pass_.plan, pass_.key)
+        return Search(
+            draft, [""], since=min(since, pass_.launched_at) if self._is_retry(attempts) else since
+        )
+
+    @property
+    def _is_message(self) -> bool:
+        return (
+            self.engine.wiring.root.node.keys_are_messages
+            and self.at_most_once
+            and bool(self.hashes)
+        )
+
+    @cached_property
+    def _draft(self) -> Effect:
+        frame, settings, id = self.frame, self.frame.settings, self.place[2]
+        resources = {
+            name: settings.resources.get(name) for name in self.step.call.resources.values()
+        }
+        function = deeds.describe(self.step.node.target, resources)
+        # Every lambda has the same name.
+        deed = digest(
+            function, self.step.name * ("<lambda>" in function), scopes.items(frame.scope)
+        )
+        period = settings.period(frame.key) if self.engine.partition else ""
+        return Effect(
+            "",
+            *self.place,
+            attempt=0,
+            node=self.task.name,
+            declared_id=inner_effects_id(frame.host.name) if frame.host else id,
+            guarantee="at_most_once" if self.at_most_once else "at_least_once",
+            state=EffectState.CLAIMED if self.at_most_once else EffectState.STARTED,
+            idempotency_key="",
+            inputs=self.hashes,
+            files=self.task.files,
+            run_id=settings.run_id,
+            deed=self.registry.cipher.disguise(deed),
+            period=f"message {digest(*sorted(self.hashes.values()))}"
+            if self._is_message
+            else period,
+            runner=settings.runner,
+        )
+
+    def _reread(self, effect: Effect) -> dict[str, str]:
+        """The hashes that an effect's arguments have when they are read as today's types."""
+        hashes, reads = dict(effect.inputs), self.step.call.reads
+        unmatched = [label for label in hashes if label not in self.hashes]
+        for read in (read for read in reads if read.param in self.hashes):
+            source = self.task.values.get(read.source) if isinstance(read.source, str) else None
+            declared = load_type(read.type, source.type) if source else read.type
+            for label in [read.param] if read.param in hashes else unmatched:
+                now = self.hashes[read.param]
+                if hashes[label] != now and self._hash_as(hashes[label], declared) == now:
+                    hashes[label] = now
+        return hashes
+
+    def _hash_as(self, hash: str, declared: Any) -> str | None:
+        with suppress(CodecError, MissingArtifact):
+            if not (ref := self.registry.ref(hash)).is_table:
+                return self.registry.stage(
+                    self.registry.get(ref, as_=declared), as_=declared
+                ).ref.hash
+        return None
+
+
+def _copy(draft: Effect, same: Effect) -> Effect:
+    """This effect's own record of a deed that was done, or begun, under another name."""
+    is_complete = bool(same.value or same.answer) or same.state is EffectState.DONE
+    return draft._replace(
+        state=EffectState.DONE if is_complete else EffectState.STARTED,
+        idempotency_key=same.idempotency_key,
+        inputs=same.inputs,
+        value=same.value,
+        answer=same.answer,
+        ended_at=time.time() if is_complete else None,
+        twin=same.id,
+        business_id=None,
+    )

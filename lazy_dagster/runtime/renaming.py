@@ -1,0 +1,31 @@
+"""`was=`: give a renamed plan or step all that the journal has under its former name."""
+
+from lazy_dagster.journal import renames, scopes
+from lazy_dagster.journal.passes import Pass
+from lazy_dagster.plan import Wiring
+from lazy_dagster.registry import Registry
+
+
+def carry_over(wiring: Wiring, registry: Registry) -> None:
+    """Call it before a plan runs or is resumed. Only the first call after a rename writes."""
+    if old := wiring.root.node.was:
+        kept = {node.artifact or "" for node in wiring.published.values()}
+        renames.rename_plan(registry, old, wiring.name, kept)
+    for new, old in wiring.former_names.items():
+        renames.rename_node(registry, wiring.name, old, new, _has_own_id(wiring, new))
+
+
+def carry_over_inside(
+    registry: Registry, pass_: Pass, wiring: Wiring, scope: str, step: str, label: str
+) -> None:
+    """For a plan that `step` is about to run. Its checkpoints lapse with the step's code anyway."""
+    where, inside = (registry, pass_.plan, pass_.key), scopes.inside(scope, step, label)
+    if (old := wiring.root.node.was) and label == wiring.name:
+        renames.rename_label(*where, scopes.inside(scope, step, old), inside)
+    for new, old in wiring.former_names.items():
+        if not _has_own_id(wiring, new):
+            renames.rename_inner_effect(*where, inside, old, new)
+
+
+def _has_own_id(wiring: Wiring, name: str) -> bool:
+    return getattr(wiring.nodes[name], "effect_id", None) not in (None, name)

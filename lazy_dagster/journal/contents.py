@@ -24,6 +24,12 @@ def changed(files: Files, registry: Registry) -> dict[str, str]:
     return {path: found for path, found in now.items() if found and found != files[path][0]}
 
 
+def with_first_stamps(files: Files, earlier: Files) -> Files:
+    """Content that was read before keeps that stamp, so a file that was only copied is not new."""
+    stamps = {hash: stamp for hash, stamp in earlier.values()}
+    return {path: [hash, stamps.get(hash, stamp)] for path, (hash, stamp) in files.items()}
+
+
 def differing(recorded: Files, now: Files, recorded_at: float) -> list[str]:
     """The files of `now` whose content a record was not made from. This reads no file.
 

@@ -155,6 +155,6 @@ class Opening:
 
 def respelled(plan: str, key: str, known: str) -> ValueError:
     return ValueError(
-        f"{plan} [{key}]: this plan has run that partition as {known!r}, and another spelling "
-        "would perform its effects again. Use that key."
+        f"{plan} [{key}]: this plan has run that date as {known!r}, and another spelling would "
+        "perform its effects again. Use that key."
     )

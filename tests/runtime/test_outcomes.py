@@ -387,6 +387,8 @@ def test_an_upgrade_carries_over_no_value_that_was_collected(tmp_path, world):
         tx.execute("DELETE FROM checkpoints WHERE pass = 2")
     old.gc(grace=0)
     with old.catalog.write() as tx:
+        for kind, name in re.findall(r"CREATE (?:UNIQUE )?(\w+) (\w+)", " ".join(FORMAT_2)):
+            tx.execute(f"DROP {kind} {name}")
         for table, column in re.findall(r"TABLE (\w+) ADD COLUMN (\w+)", " ".join(FORMAT_2)):
             tx.execute(f"ALTER TABLE {table} DROP COLUMN {column}")
         tx.execute("UPDATE settings SET value = '1' WHERE name = 'format'")

@@ -163,11 +163,11 @@ def test_a_runner_that_was_passed_over_does_not_resend_what_its_rival_is_sending
 
     def sleeper():
         def hang_once(*args):
-            effects.last_attempt = attempts
+            effects.attempts = attempts
             os.kill(os.getpid(), signal.SIGSTOP)
             return attempts(*args)
 
-        attempts, effects.last_attempt = effects.last_attempt, hang_once
+        attempts, effects.attempts = effects.attempts, hang_once
         world.set("status", plan.run(KEY, registry=impatient).status)
 
     with running(sleeper) as child:

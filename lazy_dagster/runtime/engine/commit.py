@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
-from lazy_dagster.journal import commits, pauses
-from lazy_dagster.journal.checkpoints import Address, Checkpoint, CheckReport
+from lazy_dagster.journal import commits, contents, pauses
+from lazy_dagster.journal.checkpoints import Address, Checkpoint, CheckReport, Files
 from lazy_dagster.journal.commits import Commit
 from lazy_dagster.journal.opening import ref_of
 from lazy_dagster.journal.pauses import Pause
@@ -122,6 +122,8 @@ def _commit(
     note = outcome.note
     if note is None:
         note = "" if start.reason.cause is Cause.NOT_RUN else start.reason
+    # Inner work may have been handed any file that its step has waited for.
+    files: Files = host.files | start.files if host else start.files
     row = Checkpoint(
         *task.address,
         owner=frame.owner(task.node),
@@ -129,8 +131,7 @@ def _commit(
         value=ref.hash if ref else None,
         code=task.full_code,
         inputs={**task.inputs, **start.covered} if start.covered else task.inputs,
-        # Inner work may have been handed any file that its step has waited for.
-        files=host.files | start.files if host else start.files,
+        files=contents.with_first_stamps(files, seen.files) if seen and files else files,
         checks=checks,
         note=str(note),
         cause=note.cause if isinstance(note, Reason) else None,

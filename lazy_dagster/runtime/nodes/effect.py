@@ -111,7 +111,9 @@ class EffectRun:
         return hold(self.engine.record, self.frame.owner(self.step), *wait, id=effect.id)
 
     def _dispute(self, effect: Effect, change: Inputs) -> Paused:
-        what = listed(changed_inputs(effect.inputs, change.hashes)) or "a file"
+        sent = effect.inputs.values()
+        new = tuple(label for label, hash in self.task.hashes.items() if hash not in sent)
+        what = listed(new or changed_inputs(effect.inputs, change.hashes)) or "a file"
         where = f" as {self._twin_of(effect)}" if effect.twin else ""
         reason = f"it {happened(effect)}{where}, and {what} changed since."
         reason += " Decide to keep it or repeat it."

@@ -20,8 +20,8 @@ from lazy_dagster.runtime.engine.halts import Halt, Paused, worst_halt
 from lazy_dagster.runtime.engine.task import HOST, Task
 
 _REMOVED = (
-    "the plan no longer has it in that place. If it was only renamed, declare that with was=, or "
-    "it will be performed again"
+    "the plan no longer has it in that place. If it was only renamed, declare that with was= "
+    "or give it its old id=, or it will be performed again"
 )
 
 

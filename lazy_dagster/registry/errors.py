@@ -1,5 +1,7 @@
 """What the registry raises."""
 
+from lazy_dagster.registry.secrets import mask_secrets
+
 NESTED_WRITE = (
     "This thread is already in a write transaction. Inside one, use commit(tx, ...) instead of "
     "put() or publish()."
@@ -8,6 +10,9 @@ NESTED_WRITE = (
 
 class RegistryError(Exception):
     """The registry could not do what was asked."""
+
+    def __str__(self) -> str:
+        return mask_secrets(super().__str__())  # It may quote a server, a driver or a location.
 
 
 class HeadConflict(RegistryError):

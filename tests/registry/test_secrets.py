@@ -6,7 +6,7 @@ from urllib.parse import quote, quote_plus
 
 import pytest
 
-from lazy_dagster.registry import secrets
+from lazy_dagster.registry import Registry, RegistryError, secrets
 from lazy_dagster.registry.secrets import mask_secrets, remember_secret
 
 AWKWARD = "dummy p@ss/w'o\\rd+é=1"
@@ -114,6 +114,12 @@ def test_an_ordinary_value_garbles_nothing(value, monkeypatch):
 def test_an_ordinary_name_garbles_nothing(name, monkeypatch):
     monkeypatch.setenv(name, "customer_id")
     assert mask_secrets(ORDINARY) == ORDINARY
+
+
+def test_the_registrys_errors_are_masked(tmp_path, monkeypatch):
+    monkeypatch.setenv("BANK_TOKEN", "dummy-4711")
+    with pytest.raises(RegistryError, match=r"There is no registry at .*/\*\*\*\.$"):
+        Registry(tmp_path / "dummy-4711", create=False)
 
 
 def test_a_password_that_is_a_word_is_masked_where_it_stands_alone(monkeypatch):

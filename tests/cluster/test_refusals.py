@@ -30,6 +30,8 @@ def refusal(attempt):
         (f"postgresql://u:{SECRET}@HERE/db", "set PGPASSWORD"),
         (f"postgresql://u:a/{SECRET}?b@HERE/db", "set PGPASSWORD"),
         (f"postgresql://HERE/db?pass%77ord={SECRET}", "set PGPASSWORD"),
+        (f"postgresql://HERE/db password={SECRET}", "set PGPASSWORD"),
+        (f"postgresql://HERE/db?user=u;Pwd={SECRET}", "set PGPASSWORD"),
         (f"postgresql://HERE/db?blobs=s3://key:{SECRET}@bucket", "the AWS_ variables"),
         (f"postgresql://HERE/db?blobs=s3://bucket?token={SECRET}", "s3://bucket/prefix"),
         ("postgresql://HERE/db?blobs=/var/files", "missing on the others"),

@@ -1,14 +1,19 @@
 """What is particular to a registry in a local folder."""
 
+import errno
+import fcntl
 import os
 import resource
 import signal
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from lazy_dagster.registry import CorruptArtifact, Registry, RegistryError, generate_key
 from lazy_dagster.registry.backends.local import catalog as sqlite
+from lazy_dagster.registry.registry import default_registry
 from tests.registry.support import files, flip, later, table, together
 
 
@@ -47,6 +52,44 @@ def test_a_location_that_cannot_be_a_registry_is_refused(location):
         with pytest.raises(RegistryError, match=r"catalog\.sqlite"):
             Registry(place)
     assert (location / "catalog.sqlite").read_text().endswith("notes")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "host=127.0.0.1 port=1 password=hunter2",
+        "dbname=plans",
+        " password = 'hunter2' user = lazy",
+        "password=hunter2 blobs=s3://bucket/prefix",
+        "Server=127.0.0.1;User Id=lazy;Pwd=hunter2",
+        "lazy:hunter2/x@127.0.0.1/plans",
+        "lazy:hunter2@127.0.0.1/plans?blobs=s3://bucket",
+        "127.0.0.1:5432/plans",
+        "jdbc:postgresql://127.0.0.1:1/plans",
+        '"postgresql://lazy:hunter2@127.0.0.1:1/plans"',
+        "postgresql+psycopg:/lazy:hunter2@127.0.0.1/plans",
+        "/srv/app/postgres:/127.0.0.1/plans",
+    ],
+)
+def test_a_connection_string_is_never_a_folder(text, location, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = text.replace("/srv/app", str(tmp_path))
+    source = Registry(location)
+    monkeypatch.setenv("LAZY_DAGSTER_HOME", text)
+    named = [partial(use, text) for use in (Registry, source.backup, source.move)]
+    for use in (*named, partial(Registry, Path(text)), Registry, default_registry):
+        with pytest.raises(RegistryError, match="looks like a connection string") as raised:
+            use()
+        assert "hunter2" not in repr(raised.value)
+    assert list(tmp_path.iterdir()) == [location]
+
+
+@pytest.mark.parametrize(
+    "name", ["env=prod/a b", "data/user=ann", "2015-01-15T10:30", "me@work", "a;b", "passwords"]
+)
+def test_a_folder_may_have_an_odd_name(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert Registry(name).location == str(tmp_path / name)
 
 
 def test_keys_never_become_paths(location, tmp_path):
@@ -90,7 +133,7 @@ def test_gc_removes_abandoned_uploads_and_no_strangers_file(location, monkeypatc
 
 def test_a_durable_commit_syncs_the_log_before_it_returns(location, monkeypatch):
     registry, synced = Registry(location), []
-    monkeypatch.setattr(sqlite, "_sync", lambda file: synced.append(os.fstat(file)))
+    monkeypatch.setattr(sqlite, "flush", lambda file, **_: synced.append(os.fstat(file)))
     staged = registry.stage(1)
     with registry.catalog.write(durable=False) as tx:
         registry.commit(tx, staged, "n")
@@ -98,6 +141,50 @@ def test_a_durable_commit_syncs_the_log_before_it_returns(location, monkeypatch)
     registry.publish("n", 2)
     log = (location / "catalog.sqlite-wal").stat()
     assert [(file.st_ino, file.st_size) for file in synced] == [(log.st_ino, log.st_size)]
+
+
+@pytest.fixture
+def macos(monkeypatch):
+    """Stands in for F_FULLFSYNC. It lists the inodes that were synced, or fails with `error`."""
+    disk = SimpleNamespace(synced=[], error=None)
+
+    def full_sync(descriptor, command):
+        assert command == fcntl.F_FULLFSYNC
+        if disk.error:
+            raise OSError(disk.error, os.strerror(disk.error))
+        disk.synced.append(os.fstat(descriptor).st_ino)
+
+    monkeypatch.setattr(fcntl, "F_FULLFSYNC", 51, raising=False)
+    monkeypatch.setattr(fcntl, "fcntl", full_sync)
+    return disk
+
+
+def test_on_macos_everything_is_flushed_through_the_drives_cache(location, tmp_path, macos):
+    registry = Registry(location, key=generate_key())
+    registry.publish("t", table(1))
+    [blob] = location.glob("blobs/*/*")
+    log = location / "catalog.sqlite-wal"
+    written = (tmp_path, location, location / "blobs", blob.parent, blob, log)
+    assert {path.stat().st_ino for path in written} <= set(macos.synced)
+    assert registry.catalog.rows("PRAGMA fullfsync") == [(1,)]
+
+    macos.synced.clear()
+    registry.rotate_key(generate_key(), reencrypt=False)
+    assert macos.synced == [log.stat().st_ino]
+    [copy] = Path(registry.backup(tmp_path / "backup")).glob("blobs/*/*")
+    assert {copy.stat().st_ino, copy.parent.stat().st_ino} <= set(macos.synced)
+
+
+def test_on_macos_only_a_disk_without_a_full_sync_gets_a_plain_one(location, macos, monkeypatch):
+    registry, plain = Registry(location), []
+    for name in ("fsync", "fdatasync"):
+        monkeypatch.setattr(os, name, plain.append, raising=False)
+    macos.error = errno.EIO
+    with pytest.raises(RegistryError, match="did not confirm"):
+        registry.publish("n", 1)
+    macos.error = errno.ENOTSUP
+    registry.publish("n", 2)
+    assert len(plain) == 1
 
 
 def fill_the_disk(_, location, size):

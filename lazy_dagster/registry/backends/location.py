@@ -1,18 +1,35 @@
 """From a location to the catalog and the blob store that it names."""
 
 import os
+import re
 import sqlite3
 from pathlib import Path
 
 from lazy_dagster.registry.backends.base import Backend
 from lazy_dagster.registry.backends.local.blobs import LocalBlobs
 from lazy_dagster.registry.backends.local.catalog import FILE, SqliteCatalog
+from lazy_dagster.registry.backends.postgres.url import EXAMPLE
 from lazy_dagster.registry.catalog import Catalog
 from lazy_dagster.registry.errors import RegistryError, Unreachable
 from lazy_dagster.registry.schema import settings
 
 Location = str | os.PathLike[str]
 _FOLDER = ".lazy_dagster"
+_URL = re.compile(r"[\w+.-]+://")
+_CONNECTION = re.compile(
+    r"""
+    # Settings, as libpq, ODBC and .NET spell them.
+    (^|[\s;?&'"])(host(addr)?|port|dbname|user(name|\ id)?|uid|service|ssl(mode)?|passfile|blobs
+        |server|database|data\ source|driver|dsn|connect_timeout|application_name)\s*=
+    | (password|\bpwd|accountkey)\s*=
+    # A URL that has a prefix or has lost a slash, or a driver's name and a colon.
+    | :// | \b(postgres(ql)?(\+\w+)?|s3):/ | ^[a-z][\w+]+:/
+    | ^(postgres(ql)?|pgsql|jdbc|odbc|sqlite|mysql):
+    # A URL with no scheme: user:password@host, or host:port.
+    | ^[\w.@-]+:.*@ | ^([\w.-]+@)?([a-z][\w.-]*|\d+(\.\d+){3}|\[[\da-f:]+\]):\d{4,5}(/|$)
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
 
 
 def default_location() -> str:
@@ -27,12 +44,19 @@ def default_location() -> str:
 
 
 def absolute(location: Location) -> str:
-    """A spelling of the location that does not depend on the working directory."""
+    """A spelling of the location that does not depend on the working directory.
+
+    Every location passes through here, so that a connection string never becomes a folder.
+    """
     text = os.fspath(location)
-    if "://" in text:
+    if _URL.match(text):
         return text
-    if text.startswith(("postgresql:/", "postgres:/", "s3:/")):
-        raise RegistryError("The registry's URL has lost a slash. Give it as a str, not a Path.")
+    if _CONNECTION.search(text):
+        raise RegistryError(
+            "The registry's location looks like a connection string, and is not shown in case it "
+            f"holds a password. Write a URL such as {EXAMPLE} as a str, not a Path, and set "
+            "PGPASSWORD. If it is a folder, give it another name."
+        )
     return os.path.realpath(os.path.expanduser(text))
 
 

@@ -1,5 +1,7 @@
 """Blobs as read-only files in a folder."""
 
+import errno
+import fcntl
 import os
 import time
 import zlib
@@ -34,7 +36,7 @@ class LocalBlobs:
                 crash_point("blob.after_write")
                 stamp = (time.time_ns() // _SECOND - 1) * _SECOND + _signature(name)
                 os.utime(upload, ns=(stamp, stamp))
-                os.fsync(sink.fileno())
+                flush(sink.fileno())
             crash_point("blob.after_sync")
             target = Path(self.path(name))
             make_folder(target.parent)
@@ -92,9 +94,22 @@ def sync(path: Path) -> None:
     """Flush a file or a folder to the disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        flush(descriptor)
     finally:
         os.close(descriptor)
+
+
+def flush(descriptor: int, data_only: bool = False) -> None:
+    """Make what was written survive a power cut. With `data_only`, the file's times may not."""
+    if full := getattr(fcntl, "F_FULLFSYNC", None):  # macOS's fsync stops at the drive's cache.
+        try:
+            fcntl.fcntl(descriptor, full)
+            return
+        except OSError as error:
+            # Only a file system that lacks it gets less. A failed write must not pass for synced.
+            if error.errno not in (errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOTTY, errno.EINVAL):
+                raise
+    (getattr(os, "fdatasync", os.fsync) if data_only else os.fsync)(descriptor)
 
 
 def _signature(name: str) -> int:

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from lazy_dagster.registry.backends.heartbeat import INTERVAL
+from lazy_dagster.registry.backends.local.blobs import flush
 from lazy_dagster.registry.backends.local.locks import RunnerLocks
 from lazy_dagster.registry.backends.local.write_lock import Suspended, WriteLock
 from lazy_dagster.registry.catalog import Reader, Row, Transaction, View
@@ -24,7 +25,6 @@ from lazy_dagster.registry.faults import crash_point
 
 FILE = "catalog.sqlite"
 _BUSY_SECONDS = 60  # Only a program that ignores the file lock, such as a shell, makes us wait.
-_sync = getattr(os, "fdatasync", os.fsync)
 
 
 class _Log:
@@ -108,7 +108,7 @@ class SqliteCatalog(RunnerLocks):
         The log is in commit order, so this also makes durable every commit that ours has seen.
         """
         try:
-            _sync(log.descriptor)
+            flush(log.descriptor, data_only=True)
         except OSError as error:
             raise RegistryError(
                 f"A commit to {self._path} was made, but the disk did not confirm it ({error}), so "
@@ -161,6 +161,7 @@ class SqliteCatalog(RunnerLocks):
         try:
             mode = self._journal_mode(connection)
             connection.execute(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000}")
+            connection.execute("PRAGMA fullfsync = ON")  # For macOS. It covers checkpoints too.
             if mode != "wal":
                 with self._write_lock.open() as file, self._write_lock.held(file):
                     connection.execute("PRAGMA journal_mode = WAL")

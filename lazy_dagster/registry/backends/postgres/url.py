@@ -9,7 +9,7 @@ from lazy_dagster.registry.errors import RegistryError
 EXAMPLE = "postgresql://user@host/database?blobs=s3://bucket/prefix"
 _BLOBS = re.compile(r"s3://[A-Za-z0-9._-]{3,255}(/[^/?#@\0]+)*")
 _SCHEMA = re.compile(r"[a-z_][a-z0-9_]{0,62}")
-_SECRET = re.compile(r"password|secret|scram_")
+_SECRET = re.compile(r"password\s*=|[?&][^=&]*(password|secret|scram_)|\bpwd\s*=", re.IGNORECASE)
 
 
 class SharedUrl(NamedTuple):
@@ -31,7 +31,7 @@ def parse(url: str) -> SharedUrl:
     address, _, query = url.partition("?")
     pairs = (pair.partition("=") for pair in query.split("&") if pair)
     options = {unquote(name): unquote(value) for name, _, value in pairs}
-    if ":" in rest.rpartition("@")[0] or any(_SECRET.search(name.lower()) for name in options):
+    if ":" in rest.rpartition("@")[0] or _SECRET.search(unquote(url)):
         raise RegistryError(
             "The registry's URL holds a password, which logs and Dagster's UI would show. Take it "
             "out, and set PGPASSWORD or PGPASSFILE, and the AWS_ variables for the bucket."

@@ -12,8 +12,9 @@ class Sql:
 
     Each table that it names is a parameter, wired like any other, and DuckDB scans it in place. A
     name in the registry comes in through `inputs={"rates": from_artifact("fx/rates")}`. `$key` is
-    the key, and other `$names` come from `params`. The result is stored a batch at a time, and
-    later steps may read it as any kind of table. Raises `ValueError` if the query cannot be a step.
+    the key, and other `$names` come from `params`. The result is stored a batch at a time,
+    sorted where DuckDB does not fix its order, and later steps may read it as any kind of table.
+    Raises `ValueError` if the query cannot be a step.
     """
 
     __name__ = "sql"
@@ -40,9 +41,12 @@ class Sql:
         return inspect.Signature(params, return_annotation=pa.Table)
 
     def __call__(self, /, *, _ctx: Context, **tables: ArtifactRef[Any]) -> Any:
+        from lazy_dagster.registry.query.repeatable import Repeatable
+
         known = {"key": _ctx.key, **self.params}
         params = {name: known[name] for name in self._placeholders}
-        return _ctx.registry.put(_ctx.registry.sql(self.query, params or None, tables=tables))
+        rows = _ctx.registry.sql(Repeatable(self.query), params or None, tables=tables)
+        return _ctx.registry.put(rows)
 
 
 def _parse(query: str) -> tuple[list[str], set[str]]:

@@ -4,6 +4,7 @@ import functools
 import os
 import threading
 from collections.abc import Iterator
+from typing import cast
 
 import duckdb
 import pyarrow as pa
@@ -11,13 +12,26 @@ import pyarrow as pa
 from lazy_dagster.codecs.base import CodecError
 from lazy_dagster.codecs.manifest import Leaf, Node, Writer
 from lazy_dagster.codecs.tables import arrow
-from lazy_dagster.codecs.tables.scan import Rows
-from lazy_dagster.codecs.tables.sql_types import anywhere, identifier, parts, read_parquet, scanned
+from lazy_dagster.codecs.tables.column_types import Casts, casts_of, common_order, restored
+from lazy_dagster.codecs.tables.scan import Rows, Scan
+from lazy_dagster.codecs.tables.sql_types import anywhere, identifier, parts, read_parquet
+from lazy_dagster.codecs.tables.unite import Union
 from lazy_dagster.codecs.tables.write import pack_table
 
 _BATCH_ROWS = 1 << 15
 # Arrow would get these without their offset, as DuckDB's private bytes, or not at all.
 _LOST = ("time with time zone", "bit", "bignum", "variant")
+# Arrow or parquet holds the values of these as another type, so the node names the column's own.
+_DISGUISED = {
+    "uuid",
+    "hugeint",
+    "uhugeint",
+    "timestamp_s",
+    "timestamp_ms",
+    "geometry",
+    "array",
+    "tuple",
+}
 # The values that would wrap around on their way to Arrow, and the SQL that finds one.
 _TOO_LARGE = {
     "hugeint": ("HUGEINT of over 38 digits", "TRY_CAST({0} AS DECIMAL(38)) ISNULL AND {0} NOTNULL"),
@@ -27,11 +41,15 @@ _TOO_LARGE = {
 
 
 def _pack(relation: duckdb.DuckDBPyRelation, writer: Writer) -> Node:
-    guards = {}
+    guards, named, enums = {}, {}, {}
     for at, (name, kind) in enumerate(zip(relation.columns, relation.types, strict=True), 1):
         for path, leaf in parts(kind):
             if leaf.id in _LOST:
                 raise _refusal(name, str(leaf))
+            if leaf.id in _DISGUISED or str(leaf) == "JSON" or (leaf.id == "enum" and path):
+                named[at - 1] = str(kind)
+            elif leaf.id == "enum":
+                enums[at - 1] = str(kind)
             if leaf.id in _TOO_LARGE:
                 what, test = _TOO_LARGE[leaf.id]
                 guards[anywhere(f"#{at}", kind, path, test)] = name, what
@@ -44,8 +62,12 @@ def _pack(relation: duckdb.DuckDBPyRelation, writer: Writer) -> Node:
                 if found.true_count:
                     raise _refusal(*fault)
             yield pa.record_batch(batch.columns[: len(schema)], schema=schema)
+            enums.clear()  # Their labels came with the rows.
+        if types := sorted((named | enums).items()):
+            node["sql"] = [list(pair) for pair in types]
 
-    return pack_table("arrow", schema, batches, writer)
+    node = pack_table("arrow", schema, batches, writer)
+    return node
 
 
 def _refusal(column: str, what: str) -> CodecError:
@@ -66,13 +88,32 @@ def read_relation(rows: Rows) -> duckdb.DuckDBPyRelation:
     file, kinds = rows.whole_file(), rows.schema.types
     if not kinds:
         raise CodecError("a relation needs at least one column, and this table has none")
-    if file is None or any("duration" in str(t) or "interval" in str(t) for t in kinds):
-        return connection.from_arrow(rows.table())
-    path, names = file
-    relation = connection.sql(f"FROM {read_parquet([path])}")
-    types = dict(zip(relation.columns, relation.types, strict=True))
-    cells = (f"{scanned(identifier(name), types[name])} AS {identifier(name)}" for name in names)
+    if file is None or any("duration" in str(kind) for kind in kinds):
+        relation = connection.from_arrow(rows.table())
+        names = relation.columns
+    else:
+        relation, names = connection.sql(f"FROM {read_parquet([file[0]])}"), file[1]
+    types, casts = dict(zip(relation.columns, relation.types, strict=True)), _casts(rows)
+    cells = (f"{restored(name, types[name], casts)} AS {identifier(name)}" for name in names)
     return relation.project(", ".join(cells))
+
+
+def _casts(rows: Rows) -> Casts:
+    """Of several tables, the casts that they agree on. An order is kept or refused."""
+    scans = list(rows.scans.values()) if isinstance(rows, Union) else [cast(Scan, rows)]
+    tables = [(scan.node["columns"], casts_of(scan.node, scan.reader)) for scan in scans]
+    united = {}
+    for place in {place for _, casts in tables for place in casts}:
+        found = dict.fromkeys(casts.get(place, "") for names, casts in tables if place[0] in names)
+        orders = [
+            each for each in found if each is None or isinstance(each, tuple) or "ENUM(" in each
+        ]
+        if len(orders or found) == 1:
+            (united[place],) = orders or found
+        elif orders:
+            labels = [each for each in orders if isinstance(each, tuple)]
+            united[place] = common_order(labels) if labels == orders else None
+    return united
 
 
 LEAVES = (Leaf("arrow", (duckdb.DuckDBPyRelation,), _pack, arrow.LEAVES[0].unpack),)

@@ -1,4 +1,4 @@
-"""SQL text for DuckDB: names, constants, nested types, and stored columns in their own types."""
+"""SQL text for DuckDB: names, constants, and expressions on types however they nest."""
 
 from __future__ import annotations
 
@@ -13,9 +13,6 @@ if TYPE_CHECKING:
 Columns = Mapping[str, "DuckDBPyType"]
 Path = tuple[str, ...]
 """The path to a value inside structs, lists and maps."""
-
-# How parquet holds an interval, having no exact type for one. See `physical_type`.
-_INTERVAL = [("months", "integer"), ("days", "integer"), ("nanoseconds", "bigint")]
 
 
 def identifier(*path: str) -> str:
@@ -34,8 +31,13 @@ def array(values: Sequence[Any], kind: str) -> str:
     return f"{literal(text)}::JSON::{kind}[]"
 
 
+def refusal(test: str, value: str, problem: str) -> str:
+    """The SQL for `value`, which fails the query in a row for which `test` does not hold."""
+    return f"CASE WHEN {test} THEN {value} ELSE error({literal(problem)}) END"
+
+
 def read_parquet(paths: Iterable[str]) -> str:
-    """The call that reads these files. `scanned` gives its columns."""
+    """The call that reads these files. `restored` gives its columns."""
     files = array([glob.escape(path) for path in paths], "VARCHAR")
     # Statistics leave NaN out, so DuckDB would skip rows that a filter wants.
     return f"read_parquet({files}, hive_partitioning = false, can_have_nan = true)"
@@ -72,20 +74,27 @@ def rewritten(
     kind: DuckDBPyType,
     change: Callable[[str, DuckDBPyType, Path], str | None],
     path: Path = (),
+    *,
+    loosen: bool = False,
 ) -> str:
-    """The SQL for `cell` with each part of it replaced for which `change` gives other SQL."""
+    """The SQL for `cell` with each part of it replaced for which `change` gives other SQL.
+
+    An array around such a part becomes a list, and a tuple a struct. With `loosen`, they all do.
+    """
     if changed := change(cell, kind, path):
         return changed
     item, children = f"item_{len(path)}", _children(kind)
-    holder = cell if kind.id == "struct" else item
-    old = [item if kind.id == "list" else f"({holder}).{identifier(name)}" for name, _ in children]
+    is_list, holder = kind.id in ("list", "array"), item if kind.id == "map" else cell
+    old = [
+        item if is_list else f"struct_extract_at({holder}, {n + 1})" for n in range(len(children))
+    ]
     new = [
-        rewritten(part, child, change, (*path, name.lower()))
+        rewritten(part, child, change, (*path, name.lower()), loosen=loosen)
         for part, (name, child) in zip(old, children, strict=True)
     ]
-    if new == old:
+    if new == old and not (loosen and kind.id in ("array", "tuple")):
         return cell
-    if kind.id == "list":
+    if is_list:
         return f"list_transform({cell}, lambda {item}: {new[0]})"
     fields = (f"{identifier(name)} := {sql}" for (name, _), sql in zip(children, new, strict=True))
     struct = f"struct_pack({', '.join(fields)})"
@@ -94,21 +103,7 @@ def rewritten(
     return f"CASE WHEN {cell} IS NOT NULL THEN {struct} END"
 
 
-def scanned(cell: str, kind: DuckDBPyType) -> str:
-    """The SQL for a column of a file that was read with `can_have_nan`, with intervals restored.
-
-    DuckDB answers max() of a bare column from the file's statistics, which then always say NaN.
-    """
-    if any(part.id in ("float", "double") for _, part in parts(kind)):
-        cell = f"CASE WHEN {cell} IS NOT NULL THEN {cell} END"
-    return rewritten(cell, kind, _interval)
-
-
-def _interval(cell: str, kind: DuckDBPyType, _: Path) -> str | None:
-    if [(name, child.id) for name, child in _children(kind)] != _INTERVAL:
-        return None
-    months, days, nanoseconds = (f"({cell}).{identifier(name)}" for name, _ in _INTERVAL)
-    return (
-        f"CASE WHEN {nanoseconds} % 1000 <> 0 THEN error('An INTERVAL holds no nanoseconds.') "
-        f"ELSE to_months({months}) + to_days({days}) + to_microseconds({nanoseconds} // 1000) END"
-    )
+def replaced(rows: str, cells: Mapping[str, str]) -> str:
+    """The SELECT `rows`, with other SQL for these columns."""
+    changed = [f"{sql} AS {identifier(c)}" for c, sql in cells.items() if sql != identifier(c)]
+    return f"SELECT * REPLACE ({', '.join(changed)}) FROM ({rows})" if changed else rows

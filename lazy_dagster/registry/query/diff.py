@@ -6,12 +6,12 @@ from typing import Any
 from duckdb import DuckDBPyRelation, InvalidInputException
 
 from lazy_dagster.codecs import ArtifactRef
-from lazy_dagster.codecs.tables.sql_types import identifier
+from lazy_dagster.codecs.tables.sql_types import identifier, replaced
 from lazy_dagster.codecs.values import unnamed_levels
 from lazy_dagster.registry.core import Core
 from lazy_dagster.registry.heads.revisions import Head
 from lazy_dagster.registry.query.session import Session
-from lazy_dagster.registry.query.widening import NUMBERS, blank_in, stars, types_of
+from lazy_dagster.registry.query.widening import NUMBERS, blank_in, types_of, widenings
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,9 @@ def diff(registry: Core, old: Head, new: Head) -> Diff:
     )
     shared = [column for column in after if column in before]
     changed = {c: (before[c], after[c]) for c in shared if before[c] != after[c]}
-    star = stars(types, lambda side, places: blank_in(connection.sql(f"FROM {side}"), places))
+    widened = widenings(
+        types, lambda side, places: blank_in(connection.sql(f"FROM {side}"), places)
+    )
 
     def only_in(side: str, other: str, as_text: set[str]) -> DuckDBPyRelation:
         if not shared:
@@ -69,15 +71,15 @@ def diff(registry: Core, old: Head, new: Head) -> Diff:
             f"{identifier(c)}{'::VARCHAR' * (c in as_text)} AS {identifier(c)}" for c in shared
         )
         select = f"SELECT {', '.join(cells)} FROM"
-        sides = (f"{select} (SELECT {star[each]} FROM {each})" for each in (side, other))
+        sides = (f"{select} ({replaced(f'FROM {each}', widened[each])})" for each in (side, other))
         return connection.sql(" EXCEPT ALL ".join(sides))
 
     # Compared as numbers when a column moves between them, and as text for other changes of type.
     as_text = {c for c in changed if not {found[c].id for found in types.values()} <= NUMBERS}
     try:
         rows_added = len(added := only_in("newer", "older", as_text))
-    except InvalidInputException:  # A float would round one of the numbers, so text must do.
-        as_text, star = set(changed), dict.fromkeys(star, "*")
+    except InvalidInputException:  # No one type holds both sides' values, so text must do.
+        as_text, widened = set(changed), {side: {} for side in widened}
         rows_added = len(added := only_in("newer", "older", as_text))
     removed = only_in("older", "newer", as_text)
     return Diff(

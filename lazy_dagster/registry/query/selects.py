@@ -1,19 +1,21 @@
 """The SELECT that reads a name: its files and small values, united by column name."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
 
 from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
-from lazy_dagster.codecs.tables.sql_types import Columns, array, identifier, read_parquet, scanned
+from lazy_dagster.codecs import Stored
+from lazy_dagster.codecs.tables.column_types import Casts, Place, restored, stored_casts
+from lazy_dagster.codecs.tables.sql_types import Columns, array, identifier, read_parquet, replaced
 from lazy_dagster.registry.catalog import Reader
-from lazy_dagster.registry.errors import MissingArtifact, address
+from lazy_dagster.registry.errors import CorruptArtifact, MissingArtifact, address
 from lazy_dagster.registry.heads.store import AsOf, current
 from lazy_dagster.registry.query.references import Uses, restriction
-from lazy_dagster.registry.query.small_values import as_columns
-from lazy_dagster.registry.query.widening import Place, blank_in, replacing, stars, types_of
+from lazy_dagster.registry.query.small_values import as_columns, as_select
+from lazy_dagster.registry.query.widening import blank_in, types_of, widenings
 from lazy_dagster.registry.values.artifacts import Artifacts, Handle, Record, corrupt
 from lazy_dagster.registry.values.parts import NO_ROWS
 
@@ -57,11 +59,7 @@ class Selects:
         everything = entries([], "")
         latest = {entry.shape: entry.partition for entry in everything}
         everything.sort(key=lambda entry: latest[entry.shape])  # Old columns come before new ones.
-        try:
-            records = self._artifacts.records(self._db, [e.hash for e in everything if not e.file])
-        except MissingArtifact as error:
-            raise MissingArtifact(f"A value of {name} is gone. {error}") from None
-        return self._unite(name, everything, records, partial(entries, uses) if uses else None)
+        return self._unite(name, everything, {}, partial(entries, uses) if uses else None)
 
     def of_values(self, name: str, values: Mapping[str, Handle]) -> str:
         """Exactly these values, by partition key. The key "" alone makes no partition column."""
@@ -77,73 +75,89 @@ class Selects:
         self,
         name: str,
         entries: list[Entry],
-        records: Mapping[str, Record],
+        known: Mapping[str, Record],
         wanted: Callable[[str], list[Entry]] | None = None,
     ) -> str:
         """All `entries` decide the types. Given the key's column, `wanted` picks the tables."""
         shapes = _by_shape(entries)
         small = shapes.pop(_SMALL, [])  # All are read, so their types never depend on the query.
-        samples = {shape: self._sound_file(name, alike) for shape, alike in shapes.items()}
-        types = {shape: types_of(self._rows([file])) for shape, file in samples.items()}
-        manifests = [self._artifacts.open(records[e.hash], thorough=False).manifest for e in small]
-        columns = as_columns(manifests) if small else {}
-        taken = {column.lower() for found in (columns, *types.values()) for column in found}
+        samples = {shape: self._first_sound(name, alike) for shape, alike in shapes.items()}
+        in_file = {shape: types_of(self._rows([entry.file])) for shape, entry in samples.items()}
+        columns = as_columns([stored.manifest for stored in self._open(name, small, known)])
+        taken = {column.lower() for found in (columns, *in_file.values()) for column in found}
         label = _free("partition", taken) if any(entry.partition for entry in entries) else ""
         chosen = _by_shape(wanted(label)) if wanted else shapes
-        selects = {
-            shape: self._scan(name, chosen[shape], sample, types[shape], label)
-            for shape, sample in samples.items()
-        }
+        selects, types, groups = {}, {}, {}
+        for shape, sample in samples.items():
+            for casts, alike in self._by_casts(name, chosen[shape] or [sample], known):
+                scan = self._scan(alike, in_file[shape], label)
+                if not chosen[shape]:  # Its columns are still part of the name's schema.
+                    scan += " LIMIT 0"
+                cells = {c: restored(c, kind, casts) for c, kind in in_file[shape].items()}
+                key = shape, alike[0].partition
+                selects[key], types[key], groups[key] = replaced(scan, cells), in_file[shape], alike
+                if casts:
+                    one = replaced(f"FROM {self._read([sample.file])}", cells)
+                    types[key] = types_of(self._connection.sql(one))
         if small:
-            keys = {label: ("VARCHAR", [e.partition or None for e in small])} if label else {}
-            cells = (
-                f"unnest({array(cells, kind)}) AS {identifier(column)}"
-                for column, (kind, cells) in (keys | columns).items()
-            )
-            selects[_SMALL] = f"SELECT {', '.join(cells)}"
-            types[_SMALL] = {c: self._connection.sqltype(kind) for c, (kind, _) in columns.items()}
+            keys = {label: [entry.partition or None for entry in small]} if label else {}
+            selects[_SMALL, ""] = as_select(keys | columns)
+            types[_SMALL, ""] = types_of(self._connection.sql(selects[_SMALL, ""]))
 
-        def blank(shape: str, places: list[Place]) -> list[Place]:
+        def blank(key: tuple[str, str], places: list[Place]) -> list[Place]:
             """The places that are empty in every undamaged file. One file often decides."""
-            if shape == _SMALL:
-                return blank_in(self._connection.sql(selects[shape]), places)
-            if shape.endswith(NO_ROWS):
+            if key[0] == _SMALL:
+                return blank_in(self._connection.sql(selects[key]), places)
+            if key[0].endswith(NO_ROWS):
                 return places
-            if places := blank_in(self._rows([samples[shape]]), places):
-                files = {entry.file for entry in shapes[shape]}
+            if places := blank_in(self._rows([groups[key][0].file]), places):
+                # Tables that the query does not want count too, as their casts are not known.
+                unwanted = set(shapes[key[0]]) - set(chosen[key[0]])
+                files = {entry.file for entry in (*groups[key], *unwanted)}
                 sound = (file for file in files if not self._artifacts.parts.damage(file, False))
                 return blank_in(self._rows(sound), places)
             return []
 
-        starred = stars(types, blank).items()
-        return " UNION ALL BY NAME ".join(f"({_select(star, selects[s])})" for s, star in starred)
+        widened = widenings(types, blank).items()
+        return " UNION ALL BY NAME ".join(
+            f"({replaced(selects[k], cells)})" for k, cells in widened
+        )
 
-    def _scan(
-        self, name: str, entries: list[Entry], sample: str, types: Columns, label: str
-    ) -> str:
-        """The rows of tables of one shape, with each column as `scanned` gives it."""
-        key = identifier(label)
+    def _by_casts(
+        self, name: str, tables: list[Entry], known: Mapping[str, Record]
+    ) -> Iterable[tuple[Casts, list[Entry]]]:
+        groups: dict[object, tuple[Casts, list[Entry]]] = {}
+        for entry, stored in zip(tables, self._open(name, tables, known), strict=True):
+            casts = stored_casts(stored)
+            groups.setdefault(tuple(casts.items()), (casts, []))[1].append(entry)
+        return groups.values()
 
-        def rows(entries: list[Entry]) -> str:
-            files = self._read(self._sound_file(name, [entry]) for entry in entries)
-            # DuckDB skips the files for which a filter on an expression of file_index is false.
-            position = "file_index::BIGINT + 1" if len(entries) > 1 else "1"
-            keys = array([entry.partition or None for entry in entries], "VARCHAR")
-            return (
-                f"SELECT ({keys})[{position}] AS {key}, * FROM {files}"
-                if label
-                else f"FROM {files}"
-            )
+    def _open(
+        self, name: str, entries: list[Entry], known: Mapping[str, Record]
+    ) -> Iterator[Stored]:
+        """Raises if a value is gone or damaged. DuckDB would not notice the damage."""
+        try:
+            records = known or self._artifacts.records(self._db, {entry.hash for entry in entries})
+        except MissingArtifact as error:
+            raise MissingArtifact(f"A value of {name} is gone. {error}") from None
+        for entry in entries:
+            try:
+                yield self._artifacts.open(records[entry.hash], thorough=False)
+            except CorruptArtifact as error:
+                where = address(name, entry.partition)
+                raise CorruptArtifact(f"{where} cannot be read. {error}") from None
 
-        if not entries:  # The columns are still part of the name's schema.
-            scan = f"SELECT NULL::VARCHAR AS {key}, * FROM {self._read([sample])} LIMIT 0"
-        elif "file_index" in map(str.lower, types):  # It hides DuckDB's own.
-            scan = " UNION ALL ".join(f"({rows([entry])})" for entry in entries)
-        else:
-            scan = rows(entries)
-        cells = {identifier(column): kind for column, kind in types.items()}
-        changed = (f"{new} AS {c}" for c, kind in cells.items() if (new := scanned(c, kind)) != c)
-        return _select(replacing(changed), scan)
+    def _scan(self, entries: list[Entry], types: Columns, label: str) -> str:
+        """The rows in the files of tables of one shape, with their keys as `label`."""
+        if len(entries) > 1 and "file_index" in map(str.lower, types):  # It hides DuckDB's own.
+            return " UNION ALL ".join(f"({self._scan([entry], types, label)})" for entry in entries)
+        files = self._read(entry.file for entry in entries)
+        if not label:
+            return f"FROM {files}"
+        # DuckDB skips the files for which a filter on an expression of file_index is false.
+        position = "file_index::BIGINT + 1" if len(entries) > 1 else "1"
+        keys = array([entry.partition or None for entry in entries], "VARCHAR")
+        return f"SELECT ({keys})[{position}] AS {identifier(label)}, * FROM {files}"
 
     def _read(self, files: Iterable[str]) -> str:
         return read_parquet(map(self._locate, files))
@@ -151,12 +165,12 @@ class Selects:
     def _rows(self, files: Iterable[str]) -> DuckDBPyRelation:
         return self._connection.sql(f"FROM {self._read(files)}")
 
-    def _sound_file(self, name: str, entries: list[Entry]) -> str:
-        """The first of these files that is undamaged. DuckDB would not notice the damage."""
+    def _first_sound(self, name: str, entries: list[Entry]) -> Entry:
+        """The first of these tables whose file is undamaged."""
         for entry in entries:
             problem = self._artifacts.parts.damage(entry.file, thorough=False)
             if problem is None:
-                return entry.file
+                return entry
         raise corrupt(f"{entry.hash} of {address(name, entry.partition)}", str(problem))
 
 
@@ -165,10 +179,6 @@ def _by_shape(entries: list[Entry]) -> dict[str, list[Entry]]:
     for entry in entries:
         shapes[entry.shape].append(entry)
     return shapes
-
-
-def _select(star: str, rows: str) -> str:
-    return rows if star == "*" else f"SELECT {star} FROM ({rows})"
 
 
 def _free(name: str, taken: set[str]) -> str:

@@ -19,6 +19,7 @@ from lazy_dagster.registry.errors import MissingHead, RegistryError
 from lazy_dagster.registry.heads.store import AsOf, names
 from lazy_dagster.registry.query import catalog_tables
 from lazy_dagster.registry.query.references import Params, TablePath, Uses, references
+from lazy_dagster.registry.query.repeatable import Repeatable, repeatable
 from lazy_dagster.registry.query.selects import Selects
 from lazy_dagster.registry.values.artifacts import Handle
 from lazy_dagster.registry.values.parts import PartSource
@@ -114,6 +115,8 @@ def sql(
             _check_spelling(path, found)
             session.define(path, select)
     try:
+        if isinstance(query, Repeatable):
+            return repeatable(session.connection, query, params)
         return session.connection.sql(query, params=params)
     except duckdb.CatalogException as error:
         for path in unknown:

@@ -8,6 +8,9 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
+from duckdb import DuckDBPyConnection
+
+from lazy_dagster.codecs.tables.sql_types import identifier, replaced, rewritten
 from lazy_dagster.registry.backends.local.blobs import sync
 from lazy_dagster.registry.backends.location import Location
 from lazy_dagster.registry.core import Core
@@ -17,6 +20,7 @@ from lazy_dagster.registry.heads.store import AsOf, names
 from lazy_dagster.registry.query import catalog_tables
 from lazy_dagster.registry.query.selects import Selects
 from lazy_dagster.registry.query.session import Session, new_connection
+from lazy_dagster.registry.query.widening import types_of
 from lazy_dagster.registry.values.parts import PartSource, hash_of
 
 
@@ -70,12 +74,22 @@ def snapshot(
                 tables[catalog_tables.SCHEMA, table] = session.catalog_table(table, [])
         with closing(session.connection) as connection:
             for at, select in tables.items():
-                session.define(at, select, "TABLE")
+                session.define(at, _without_tuples(connection, select), "TABLE")
             connection.execute("CHECKPOINT")
         sync(draft)
         Path(f"{path}.wal").unlink(missing_ok=True)  # It would be replayed onto the new file.
         draft.replace(path)
     return path
+
+
+def _without_tuples(connection: DuckDBPyConnection, select: str) -> str:
+    """The oldest storage format has no tuples, so they become structs."""
+    cells = {
+        column: rewritten(identifier(column), kind, lambda *_: None, loosen=True)
+        for column, kind in types_of(connection.sql(select)).items()
+        if "TUPLE(" in str(kind)
+    }
+    return replaced(select, cells)
 
 
 def _plain(registry: Core, file: str, export_to: Location | None) -> str:

@@ -1,32 +1,33 @@
 """The casts that let DuckDB unite columns of different types without changing a value.
 
 Left alone, it unites DECIMAL(38,1) with DECIMAL(38,3) by dropping two digits, a float with any
-exact number by rounding it, and numbers with a blank column of text as text.
+exact number by rounding it, numbers with a blank column of text as text, and two enums as text.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import Any, TypeVar
 
 from duckdb import DuckDBPyRelation
 from duckdb.sqltypes import DuckDBPyType
 
+from lazy_dagster.codecs.tables.column_types import Place, common_order, enum, unordered
 from lazy_dagster.codecs.tables.sql_types import (
     Columns,
     Path,
     anywhere,
     identifier,
-    literal,
     parts,
+    refusal,
     rewritten,
 )
 
-Place = tuple[str, Path]
-"""A column's name, and the path to a part of it, which is empty for the whole."""
+Shape = TypeVar("Shape")
 
 _FIRST_ROWS = 2048
 _INTEGERS = {sign + size for sign in ("", "u") for size in ("tinyint", "smallint", "integer")}
-NUMBERS = {*_INTEGERS, "bigint", "ubigint", "float", "double", "decimal"}
+NUMBERS = {*_INTEGERS, "bigint", "ubigint", "hugeint", "uhugeint", "float", "double", "decimal"}
 
 
 def types_of(relation: DuckDBPyRelation) -> Columns:
@@ -45,14 +46,14 @@ def blank_in(rows: DuckDBPyRelation, places: Sequence[Place]) -> list[Place]:
     return blank
 
 
-def stars(
-    shapes: Mapping[str, Columns], blank: Callable[[str, list[Place]], list[Place]]
-) -> dict[str, str]:
-    """For each shape, a `*` whose columns unite with the others' by name.
+def widenings(
+    shapes: Mapping[Shape, Columns], blank: Callable[[Shape, list[Place]], list[Place]]
+) -> dict[Shape, dict[str, str]]:
+    """For each shape, the SQL that lets its columns unite with the others' by name.
 
     `blank` tells which of some places have no values in a shape, and so do not affect the type.
     """
-    found: dict[Place, dict[str, DuckDBPyType]] = defaultdict(dict)
+    found: dict[Place, dict[Shape, DuckDBPyType]] = defaultdict(dict)
     for shape, columns in shapes.items() if len(shapes) > 1 else ():
         for name, kind in columns.items():
             for path, part in parts(kind):
@@ -69,29 +70,56 @@ def stars(
             if len(kinds := said[name.lower(), path]) > 1:  # If all are blank, the last decides.
                 del kinds[shape]
 
-    def united(shape: str, name: str, cell: str, own: DuckDBPyType, path: Path) -> str | None:
-        if not (kinds := said.get((name.lower(), path))):
-            return None
-        return _widened(name, list(kinds.values()), cell, own) if shape in kinds else "NULL"
+    beside = {
+        place: list({str(k): k for k in kinds.values()}.values()) for place, kinds in said.items()
+    }
+    enums = {place: _common_enum(kinds) for place, kinds in beside.items()}
+
+    def united(shape: Shape, name: str, cell: str, own: DuckDBPyType, path: Path) -> str | None:
+        place = name.lower(), path
+        if place in said and shape not in said[place]:
+            return "NULL"
+        if len(beside.get(place, ())) < 2:
+            return cell
+        if (common := enums[place]) != "":
+            return _as_enum(name, cell, common)
+        return _widened(name, beside[place], cell, own)
 
     return {
-        shape: replacing(
-            f"{rewritten(identifier(c), kind, partial(united, shape, c))} AS {identifier(c)}"
+        shape: {
+            c: rewritten(identifier(c), kind, partial(united, shape, c), loosen=True)
             for c, kind in columns.items()
-        )
+        }
         for shape, columns in disputed.items()
     }
 
 
-def replacing(columns: Iterator[str]) -> str:
-    """A `*` in which these columns, each an expression AS a name, replace those so named."""
-    return f"* REPLACE ({text})" if (text := ", ".join(columns)) else "*"
+def _common_enum(kinds: list[DuckDBPyType]) -> str | None:
+    """The enum that keeps the order of each among `kinds`: "" for no enums, None for a conflict."""
+    orders: list[Any] = [dict(kind.children)["values"] for kind in kinds if kind.id == "enum"]
+    labels = common_order(orders)
+    return None if labels is None else enum(labels) if labels else ""
+
+
+def _as_enum(column: str, cell: str, common: str | None) -> str:
+    if common is None:
+        return unordered(column, cell)
+    label = f"TRY_CAST(({cell})::VARCHAR AS {common})"
+    problem = (
+        f"Column {column!r} has ordered categories in one table, and in another a value that is "
+        "not among them. Store the column with one type."
+    )
+    return f"coalesce({label}, {refusal(f'{cell} ISNULL', 'NULL', problem)})"
 
 
 def _widened(column: str, beside: list[DuckDBPyType], cell: str, own: DuckDBPyType) -> str | None:
-    """A number as the type that it shares with `beside`. One that does not fit fails the query."""
+    """A value as the type that it shares with `beside`. One that does not fit fails the query."""
     ids = {leaf.id for leaf in beside}
-    if own.id not in NUMBERS or all(leaf == own for leaf in beside):
+    if str(own) in ("UUID", "JSON") and "VARCHAR" in map(str, beside):
+        return f"({cell})::VARCHAR"
+    if own.id == "geometry" and "blob" in ids:
+        return f"st_aswkb({cell})"
+    if own.id not in NUMBERS:
         return None
     if "varchar" in ids:
         return f"({cell})::VARCHAR"
@@ -101,11 +129,13 @@ def _widened(column: str, beside: list[DuckDBPyType], cell: str, own: DuckDBPyTy
         # A decimal is kept if the float prints as the same number.
         way = "::VARCHAR" if own.id == "decimal" else ""
         double = f"({cell}){way}::DOUBLE"
-        refusal = literal(
+        problem = (
             f"Column {column!r} is a float in one table and {own} in another, which has a number "
             "that a float would round. Store the column with one type."
         )
         kept = f"TRY_CAST({double}{way} AS {own}) IS NOT DISTINCT FROM {cell}"
-        return f"CASE WHEN {kept} THEN {double} ELSE error({refusal}) END"
+        return refusal(kept, double, problem)
     scales = [int(str(dict(leaf.children)["scale"])) for leaf in beside if leaf.id == "decimal"]
-    return f"({cell})::DECIMAL(38, {max(scales)})" if scales else None
+    if scales:
+        return f"({cell})::DECIMAL(38, {max(scales)})"
+    return f"({cell})::HUGEINT" if "uhugeint" in ids else None

@@ -26,7 +26,7 @@ def changed(files: Files, registry: Registry) -> dict[str, str]:
 
 def with_first_stamps(files: Files, earlier: Files) -> Files:
     """Content that was read before keeps that stamp, so a file that was only copied is not new."""
-    stamps = {hash: stamp for hash, stamp in earlier.values()}
+    stamps = {file[0]: file[1] for file in earlier.values()}
     return {path: [hash, stamps.get(hash, stamp)] for path, (hash, stamp) in files.items()}
 
 

@@ -68,6 +68,7 @@ class Context(Injected):
     artifact: str | None = None
     _idempotency_key: str | None = None
     _inner: StepServices | None = None
+    _paid_by: "Context | None" = None
 
     def __repr__(self) -> str:
         return f"Context({self.plan}/{self.step}{self.scope} [{self.key}], pass {self.pass_})"
@@ -155,10 +156,18 @@ class Context(Injected):
 
     def spend(self, amount: Cost, *, model: str | None = None, id: str | None = None) -> None:
         """Add to the run's cost. An `id` that was recorded before is not counted again."""
+        id = id or uuid.uuid4().hex
+        if self._paid_by:  # First, so that in one registry the payment is on its account alone.
+            self._paid_by.spend(amount, model=model, id=id)
         node, owner = self._inner.payer if self._inner else (self.step, self.step)
         where = (self.plan, self.key, self.pass_, node, self.scope, owner, self.batch, self.run_id)
-        if costs.record(self.registry, Payment(id or uuid.uuid4().hex, *where, model, amount)):
+        if costs.record(self.registry, Payment(id, *where, model, amount)):
             tracing.spent(amount)
+
+    @property
+    def payer(self) -> "Context":
+        # Whose key and backfill bear the cost: this step's, unless another step started its run.
+        return self._paid_by or self
 
     @property
     def _runtime(self) -> StepServices:

@@ -14,8 +14,8 @@ from lazy_dagster.plan.nodes import Chain, NodeLike, as_node
 from lazy_dagster.plan.policies import Duration
 from lazy_dagster.plan.wiring import wire
 from lazy_dagster.registry import Registry
-from lazy_dagster.registry.registry import default_registry
 from lazy_dagster.runtime.engine.settings import RequestOptions
+from lazy_dagster.runtime.nesting import registry_for
 from lazy_dagster.runtime.replay.report import Replayed, Replays
 from lazy_dagster.runtime.replay.run import ReplayOptions, replay
 from lazy_dagster.runtime.request import Request
@@ -122,7 +122,7 @@ class Plan(Chain):
         if isinstance(inputs, Mapping | Set | str):
             raise TypeError("inputs= is a list in the order of the keys; input= goes to every key")
         options.setdefault("batch", uuid.uuid4().hex)
-        with Request(self, registry or default_registry(), mode=mode, **options) as request:
+        with Request(self, registry or registry_for(self.wiring), mode=mode, **options) as request:
             results = request.run_all(request.open(keys, input=input, inputs=inputs), concurrency)
         if errors := [result.error for result in results if result.error]:
             errors[0].results = tuple(results)

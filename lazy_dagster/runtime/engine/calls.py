@@ -5,15 +5,14 @@ import random
 import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from lazy_dagster.journal.record import Superseded
 from lazy_dagster.plan.policies import Retry, seconds
-from lazy_dagster.runtime.engine.event_loop import in_thread
 from lazy_dagster.runtime.engine.frame import Frame
 from lazy_dagster.runtime.engine.halts import Failed
-from lazy_dagster.runtime.errors import NotPerformed, StepTimeout
+from lazy_dagster.runtime.errors import NotPerformed
 from lazy_dagster.runtime.result import PlanFailed
 
 T = TypeVar("T")
@@ -23,14 +22,7 @@ MAX_THREADS = 256
 
 def by_deadline(frame: Frame, work: Callable[[], T]) -> T:
     """Do `work`, or give up on it at the frame's deadline. Its thread cannot be stopped."""
-    if frame.deadline is None:
-        return work()
-    future = in_thread(work)
-    wait([future], timeout=frame.deadline - time.monotonic())
-    if not future.done() or (frame.expired and isinstance(future.exception(), TimeoutError)):
-        frame.settings.loop.abandon_if_blocked()
-        raise StepTimeout("it did not finish within its timeout")
-    return future.result()
+    return frame.settings.loop.by_deadline(work, frame.deadline)
 
 
 def together(

@@ -18,7 +18,7 @@ from lazy_dagster.plan import MISSING, FromArtifact
 from lazy_dagster.plan.nodes import is_effect_or_approval
 from lazy_dagster.plan.wired import INPUT, Wired, WiredApproval, WiredChain
 from lazy_dagster.registry import Head, MissingArtifact
-from lazy_dagster.runtime import tracing
+from lazy_dagster.runtime import nesting, tracing
 from lazy_dagster.runtime.context import Context
 from lazy_dagster.runtime.engine import artifacts
 from lazy_dagster.runtime.engine.carried_files import with_files
@@ -143,7 +143,7 @@ class Engine:
     def context(self, frame: Frame, step: str) -> Context:
         pass_ = self.record.pass_
         node = None if frame.scope else self.wiring.published.get(step)
-        return Context(
+        ctx = Context(
             plan=pass_.plan,
             step=step,
             key=pass_.key,
@@ -158,6 +158,7 @@ class Engine:
             log=frame.logger(step),
             artifact=node.artifact if node else None,
         )
+        return nesting.note_payer(ctx)
 
     def traced(self, name: str, frame: Frame, run: Callable[[], Value]) -> Value:
         """Call `run` in a span of its own, if the application traces."""

@@ -7,10 +7,10 @@ import inspect
 import threading
 import time
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from lazy_dagster.runtime.errors import Signal
+from lazy_dagster.runtime.errors import Signal, StepTimeout
 
 if TYPE_CHECKING:
     import asyncio
@@ -34,6 +34,18 @@ class EventLoop:
         """Call `fn`, and await its result if need be, cancelling that at `until`."""
         result = fn(**arguments)
         return self._await(result, until) if inspect.isawaitable(result) else result
+
+    def by_deadline(self, work: Callable[[], T], until: float | None) -> T:
+        """Do `work`, or give up on it at `until`. Its thread cannot be stopped."""
+        if until is None:
+            return work()
+        future = in_thread(work)
+        wait([future], timeout=until - time.monotonic())
+        is_late = time.monotonic() >= until
+        if not future.done() or (is_late and isinstance(future.exception(), TimeoutError)):
+            self.abandon_if_blocked()
+            raise StepTimeout("it did not finish within its timeout")
+        return future.result()
 
     def abandon_if_blocked(self) -> None:
         """After a timeout: if the late step is blocking the loop, later steps get a new one."""

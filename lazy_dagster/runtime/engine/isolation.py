@@ -24,6 +24,7 @@ from lazy_dagster.registry import Registry
 from lazy_dagster.runtime.context import Context
 from lazy_dagster.runtime.engine.event_loop import EventLoop
 from lazy_dagster.runtime.errors import StepTimeout
+from lazy_dagster.runtime.nesting import INSIDE_STEP
 
 _CHILD = "import sys; sys.path[:] = sys.argv[2:]; from {} import serve; serve(int(sys.argv[1]))"
 _pickling = threading.Lock()
@@ -36,7 +37,7 @@ def call_isolated(
     ctx: Context,
     until: float | None,
 ) -> ArtifactRef[Any]:
-    job = _pickled_with_module(fn, (fn, arguments, returns, ctx))
+    job = _pickled_with_module(fn, (fn, arguments, returns, ctx, INSIDE_STEP.get()))
     ours, theirs = Pipe()
     command = [sys.executable, "-c", _CHILD.format(__name__), str(theirs.fileno()), *sys.path]
     with theirs:
@@ -101,7 +102,8 @@ def serve(descriptor: int) -> None:
             send("log", record.levelno, self.format(record))
 
     threading.Thread(target=die_with_parent, daemon=True).start()
-    fn, arguments, returns, ctx = cloudpickle.loads(job)
+    fn, arguments, returns, ctx, step = cloudpickle.loads(job)
+    INSIDE_STEP.set(step)
     ctx.log = logging.Logger("step")
     ctx.log.addHandler(Forward())
     registry: Registry = ctx.registry

@@ -14,7 +14,7 @@ from lazy_dagster.runtime.engine.calls import by_deadline
 from lazy_dagster.runtime.engine.engine import Engine
 from lazy_dagster.runtime.engine.frame import Frame
 from lazy_dagster.runtime.engine.task import Start, Task
-from lazy_dagster.runtime.nesting import INSIDE_STEP
+from lazy_dagster.runtime.nesting import RunningStep, running
 from lazy_dagster.runtime.nodes.inner import InnerWork
 
 _NOTHING = nullcontext()
@@ -28,7 +28,7 @@ class Attempt(NamedTuple):
     frame: Frame
     call: Call
     arguments: dict[str, Any]
-    ctx: Context | None
+    ctx: Context
     isolate: bool
 
     @classmethod
@@ -43,10 +43,8 @@ class Attempt(NamedTuple):
         isolate: bool = False,
     ) -> "Attempt":
         """`frame` carries this attempt's deadline."""
-        ctx = None
-        if call.contexts or isolate:
-            ctx = engine.context(frame, task.name)
-            ctx._inner = InnerWork(engine, task, frame, ctx.files, start.covered)
+        ctx = engine.context(frame, task.name)
+        ctx._inner = InnerWork(engine, task, frame, ctx.files, start.covered)
         loaded = arguments.load(call, ctx)
         frame.check_deadline()
         return cls(task, start, frame, call, loaded, ctx, isolate)
@@ -74,7 +72,7 @@ class Attempt(NamedTuple):
                 value = self._call()
             return self.store(value)
 
-        if not (self.isolate and self.ctx):
+        if not self.isolate:
             return by_deadline(self.frame, call_and_store)
         from lazy_dagster.runtime.engine.isolation import call_isolated
 
@@ -85,15 +83,11 @@ class Attempt(NamedTuple):
             )
 
     def _call(self) -> Any:
-        token = INSIDE_STEP.set(None if self.task.is_effect else self.task.name)
-        try:
-            return self.frame.settings.loop.call(self.call.fn, self.arguments, self.frame.deadline)
-        finally:
-            INSIDE_STEP.reset(token)
+        return self.frame.settings.loop.call(self.call.fn, self.arguments, self.frame.deadline)
 
     def _noting_files(self, work: Callable[[], Any]) -> Any:
         try:
-            return work()
+            with running(RunningStep(self.ctx, self.task.is_effect)):
+                return work()
         finally:
-            if self.ctx:
-                self.start.files.update(self.ctx.files.copy())
+            self.start.files.update(self.ctx.files.copy())

@@ -15,6 +15,7 @@ from lazy_dagster.runtime.context import Context
 from lazy_dagster.runtime.engine.arguments import injected
 from lazy_dagster.runtime.engine.engine import Engine
 from lazy_dagster.runtime.engine.frame import Frame, Value
+from lazy_dagster.runtime.nesting import RunningStep, running
 
 MAX_TEXT = 2000
 
@@ -62,7 +63,8 @@ def _verdict(engine: Engine, ctx: Context, call: Call, value: Value) -> CheckRes
         )
     arguments = injected(engine.settings, call, ctx)
     arguments[read.param] = value.load(engine.registry, read.type)
-    result = engine.settings.loop.call(call.fn, arguments, None)
+    with running(RunningStep(ctx)):
+        result = engine.settings.loop.call(call.fn, arguments, None)
     if isinstance(result, CheckResult):
         return result
     if result is None and call.returns in (None, MISSING):

@@ -181,8 +181,7 @@ class EffectRun:
             effect, believed_at = self._when_no_is_believed(effect, is_own)
             is_believed = believed_at is not None and time.time() >= believed_at
             attempt = self.prepare(self.step.reconcile)
-            if attempt.ctx:
-                attempt.ctx._idempotency_key = effect.idempotency_key
+            attempt.ctx._idempotency_key = effect.idempotency_key
             try:
                 if (answer := attempt.result()) is not None and answer is not False:
                     product = attempt.store(None if self.task.type is NoneType else answer)
@@ -236,8 +235,7 @@ class EffectRun:
 
     def _send(self, attempt: Attempt, effect: Effect, earlier: Effect | None) -> Outcome:
         """`earlier` is the same record, as a send with the same idempotency key left it."""
-        if attempt.ctx:
-            attempt.ctx._idempotency_key = effect.idempotency_key
+        attempt.ctx._idempotency_key = effect.idempotency_key
         crash_point("effect.claimed")
         try:
             if attempt.frame.expired:  # A fallback that has not seen this claim may be under way.

@@ -39,9 +39,7 @@ def run_step(engine: Engine, step: WiredStep, frame: Frame) -> Value:
         call = prepare(step.call)
         product = call.produce()
         if start.files:
-            require_unchanged(
-                engine.registry, {**task.files, **(call.ctx.files if call.ctx else {})}
-            )
+            require_unchanged(engine.registry, {**task.files, **call.ctx.files})
         return Outcome(product)
 
     def work(start: Start) -> Outcome:

@@ -4,7 +4,9 @@ It keeps no state between processes. A resume runs it again from the top, and ea
 and verdict that already happened comes from its checkpoint.
 """
 
+import json
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from lazy_dagster.agents import errors
@@ -55,6 +57,7 @@ class Dialogue:
         self._conversation = earlier.under(agent.instructions, self._offered)
         self._turns: list[Turn] = []
         self._log: list[ToolCall] = []
+        self._guarded: set[str] = set()
         self._repairs = self._nudges = 0
         self._digest = ""
         self._cost = Cost()
@@ -74,8 +77,8 @@ class Dialogue:
 
     def talk(self) -> Any:
         """Take turns until an answer is accepted, and return it."""
-        guard("input_guard", self._agent.input_guard, self._prompt)
-        self._tell_model(self._prompt)
+        self._guard_input(_readable(list(self._conversation.messages)))
+        self._conversation = self._conversation.append("user", self._prompt)
         while True:
             turn = self._next_turn()
             if turn.stop_reason == "schema_enforcement_failed":
@@ -89,12 +92,27 @@ class Dialogue:
             elif submits or turn.stop_reason != "pause_turn":
                 value, said = self._judge(uses[0]["input"] if submits else turn.text.strip())
                 if not said:
-                    self._tell_model([_result(use, "Accepted.") for use in uses])
+                    closing = [_result(use, "Accepted.") for use in uses]
+                    self._conversation = self._conversation.append("user", closing)
                     return value
                 self._tell_model([_result(uses[0], said, is_error=True)] if submits else said)
 
     def _tell_model(self, content: str | list[Json]) -> None:
+        self._guard_input(_readable(content))
         self._conversation = self._conversation.append("user", content)
+
+    def _guard_input(self, text: str) -> None:
+        """Show the guard this text, and whatever the model can newly reach through a handle.
+
+        Each follows the prompt, so that a guard that looks for something in the task finds it.
+        """
+        test, handles = self._agent.input_guard, self._run.handles
+        if test is None:
+            return
+        new = [name for name in handles.refs if self._agent.explore and name not in self._guarded]
+        self._guarded.update(new)
+        for part in chain([text], *map(handles.contents, new)):
+            guard("input_guard", test, f"{self._prompt}\n\n{part}" if part else self._prompt)
 
     def _next_turn(self) -> Turn:
         agent = self._agent
@@ -187,6 +205,17 @@ def _require_complete(turn: Turn) -> None:
                 "it filled the context window. Lower max_chars, or split the task."
             )
     raise errors.Truncated(f"its reply ended for an unknown reason, {turn.stop_reason!r}.")
+
+
+def _readable(content: str | list[Json]) -> str:
+    """What a model can read of some messages or blocks."""
+    if isinstance(content, str):
+        return content
+    texts = []
+    for part in content:
+        texts += [_readable(part[key]) for key in ("content", "text", "thinking") if key in part]
+        texts += [json.dumps(part["input"], ensure_ascii=False)] if "input" in part else []
+    return "\n".join(texts)
 
 
 def _result(use: Json, text: str, *, is_error: bool = False) -> Json:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
@@ -15,6 +15,7 @@ from lazy_dagster.codecs import ArtifactRef, is_table_type
 from lazy_dagster.registry import Registry
 
 MAX_DEPTH = 50
+_ROWS_IN_A_PART = 10_000
 
 
 @dataclass
@@ -63,6 +64,18 @@ class Handles:
         whole = self.registry.put(text)
         note = f"[Cut at {self.chars:,} of {len(text):,} characters. The whole is the text "
         return f"{text[: self.chars]}\n{note}`{self._name(whole, name)}`.]", whole
+
+    def contents(self, name: str) -> Iterator[str]:
+        """All that a handle holds, uncut. A table comes in parts, as tab-separated lines."""
+        ref = self.refs[name]
+        if not ref.is_table:
+            yield self.registry.get(ref)
+            return
+        table = self.registry.sql("select columns(*)::varchar from t", tables={"t": ref})
+        yield "\t".join(table.columns)
+        for part in table.to_arrow_reader(_ROWS_IN_A_PART):
+            rows = zip(*(column.fill_null("").to_pylist() for column in part.columns), strict=True)
+            yield "\n".join(map("\t".join, rows))
 
     def _plain(self, value: Any, name: str, depth: int) -> Any:
         """`value` with each table in it replaced by its name and summary."""

@@ -1,6 +1,5 @@
 """Spending limits. A call first reserves the most it can cost, so none exceeds a limit."""
 
-import json
 import time
 import uuid
 from collections.abc import Iterator, Sequence
@@ -9,14 +8,11 @@ from dataclasses import dataclass
 
 from lazy_dagster.agents.conversation import Json
 from lazy_dagster.agents.errors import AgentError
-from lazy_dagster.agents.model import Model, priced, time_left
+from lazy_dagster.agents.model import Model, most_input, priced, time_left
 from lazy_dagster.journal import costs
 from lazy_dagster.journal.costs import Account, Hold
 from lazy_dagster.journal.tables import Source
 from lazy_dagster.runtime import Context, Cost, PlanPaused, Poll
-
-# The API adds a prompt of its own for tools and structured output.
-_OVERHEAD_TOKENS = 1_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +48,7 @@ class CostReserver:
             yield
             return
         id_ = f"hold/{uuid.uuid4().hex}"
-        # The lock shows others that this process is alive. A dead process's hold is ignored.
+        # The lock shows others that this process is alive.
         with self.ctx.registry.catalog.lock(id_):
             self.reserve(id_, body, queued=False)
             try:
@@ -64,8 +60,8 @@ class CostReserver:
         """Reserve the most that `body` can cost. A `queued` hold outlives this process."""
         if not self.budgets:
             return
-        # No token is shorter than a byte, and writing to the cache is the most expensive input.
-        tokens = len(json.dumps(body, ensure_ascii=False).encode()) + _OVERHEAD_TOKENS
+        # Writing to the cache is usually the most expensive input.
+        tokens = most_input(body)
         max_cost = max(
             self._usd(Cost(output_tokens=body["max_tokens"], **{way: tokens}), batch=queued)
             for way in ("input_tokens", "cache_write_tokens")
@@ -93,6 +89,10 @@ class CostReserver:
         """Whether the call fits now; raises a pause if no running call can make room."""
         # Tokens of an unknown price are not free: they count at this model's price.
         spent = sum(self._usd(cost) if cost.usd is None else cost.usd for cost in account.spent)
+        calls = [hold for hold in account.holds if not hold.queued]
+        running = [hold for hold in calls if self.ctx.registry.catalog.is_locked(hold.id)]
+        # A call whose process was killed may have been billed in full.
+        spent += sum(hold.usd for hold in calls if hold not in running)
         if spent + max_cost > limit:
             raise PlanPaused(
                 f"The next call to {self.model.name} could cost ${max_cost:.4f}, and ${spent:.4f} "
@@ -104,9 +104,7 @@ class CostReserver:
                 f"What is left of Budget({name}={limit:g}) is set aside for a Message Batch.",
                 until=Poll(300),
             )
-        is_live = self.ctx.registry.catalog.is_locked
-        spent += sum(hold.usd for hold in account.holds if not hold.queued and is_live(hold.id))
-        return spent + max_cost <= limit
+        return spent + sum(hold.usd for hold in running) + max_cost <= limit
 
     def _usd(self, tokens: Cost, *, batch: bool = False) -> float:
         usd = priced(tokens, self.model, batch=batch).usd

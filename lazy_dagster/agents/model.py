@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cache
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from lazy_dagster._extras import declare_extra, require_extra
 from lazy_dagster.agents import errors
@@ -23,6 +24,8 @@ FORBID = "LAZY_DAGSTER_FORBID_MODEL_REQUESTS"
 TRANSIENT_ERRORS = {"overloaded_error", "api_error", "rate_limit_error", "timeout_error"}
 # The rest would replace what the loop builds, or be billed at rates that `priced` does not apply.
 _PARAMS = {"thinking", "output_config", "stop_sequences", "metadata", "service_tier"}
+# The API adds a prompt of its own for tools and structured output.
+_OVERHEAD_TOKENS = 1_000
 
 
 class Transient(errors.ModelUnavailable):
@@ -125,29 +128,73 @@ class Model:
     def send(self, body: Json, deadline: float | None, used: Callable[[Json], None]) -> Json:
         """Make one attempt and return the whole message.
 
-        `used` gets the usage that the API reported, even for a reply that was interrupted.
+        `used` gets the usage that the API reported. The API reports the output only at the end of
+        a reply, so for one that was cut off or lost it gets the most that could be billed.
         """
         client = self.connect()
         if deadline is not None:
             client = client.with_options(timeout=time_left(deadline))
         message: Json = {}
-        started = False
-        # Streaming lifts the SDK's cap on max_tokens and lets a deadline cut a slow reply.
-        with api_errors(self.name), client.messages.stream(**body) as stream:
-            try:
-                for event in stream:
-                    started = started or event.type == "message_start"
-                    if started and stream.current_message_snapshot.stop_reason is None:
-                        time_left(deadline)
-            finally:
-                if started:
-                    message = stream.current_message_snapshot.to_dict(mode="json", warnings=False)
-                    used(cast(Json, message["usage"]))
+        is_billed = True
+        try:
+            with api_errors(self.name):
+                _stream_into(message, client, body, deadline)
+        except Exception as error:
+            is_billed = bool(message) or not _was_turned_away(error)
+            raise
+        finally:
+            if message.get("stop_reason"):
+                used(message["usage"])
+            elif is_billed:
+                read = message.get("usage") or {"cache_creation_input_tokens": most_input(body)}
+                used(read | {"output_tokens": body["max_tokens"]})
         if message.get("stop_reason") is None:
             raise Transient(f"the reply of {self.name} broke off.")
         for block in message["content"]:
             block.pop("parsed_output", None)  # The SDK adds this field, and the API rejects it.
         return message
+
+
+def _stream_into(message: Json, client: Anthropic, body: Json, deadline: float | None) -> None:
+    """Fill `message` with as much of the reply as arrives."""
+    started = False
+    # Streaming lifts the SDK's cap on max_tokens and lets a deadline cut a slow reply.
+    with client.messages.stream(**body) as stream:
+        read_bytes = stream.response.iter_bytes
+
+        def read_in_time() -> Iterator[bytes]:
+            for chunk in read_bytes():
+                if not (started and stream.current_message_snapshot.stop_reason):
+                    time_left(deadline)
+                yield chunk
+
+        # The SDK gives no event for a ping, and pings can hold a stream open for minutes.
+        vars(stream.response)["iter_bytes"] = read_in_time
+        try:
+            for event in stream:
+                started = started or event.type == "message_start"
+        finally:
+            if started:
+                message |= stream.current_message_snapshot.to_dict(mode="json", warnings=False)
+
+
+def _was_turned_away(error: Exception) -> bool:
+    """Whether a request that got no reply was certainly refused, or never left."""
+    import anthropic
+    import httpx2
+
+    if not isinstance(error, errors.AgentError):  # The SDK objected, as to a missing key.
+        return True
+    unsent = httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.PoolTimeout | httpx2.ProxyError
+    cause = error.__cause__
+    if isinstance(cause, anthropic.APIStatusError):
+        return cause.status_code != 504  # The model may work on behind a gateway that gave up.
+    return isinstance(cause and cause.__cause__, unsent | httpx2.UnsupportedProtocol)
+
+
+def most_input(body: Json) -> int:
+    """The most input tokens that a request can have, since no token is shorter than a byte."""
+    return len(json.dumps(body, ensure_ascii=False).encode()) + _OVERHEAD_TOKENS
 
 
 def priced(tokens: Cost, model: Model, *, batch: bool = False) -> Cost:

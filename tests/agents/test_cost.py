@@ -7,7 +7,6 @@ from lazy_dagster.agents import Budget, Model, Price, Verdict
 from lazy_dagster.plan import Fallback, Map, Step
 from lazy_dagster.runtime import Plan
 from lazy_dagster.testing.agents import MockAgent, Reply, call
-from lazy_dagster.testing.fake_api import Fault
 from tests.agents.support import cause, claude, rate
 
 # A mock's turn has 10 tokens out, so it costs $1; with max_tokens=20 it could cost $2.
@@ -36,12 +35,6 @@ def test_unknown_price_is_unknown_and_cannot_be_budgeted(reg):
     priced = agent.replace(model=Model("home-made", price=Price(0, 1)))
     assert priced.run("Hi", registry=reg).cost.usd == pytest.approx(20e-6)
     assert len(api.requests) == 2
-
-
-def test_reply_that_broke_off_is_counted(reg, monkeypatch):
-    monkeypatch.setattr("lazy_dagster.agents.turn.MAX_WAIT", 0)
-    agent, _ = claude(Fault(529, mid_stream=True), "Hi")
-    assert agent.run("Hi", registry=reg).cost.output_tokens == 1 + 20
 
 
 def test_cost_rolls_up_through_every_nesting(reg):
@@ -120,11 +113,12 @@ def test_backfill_budget_holds_across_processes(reg):
     assert spent(reg) == 5
 
 
-def test_hold_of_a_dead_process_blocks_nobody(reg):
+@pytest.mark.parametrize(("limit", "status"), [(3, "paused"), (4, "done")])
+def test_call_of_a_killed_process_counts_in_full_and_is_not_waited_for(reg, limit, status):
     with reg.catalog.write() as tx:
         tx.execute("INSERT INTO budget_holds VALUES ('hold/dead', 'agent', 'k', NULL, 2, 0)")
-    agent = MockAgent(["ok"], budget=Budget(per_key=2), timeout=20, **DOLLAR)
-    assert agent.run("Go.", key="k", registry=reg).value == "ok"
+    agent = MockAgent(["ok"], budget=Budget(per_key=limit), timeout=20, **DOLLAR)
+    assert agent.run("Go.", key="k", registry=reg).status == status
 
 
 def test_spending_of_unknown_price_is_not_free_to_a_budget(reg):

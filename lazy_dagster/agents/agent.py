@@ -5,9 +5,12 @@ from __future__ import annotations
 import copy
 import inspect
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
+from itertools import count
 from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, Unpack, cast, overload
+from weakref import WeakKeyDictionary
 
 from typing_extensions import TypeVar
 
@@ -24,6 +27,7 @@ from lazy_dagster.agents.policy import Policy
 from lazy_dagster.agents.review import Test, Verdict
 from lazy_dagster.agents.run import Run
 from lazy_dagster.agents.sandbox import SqlLimits
+from lazy_dagster.agents.threads import follow_threads
 from lazy_dagster.agents.tools import Tool, delegate
 from lazy_dagster.agents.transcript import Outcome, publish
 from lazy_dagster.codecs import ArtifactRef
@@ -31,8 +35,14 @@ from lazy_dagster.plan import MISSING, Step
 from lazy_dagster.plan.policies import Duration, seconds
 from lazy_dagster.registry import Registry
 from lazy_dagster.runtime import Context, Plan, Result
+from lazy_dagster.runtime.nesting import current_context
+from lazy_dagster.runtime.unsaved import can_checkpoint, unsaved
 
 T = TypeVar("T", default=str)
+# Numbers the calls that a step makes without its context, so that each has its own transcript.
+_CALLS: WeakKeyDictionary[Context, Iterator[int]] = WeakKeyDictionary()
+
+follow_threads()
 
 
 class Settings(TypedDict, total=False):
@@ -209,15 +219,21 @@ class Agent(LoopSettings, Generic[T]):
     ) -> T:
         """The answer to `agent_input`, given the `handed` values by name.
 
-        Inside a step, pass its `ctx`; with none, the agent runs as a plan of one step, in the
-        default registry. `own_step` is for the runtime, when the agent is the step.
+        Inside a step it uses that step's registry, budget and cost; pass `ctx` to checkpoint its
+        turns too. Outside one it runs as a plan of one step, in the default registry. `own_step`
+        is for the runtime, when the agent is the step.
         """
         if own_step is not None:
             if self.input is None and own_step.partition is not None:
                 agent_input = f"The key is {own_step.key}."
-            return self._or_forget(self._run(own_step), agent_input, handed).output
+            return _or_forget(self._attempt(own_step, None, agent_input, handed), own_step).output
         if ctx is not None:
             return self.converse(ctx, agent_input, handed=handed).output
+        # Effects and approvals need checkpoints, so `run` refuses them or gives them its own.
+        if not self.gates and (step := current_context()):
+            label = f"{self.name} {next(_CALLS.setdefault(step, count(1)))}"
+            with unsaved(step) as ctx:
+                return self.converse(ctx, agent_input, handed=handed, label=label).output
         result = self.run({"input": agent_input, **handed} if handed else agent_input)
         if result.status != "done":
             raise AgentError(
@@ -249,7 +265,7 @@ class Agent(LoopSettings, Generic[T]):
         effects and transcript. At a `DeadEnd` the step's checkpoints are dropped, so that a retry
         asks anew; use `attempt` if the step is to carry on instead.
         """
-        return self._or_forget(self._run(ctx, label or "", label or self.name), task, handed, after)
+        return _or_forget(self.attempt(ctx, task, handed=handed, after=after, label=label), ctx)
 
     def attempt(
         self,
@@ -261,21 +277,17 @@ class Agent(LoopSettings, Generic[T]):
         label: str | None = None,
     ) -> Outcome[T] | DeadEnd:
         """Like `converse`, but a `DeadEnd` is returned, and a resume reaches it at no cost."""
-        run = self._run(ctx, label or "", label or self.name)
-        try:
-            return self.within(run, task, handed, after)
-        except DeadEnd as error:
-            return error
+        return self._attempt(ctx, label or "", task, handed, after)
 
-    def _run(self, ctx: Context, root: str = "", path: str = "") -> Run:
-        return Run(ctx, root, f"{root}/{self.name}", path, Handles(ctx.registry, self.max_chars))
-
-    def _or_forget(self, run: Run, *asked: Any) -> Outcome[T]:
-        try:
-            return self.within(run, *asked)
-        except DeadEnd:
-            run.ctx.forget()
-            raise
+    def _attempt(self, step: Context, label: str | None, *asked: Any) -> Outcome[T] | DeadEnd:
+        """`label` is None when the agent is the step itself."""
+        root, path = label or "", "" if label is None else label or self.name
+        with nullcontext(step) if can_checkpoint(step) else unsaved(step) as ctx:
+            run = Run(ctx, root, f"{root}/{self.name}", path, Handles(ctx.registry, self.max_chars))
+            try:
+                return self.within(run, *asked)
+            except DeadEnd as error:
+                return error
 
     def within(
         self,
@@ -331,3 +343,11 @@ class Agent(LoopSettings, Generic[T]):
     def as_judge(self) -> Agent[Any]:
         """This agent as a verifier: it answers with a `Verdict`, unless its output is `bool`."""
         return self if self.output in (bool, Verdict) else self.replace(output=Verdict)
+
+
+def _or_forget(outcome: Outcome[T] | DeadEnd, ctx: Context) -> Outcome[T]:
+    if isinstance(outcome, DeadEnd):
+        if can_checkpoint(ctx):
+            ctx.forget()
+        raise outcome
+    return outcome

@@ -36,7 +36,7 @@ class Batched:
     def __init__(self, run: Run, model: Model) -> None:
         ctx = run.ctx
         self._ctx, self._model, self._registry = ctx, model, ctx.registry
-        self._reserver = CostReserver(ctx, run.budgets, model, run.deadline)
+        self._reserver = CostReserver(ctx.payer, run.budgets, model, run.deadline)
         # A new pass, or a change to the step, abandons its earlier requests.
         self._slot = digest(ctx.plan, ctx.key, ctx.step, ctx.scope)
         self._current = f"{self._slot}/{digest(ctx.epoch)}/"
@@ -72,7 +72,7 @@ class Batched:
         return batches.find(self._registry, self._id)
 
     def _drop(self, id_: str) -> None:
-        costs.release(self._registry, id_)
+        costs.release(self._ctx.payer.registry, id_)
         batches.drop(self._registry, id_)
 
     def _bill(self, turn: BatchRequest) -> Json:

@@ -1,6 +1,5 @@
 """What an agent shares with its tools, sub-agents and judges while it runs."""
 
-from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Self
 from weakref import WeakKeyDictionary
@@ -8,11 +7,15 @@ from weakref import WeakKeyDictionary
 from lazy_dagster.agents.budget import Budget
 from lazy_dagster.agents.handles import Handles
 from lazy_dagster.runtime import Context
+from lazy_dagster.runtime.nesting import INSIDE_STEP
 
 # Agents that one step calls in turn share one numbering of their effects.
 _DONE: WeakKeyDictionary[Context, dict[str, str]] = WeakKeyDictionary()
-# The budgets of the agent whose tool is running, which also apply to agents that the tool starts.
-CALLER_BUDGETS: ContextVar[tuple[Budget, ...]] = ContextVar("budgets", default=())
+
+
+def _caller_budgets() -> tuple[Budget, ...]:
+    """Those of the agent whose tool is running, which also apply to agents that the tool starts."""
+    return step.budgets if (step := INSIDE_STEP.get()) else ()
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,7 @@ class Run:
     path: str
     handles: Handles
     agent: str = ""
-    budgets: tuple[Budget, ...] = field(default_factory=CALLER_BUDGETS.get)
+    budgets: tuple[Budget, ...] = field(default_factory=_caller_budgets)
     deadline: float | None = None
 
     @property

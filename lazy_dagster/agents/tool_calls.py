@@ -11,7 +11,7 @@ from lazy_dagster.agents.errors import ToolError
 from lazy_dagster.agents.gates import Done, Order, free_label, noted, through_gates
 from lazy_dagster.agents.model import time_left
 from lazy_dagster.agents.policy import Policy, Progress, Withhold
-from lazy_dagster.agents.run import CALLER_BUDGETS, Run
+from lazy_dagster.agents.run import Run
 from lazy_dagster.agents.tools import Tool
 from lazy_dagster.agents.transcript import ToolCall
 from lazy_dagster.codecs import ArtifactRef
@@ -21,6 +21,7 @@ from lazy_dagster.plan.fingerprint import fingerprint
 from lazy_dagster.plan.policies import seconds
 from lazy_dagster.runtime import Context, NotPerformed, Plan, PlanFailed
 from lazy_dagster.runtime.errors import StepTimeout
+from lazy_dagster.runtime.nesting import INSIDE_STEP, RunningStep, running
 
 MAX_ERROR_CHARS = 2_000
 
@@ -159,11 +160,9 @@ class _Call:
         for param, ref in self.order.tables.items():
             kind = self.tool.tables[param]
             arguments[param] = ref if is_handle(kind) else ctx.registry.get(ref, as_=kind)
-        token = CALLER_BUDGETS.set(self.run.budgets)
-        try:
+        step = INSIDE_STEP.get()
+        with running(RunningStep(ctx, bool(step and step.is_effect), self.run.budgets)):
             return ctx.call(partial(self.tool.fn, **arguments), timeout=limit)
-        finally:
-            CALLER_BUDGETS.reset(token)
 
     def _shown(self, value: Any) -> ToolCall:
         value = self.policy.admit(self.asked, value, self.progress)

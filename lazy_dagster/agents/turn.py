@@ -14,6 +14,7 @@ from lazy_dagster.agents.model import Model, Transient, time_left
 from lazy_dagster.agents.run import Run
 from lazy_dagster.runtime import Cost
 from lazy_dagster.runtime.nesting import INSIDE_REPLAY
+from lazy_dagster.runtime.unsaved import can_checkpoint
 
 MAX_WAIT = 60.0
 
@@ -41,7 +42,8 @@ class Turn(BaseModel, frozen=True):
 def take_turn(run: Run, request: Json, models: Sequence[Model], batch: bool) -> Turn:
     """The reply to `request`, from the checkpoint `run.label` if it was already paid for."""
     label = run.label
-    if not (batch and run.ctx.batch) or INSIDE_REPLAY.get():  # Nothing would resume a replay.
+    can_resume = can_checkpoint(run.ctx) and not INSIDE_REPLAY.get()
+    if not (batch and run.ctx.batch and can_resume):
         return run.ctx.checkpoint(label, lambda: _first_reply(run, request, models), returns=Turn)
     batched = Batched(run, models[0])
     turn = run.ctx.checkpoint(
@@ -75,7 +77,7 @@ def _first_reply(run: Run, request: Json, models: Sequence[Model]) -> Turn:
 
 def _attempt(run: Run, model: Model, body: Json) -> Json:
     time_left(run.deadline)
-    with CostReserver(run.ctx, run.budgets, model, run.deadline).hold(body):
+    with CostReserver(run.ctx.payer, run.budgets, model, run.deadline).hold(body):
         return model.send(
             body, run.deadline, lambda usage: run.ctx.spend(model.cost(usage), model=model.name)
         )

@@ -7,7 +7,6 @@ from typing import Any
 
 from lazy_dagster.agents import Agent
 from lazy_dagster.agents.conversation import digest
-from lazy_dagster.journal import costs
 from lazy_dagster.patterns.evidence import InvariantUnmet
 from lazy_dagster.patterns.governed import governed
 from lazy_dagster.patterns.lineage import investigate
@@ -59,8 +58,6 @@ class _InVault:
         with Request(plan, self.vault, **options) as request:
             (key,) = request.open([ctx.key], input=task)
             result = request.run(key)
-        for paid in costs.payments(self.vault, plan.name, key, result.pass_):
-            ctx.spend(paid.cost, model=paid.model, id=paid.id)
         if result.status == "done":
             return str(result["lineage"].conclusion)
         # The reason may quote the evidence, so it stays in the vault.

@@ -1,0 +1,48 @@
+"""A thread that a step starts belongs to that step, so an agent in it finds the step.
+
+Python gives a new thread none of its starter's context variables, and has no hook for it. So
+`Thread.start` and `ThreadPoolExecutor.submit` are wrapped. They pass on only our own variables, and
+outside a step they do nothing more than before.
+"""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial, wraps
+from typing import Any
+
+from lazy_dagster.runtime.nesting import INSIDE_REPLAY, INSIDE_STEP, RunningStep
+
+
+def follow_threads() -> None:
+    """Wrap the two ways to start work in a thread. Call this once."""
+    plain_start = threading.Thread.start
+    plain_submit: Callable[..., Any] = ThreadPoolExecutor.submit
+
+    @wraps(plain_start)
+    def start(thread: threading.Thread) -> None:
+        if step := INSIDE_STEP.get():
+            vars(thread)["run"] = partial(_inside, step, INSIDE_REPLAY.get(), thread.run)
+        plain_start(thread)
+
+    @wraps(plain_submit)
+    def submit(pool: ThreadPoolExecutor, fn: Any, /, *args: Any, **kwargs: Any) -> Any:
+        step = INSIDE_STEP.get()
+        # A pool of interpreters pickles its jobs, and shares no objects with this one.
+        if step is None or type(pool).__name__ == "InterpreterPoolExecutor":
+            return plain_submit(pool, fn, *args, **kwargs)
+        job = partial(_inside, step, INSIDE_REPLAY.get(), partial(fn, *args, **kwargs))
+        # The pool's threads may go on to serve others, so only the job is the step's.
+        return _inside(None, False, partial(plain_submit, pool, job))
+
+    threading.Thread.start = start  # type: ignore[method-assign,assignment]
+    ThreadPoolExecutor.submit = submit  # type: ignore[method-assign,assignment]
+
+
+def _inside(step: RunningStep | None, replay: bool, work: Callable[[], Any]) -> Any:
+    tokens = INSIDE_STEP.set(step), INSIDE_REPLAY.set(replay)
+    try:
+        return work()
+    finally:
+        INSIDE_STEP.reset(tokens[0])
+        INSIDE_REPLAY.reset(tokens[1])

@@ -34,6 +34,7 @@ from lazy_dagster.codecs import ArtifactRef
 from lazy_dagster.plan import MISSING, Step
 from lazy_dagster.plan.policies import Duration, seconds
 from lazy_dagster.registry import Registry
+from lazy_dagster.registry.secrets import mask_secrets
 from lazy_dagster.runtime import Context, Plan, Result
 from lazy_dagster.runtime.nesting import current_context
 from lazy_dagster.runtime.unsaved import can_checkpoint, unsaved
@@ -311,7 +312,7 @@ class Agent(LoopSettings, Generic[T]):
         try:
             output = dialogue.talk()
         except BaseException as error:
-            transcript = dialogue.transcript(f"{type(error).__name__}: {error}")
+            transcript = dialogue.transcript(mask_secrets(f"{type(error).__name__}: {error}"))
             publish(transcript, run.ctx, run.path)
             if isinstance(error, DeadEnd):
                 error.transcript = transcript

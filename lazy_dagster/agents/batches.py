@@ -20,6 +20,7 @@ from lazy_dagster.agents.run import Run
 from lazy_dagster.journal import batches, costs
 from lazy_dagster.journal.batches import BatchRequest
 from lazy_dagster.journal.states import BatchState
+from lazy_dagster.registry.secrets import mask_secrets
 from lazy_dagster.runtime import PlanPaused, Poll
 
 MAX_REQUESTS = 10_000
@@ -164,8 +165,14 @@ class Batched:
         with api_errors(self._model.name):
             if api.retrieve(remote).processing_status != "ended":
                 return False
-            results = {r.custom_id: r.result.to_json(indent=None) for r in api.results(remote)}
+            results = {r.custom_id: _as_stored(r.result) for r in api.results(remote)}
         turns = batches.of_claim(self._registry, claim)
         found = {turn.id: results[turn.custom_id] for turn in turns if turn.custom_id in results}
         batches.store_results(self._registry, remote, found)
         return bool(found)
+
+
+def _as_stored(result: Any) -> str:
+    if result.type == "errored":
+        result.error.error.message = mask_secrets(result.error.error.message)
+    return str(result.to_json(indent=None))

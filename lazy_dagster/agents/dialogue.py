@@ -22,6 +22,7 @@ from lazy_dagster.agents.tool_calls import call_tool
 from lazy_dagster.agents.tools import Tool
 from lazy_dagster.agents.transcript import ToolCall, Transcript
 from lazy_dagster.agents.turn import Turn, take_turn
+from lazy_dagster.registry.secrets import mask_secrets
 from lazy_dagster.runtime import Cost
 
 
@@ -156,7 +157,7 @@ class Dialogue:
         try:
             value = agent.answer.parse(answer)
         except ValueError as error:
-            return None, self._repair(str(error))
+            return None, self._repair(mask_secrets(str(error)))
         if nudge := agent.policy.review(value, self._progress()):
             self._nudges += 1
             return value, nudge

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from lazy_dagster._extras import declare_extra, require_extra
 from lazy_dagster.agents import errors
 from lazy_dagster.agents.conversation import Json
+from lazy_dagster.registry.secrets import mask_secrets
 from lazy_dagster.runtime import Cost
 
 if TYPE_CHECKING:
@@ -245,7 +246,8 @@ def api_errors(model: str) -> Iterator[None]:
 
 def _translate(error: APIStatusError, model: str) -> Exception:
     status, headers = error.status_code, error.response.headers
-    text = f"{model} answered {status} {error.type}: {error.api_message or 'no message'}"
+    said = mask_secrets(error.api_message or "no message")
+    text = f"{model} answered {status} {error.type}: {said}"
     if status in (402, 404) or "spend_limit" in (error.error_code or ""):
         return errors.ModelUnavailable(text)
     # An error in mid-stream arrives under the 200 that opened the stream.

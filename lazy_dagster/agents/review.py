@@ -9,6 +9,7 @@ from lazy_dagster.agents.errors import Guarded
 from lazy_dagster.agents.run import Run
 from lazy_dagster.agents.transcript import ToolCall
 from lazy_dagster.plan import CheckResult
+from lazy_dagster.registry.secrets import mask_secrets
 
 Test = Callable[[Any], Any]
 """Returns True or None to pass; False, a reason or a failed `CheckResult` to object."""
@@ -26,9 +27,9 @@ def objection(said: Any) -> str | None:
     if isinstance(said, Verdict):
         said = CheckResult(said.passed, said.feedback)
     if isinstance(said, CheckResult):
-        return None if said.passed else said.message or objection(False)
+        return None if said.passed else mask_secrets(said.message) or objection(False)
     if isinstance(said, str):
-        return said.strip() or objection(False)
+        return mask_secrets(said).strip() or objection(False)
     if said is None:
         return None
     # Anything else, such as a match or a coroutine, is true by accident.

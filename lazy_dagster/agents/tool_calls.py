@@ -19,6 +19,7 @@ from lazy_dagster.plan import Approval, AtLeastOnce, Step
 from lazy_dagster.plan.annotations import is_handle
 from lazy_dagster.plan.fingerprint import fingerprint
 from lazy_dagster.plan.policies import seconds
+from lazy_dagster.registry.secrets import mask_secrets
 from lazy_dagster.runtime import Context, NotPerformed, Plan, PlanFailed
 from lazy_dagster.runtime.errors import StepTimeout
 from lazy_dagster.runtime.nesting import INSIDE_STEP, RunningStep, running
@@ -54,7 +55,7 @@ def call_tool(
                 raise ToolError(f"There is no such tool. You have: {', '.join(tools) or 'none'}.")
             call = _Call(tools[asked.name], asked, run, policy, progress).make()
         except ToolError as error:
-            said = str(error)[:MAX_ERROR_CHARS].strip() or "The tool failed."
+            said = mask_secrets(str(error))[:MAX_ERROR_CHARS].strip() or "The tool failed."
             call = asked.model_copy(update={"result": said, "is_error": True})
         return Record(
             call=call, handles=_added(run.handles.refs, refs), done=_added(run.done, done)

@@ -3,10 +3,10 @@
 import json
 import time
 import uuid
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from lazy_dagster.journal import contents, decisions, passes
+from lazy_dagster.journal import contents, decisions, passes, scopes
 from lazy_dagster.journal.checkpoints import (
     CHECKPOINTS,
     FILES,
@@ -86,6 +86,16 @@ _CLOSED = {
 
 def by_ids(db: Source, ids: Iterable[str]) -> dict[str, ApprovalRequest]:
     return {request.id: request for request in _REQUESTS.select_in(db, "id IN ({})", ids)}
+
+
+def of_other_gates(
+    db: Source, plan: str, key: str, nodes: Container[str], since: float
+) -> list[ApprovalRequest]:
+    """The requests since some time, still without a yes, of gates that are none of `nodes`."""
+    others = [node for node in _REQUESTS.distinct(db, "node", plan, key) if node not in nodes]
+    where = "plan = ? AND key = ? AND asked_at > ? AND state IN ('pending', 'rejected')"
+    found = _REQUESTS.select_in(db, f"{where} AND node IN ({{}})", others, plan, key, since)
+    return [request for request in found if not scopes.first_step(request.scope)]
 
 
 def ask(

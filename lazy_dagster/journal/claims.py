@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from blake3 import blake3
 
-from lazy_dagster.journal import effects, holds
+from lazy_dagster.journal import approvals, effects, holds
 from lazy_dagster.journal.checkpoints import Checkpoint
 from lazy_dagster.journal.duplicates import Search
 from lazy_dagster.journal.effects import Effect
@@ -16,7 +16,8 @@ from lazy_dagster.journal.states import EffectState, Fate
 class Claim(NamedTuple):
     """A new attempt, and what it was decided from: the effect's `attempts` and what was `found`.
 
-    `declared` has the ids of the effects that the plan knows.
+    `declared` has the ids of the effects, and `nodes` the names, that the plan knows. A runner with
+    other code may have worked on the key `since` this one began.
     """
 
     draft: Effect
@@ -24,6 +25,8 @@ class Claim(NamedTuple):
     search: Search
     found: Sequence[Effect]
     declared: Collection[str]
+    nodes: Collection[str]
+    since: float
 
 
 def add(record: PassRecord, basis: Sequence[Checkpoint], claim: Claim) -> Effect | None:
@@ -42,6 +45,10 @@ def add(record: PassRecord, basis: Sequence[Checkpoint], claim: Claim) -> Effect
         for other in effects.undeclared(tx, draft.plan, draft.key, claim.declared):
             if other.must_be_accounted_for:
                 raise Superseded(f"a runner with other code has sent {other}. Run the key again.")
+        for request in approvals.of_other_gates(
+            tx, draft.plan, draft.key, claim.nodes, claim.since
+        ):
+            raise Superseded(f"a runner with other code waits at {request}. Run the key with that.")
         if not draft.idempotency_key:
             draft = draft._replace(idempotency_key=_idempotency_key(claim))
             is_cleared = bool(attempts) and attempts[-1].twin == attempts[-1].id

@@ -126,11 +126,6 @@ EFFECTS = _Effects(
 )
 _OF_KEY = "plan = ? AND key = ?"
 _IN_SCOPE = f"{_OF_KEY} AND scope >= ? AND scope < ?"
-# One look-up in the index for each id, however many items a map has.
-_DECLARED_IDS = f"""WITH RECURSIVE ids (id) AS (
-    SELECT min(anchor) FROM effects WHERE {_OF_KEY} UNION ALL
-    SELECT (SELECT min(anchor) FROM effects WHERE {_OF_KEY} AND anchor > ids.id)
-    FROM ids WHERE ids.id IS NOT NULL) SELECT id FROM ids WHERE id IS NOT NULL"""
 
 
 def by_ids(db: Source, ids: Iterable[str]) -> dict[str, Effect]:
@@ -167,7 +162,7 @@ def history(db: Source, plan: str, key: str, prefix: str = "") -> list[Effect]:
 
 def undeclared(db: Source, plan: str, key: str, declared: Collection[str]) -> list[Effect]:
     """The last attempts of a key's effects whose declared id is none of these."""
-    ids = [id for (id,) in db.catalog.rows(_DECLARED_IDS, (plan, key) * 2) if id not in declared]
+    ids = [id for id in EFFECTS.distinct(db, "declared_id", plan, key) if id not in declared]
     return under(db, plan, key, ids, "")
 
 

@@ -6,6 +6,7 @@ from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
 
 from lazy_dagster.registry import Registry
 from lazy_dagster.registry.catalog import Reader, Row, rows_in
+from lazy_dagster.registry.secrets import mask_secrets
 
 Record = TypeVar("Record", bound=tuple[Any, ...])
 MAX_NOTE = 4000
@@ -44,7 +45,12 @@ class Codec(NamedTuple):
 
 
 def _seal_note(db: Source, text: str) -> str:
-    valid = text[:MAX_NOTE].encode(errors="backslashreplace").decode().replace("\0", "\\0")
+    valid = (
+        mask_secrets(text)[:MAX_NOTE]
+        .encode(errors="backslashreplace")
+        .decode()
+        .replace("\0", "\\0")
+    )
     return db.seal(valid)
 
 
@@ -52,7 +58,7 @@ to_json = json.JSONEncoder(sort_keys=True, check_circular=False).encode
 JSON = Codec(lambda _, value: to_json(value), lambda _, text: json.loads(text))
 SEALED = Codec(lambda db, text: db.seal(text), lambda db, text: text and db.unseal(text))
 NOTE = SEALED._replace(encode=_seal_note)
-"""Free text, such as an exception's message. It is cut, made valid in any database, and sealed."""
+"""Free text, such as an exception's message. It is masked, cut, made valid text, and sealed."""
 
 
 def stored_as(kind: Callable[[Any], Any], column: Callable[[Any], Any] = str) -> Codec:
@@ -94,6 +100,14 @@ class Table(Generic[Record]):
         """`where` ends with an `IN ({})`, which takes any number of `values`."""
         rows = rows_in(db.catalog, self._select + where, values, *params)
         return [self.decode(db, row) for row in rows]
+
+    def distinct(self, db: Source, field: str, plan: str, key: str) -> list[str]:
+        """A column's values for one key, at one look-up in its index for each."""
+        least = f"SELECT min({self._columns[field]}) FROM {self.name} WHERE plan = ? AND key = ?"
+        sql = f"""WITH RECURSIVE found (value) AS ({least} UNION ALL
+            SELECT ({least} AND {self._columns[field]} > found.value) FROM found
+            WHERE found.value IS NOT NULL) SELECT value FROM found WHERE value IS NOT NULL"""
+        return [value for (value,) in db.catalog.rows(sql, (plan, key) * 2)]
 
     def insert(self, tx: Writer, record: Record) -> None:
         tx.catalog.execute(self._insert, self.encode(tx, record)[: len(self._columns)])

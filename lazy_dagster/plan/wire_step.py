@@ -49,7 +49,7 @@ def wire_step(step: Step, binder: Binder, **common: Any) -> WiredStep:
     if isinstance(step.effect, AtMostOnce) and step.effect.reconcile:
         wired.reconcile = _companion_call(step.effect.reconcile, call, binder)
     if (wait := getattr(step.effect, "settles_after", None)) is not None:
-        if not isinstance(wait, Duration) or seconds(wait) < 0:
+        if not isinstance(wait, int | Duration) or seconds(wait) < 0:
             binder.fault(f"settles_after must be seconds or a timedelta, not {wait!r}.")
         elif not wired.reconcile:
             binder.fault("settles_after is when to believe reconcile=, so it needs that too.")

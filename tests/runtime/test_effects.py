@@ -150,16 +150,15 @@ def test_settled_as_not_happened_it_is_sent(driver, registry, world):
 
 def test_settled_as_happened_it_needs_a_fitting_value_if_that_is_read(driver, world):
     plan = paying(world, world.step("receipt"))
-    leave_in_doubt(driver, world, plan).settle("happened", by="ops")
-    (doubt,) = driver.run(plan).pending
-    assert "its result is not on record" in doubt.reason
-    with pytest.raises(DecisionError, match="decide happened, not"):
-        doubt.settle("not_happened", by="ops")
+    doubt = leave_in_doubt(driver, world, plan)
+    assert doubt.form == {"type": "integer"}
+    with pytest.raises(DecisionError, match="a later step reads its result"):
+        doubt.settle("happened", by="ops")
     with pytest.raises(DecisionError, match=r"Pass registry\.put\(value\)"):
         doubt.settle("happened", by="ops", value=pd.DataFrame())
-    doubt.settle("happened", by="ops", value="seven")
-    (doubt,) = driver.run(plan).pending
-    assert "does not fit" in doubt.reason
+    with pytest.raises(DecisionError, match="'seven' is not of type 'integer'"):
+        doubt.settle("happened", by="ops", value="seven")
+    assert doubt.decisions == []
     doubt.settle("happened", by="ops", value=7)
     assert driver.run(plan)["receipt"] == 8
     assert world.counts["pay"] == 1
@@ -169,7 +168,11 @@ def test_a_value_that_nothing_read_is_asked_for_once_a_step_does(driver, registr
     leave_in_doubt(driver, world, paying(world)).settle("happened", by="ops")
     assert driver.run(paying(world)).values == {"a": 1}
     longer = paying(world, world.step("receipt"))
-    driver.run(longer).pending[0].settle("happened", by="ops", value=registry.put(7))
+    (doubt,) = driver.run(longer).pending
+    assert "its result is not on record" in doubt.reason
+    with pytest.raises(DecisionError, match="decide happened, not"):
+        doubt.settle("not_happened", by="ops")
+    doubt.settle("happened", by="ops", value=registry.put(7))
     assert driver.run(longer)["receipt"] == 8
 
 
@@ -193,7 +196,7 @@ def test_reconcile_asks_the_receiver(driver, world, says, status, sends):
             raise NotPerformed if says == "never came" else ConnectionError
         return says
 
-    plan = paying(world, effect=AtMostOnce(reconcile=ask))
+    plan = paying(world, effect=AtMostOnce(reconcile=ask, settles_after=0))
     leave_in_doubt(driver, world, plan)
     run = driver.run(plan)
     assert (run.status, world.counts["pay"]) == (status, sends)

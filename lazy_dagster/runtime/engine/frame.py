@@ -2,6 +2,7 @@
 
 import logging
 import time
+import traceback
 from collections import ChainMap
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from lazy_dagster.plan.annotations import is_handle, load_type
 from lazy_dagster.plan.policies import Duration, seconds
 from lazy_dagster.plan.wired import Wired
 from lazy_dagster.registry import Registry
+from lazy_dagster.registry.secrets import mask_secrets
 from lazy_dagster.runtime.engine.halts import Due, Failed, Refused
 from lazy_dagster.runtime.engine.settings import Settings
 from lazy_dagster.runtime.errors import StepTimeout
@@ -137,7 +139,9 @@ class Frame(NamedTuple):
 
     def failed(self, name: str, problem: BaseException | str, *, final: bool = False) -> Failed:
         text = problem if isinstance(problem, str) else f"{type(problem).__name__}: {problem}"
-        error = PlanFailed(self.settings.wiring.name, name + self.scope, self.key, text)
+        error = PlanFailed(
+            self.settings.wiring.name, name + self.scope, self.key, mask_secrets(text)
+        )
         error.__cause__ = None if isinstance(problem, str) else problem
         return Failed(error, final=final)
 
@@ -150,7 +154,8 @@ class Frame(NamedTuple):
         if self.settings.registry.encrypted:
             self.logger(name).warning(f"{what} ({type(error.__cause__ or error).__name__})")
         else:
-            self.logger(name).warning(f"{what}: {error}", exc_info=error)
+            trace = "".join(traceback.format_exception(error))
+            self.logger(name).warning(mask_secrets(f"{what}: {error}\n{trace}"))
 
 
 class _StepLog(logging.LoggerAdapter[Any]):

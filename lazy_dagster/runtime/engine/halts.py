@@ -6,6 +6,7 @@ from lazy_dagster.journal.checkpoints import Address
 from lazy_dagster.journal.commits import Changes
 from lazy_dagster.journal.reasons import Reason
 from lazy_dagster.journal.states import WORST_FIRST
+from lazy_dagster.registry.secrets import mask_secrets
 from lazy_dagster.runtime.errors import Signal
 from lazy_dagster.runtime.result import NodeState, PlanFailed
 
@@ -22,8 +23,8 @@ class Halt(Signal):
     beside: "Halt | None" = None
 
     def __init__(self, reason: str, pauses: Sequence[Address] = ()) -> None:
-        super().__init__(reason)
-        self.reason = reason
+        self.reason = mask_secrets(reason)
+        super().__init__(self.reason)
         self.pauses = list(pauses)
 
 

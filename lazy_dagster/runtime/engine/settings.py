@@ -3,6 +3,7 @@
 import logging
 import os
 import threading
+import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Self, TypedDict, get_args
@@ -81,6 +82,7 @@ class Settings:
         self.loop, self.interrupted = EventLoop(), threading.Event()
         self.shared: dict[str, Any] = {}
         self.beside = {other.wiring.name: other.wiring for other in beside}
+        self.began = time.time()
         self.runner = os.urandom(8).hex()  # The lock that is held while the keys run.
         self.tracer = tracing.tracer() if self.only else None
         # All at once, before any step runs and can change what another one captures.

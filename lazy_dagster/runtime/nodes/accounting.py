@@ -87,7 +87,8 @@ class Accounting:
             draft = _copy(draft, same)
         elif not effects.last_of(attempts) and (twin := self._twin(draft, attempts, found)):
             draft = draft._replace(state=EffectState.HELD, twin=twin.id, business_id=None)
-        claim = claims.Claim(draft, attempts, search, found, self.engine.wiring.shapes)
+        known = (self.engine.wiring.shapes, self.engine.wiring.nodes, self.frame.settings.began)
+        claim = claims.Claim(draft, attempts, search, found, *known)
         return claims.add(self.engine.record, self.task.basis, claim)
 
     def _same_deed(

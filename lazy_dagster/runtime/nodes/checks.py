@@ -11,6 +11,7 @@ from lazy_dagster.plan.asserts import relies_on_assert
 from lazy_dagster.plan.policies import MAX_SAMPLE_ROWS
 from lazy_dagster.plan.wired import Call, WiredStep
 from lazy_dagster.registry import Staged
+from lazy_dagster.registry.secrets import mask_secrets
 from lazy_dagster.runtime.context import Context
 from lazy_dagster.runtime.engine.arguments import injected
 from lazy_dagster.runtime.engine.engine import Engine
@@ -49,7 +50,7 @@ def check_product(
             for row in result.sample[:MAX_SAMPLE_ROWS]
         ]
         count = None if result.count is None else int(result.count)
-        verdict = (bool(result.passed), result.message[:MAX_TEXT], count, sample)
+        verdict = (bool(result.passed), mask_secrets(result.message)[:MAX_TEXT], count, sample)
         reports.append(CheckReport(check.name, check.blocking, *verdict))
     return tuple(reports)
 

@@ -19,6 +19,7 @@ from lazy_dagster.plan.annotations import NoneType
 from lazy_dagster.plan.policies import seconds
 from lazy_dagster.plan.wired import Call, WiredStep
 from lazy_dagster.registry.faults import crash_point
+from lazy_dagster.registry.secrets import mask_secrets
 from lazy_dagster.runtime.engine.carried_files import require_unchanged
 from lazy_dagster.runtime.engine.commit import hold
 from lazy_dagster.runtime.engine.engine import Engine
@@ -272,7 +273,7 @@ class EffectRun:
     def _doubt(self, effect: Effect, error: BaseException, fate: Fate) -> Halt:
         timed_out = isinstance(error, StepTimeout)
         state = EffectState.TIMED_OUT if timed_out else EffectState.DOUBT
-        note, now = f"{type(error).__name__}: {error}"[:500], time.time()
+        note, now = mask_secrets(f"{type(error).__name__}: {error}")[:500], time.time()
         effect = effects.end(
             self.registry, effect, state, note=note, fate=fate, ended_at=None if timed_out else now
         )

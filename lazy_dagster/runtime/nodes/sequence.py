@@ -20,7 +20,7 @@ def run_sequence(engine: Engine, chain: WiredChain, frame: Frame) -> Value:
             except Due as due:
                 halts.append(due)
                 if inside.runnable and (due.blocks or _has_closed_gate(engine, node, due.why)):
-                    inside = inside._replace(runnable=frozenset())
+                    due.blocks, inside = True, inside._replace(runnable=frozenset())
             except Halt as halt:
                 halts.append(halt)
                 break

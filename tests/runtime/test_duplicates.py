@@ -1,0 +1,321 @@
+"""A deed that is on record under another plan, key or launch is not sent again unasked."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from datetime import date
+from functools import partial
+
+import dagster as dg
+import pytest
+
+from lazy_dagster import AtLeastOnce, AtMostOnce, Context, Map, Plan, Registry, Step
+from lazy_dagster.plan import PlanError
+from lazy_dagster.runtime import DecisionError, due, pending, release
+from tests.drivers import KEY
+from tests.runtime.bank import Bank, amount, only_wait, run, shown
+from tests.runtime.processes import killed_at
+
+
+@pytest.fixture
+def bank():
+    return Bank()
+
+
+def reporting(world):
+    def report(pay: str) -> str:
+        world.did("report")
+        return pay
+
+    return report
+
+
+@pytest.mark.parametrize(("verdict", "payments"), [("same", [100]), ("different", [100, 100])])
+def test_a_renamed_plan_asks_before_it_pays_the_same_partition(registry, bank, verdict, payments):
+    run(Plan("old", amount, bank.step()), registry)
+    renamed = Plan("new", amount, bank.step(name="wire"))
+    wait = only_wait(run(renamed, registry), "duplicate")
+    assert f"old/pay [{KEY}]" in wait.reason
+    assert shown(wait) == [{"amount": 100}, {"amount": 100}]
+    assert only_wait(run(renamed, registry, mode="fresh"), "duplicate").id == wait.id
+    wait.settle(verdict, by="ops")
+    assert [wake.key for wake in due(registry, "new")] == [KEY]
+    assert run(renamed, registry).value == f"receipt {len(payments)}"
+    assert run(renamed, registry, mode="fresh").status == "done"
+    assert (bank.payments, pending(registry)) == (payments, [])
+
+
+def test_a_verdict_settles_one_record_and_a_copy_is_no_second_one(registry, bank):
+    def plan(name):
+        return Plan(name, amount, bank.step())
+
+    run(plan("a"), registry)
+    for name, verdict in (("b", "same"), ("c", "different")):
+        only_wait(run(plan(name), registry), "duplicate").settle(verdict, by="ops")
+        assert run(plan(name), registry).status == "done"
+    for _ in range(2):
+        only_wait(run(plan("d"), registry), "duplicate").settle("different", by="ops")
+    assert run(plan("d"), registry).status == "done"
+    assert bank.payments == [100] * 3
+
+
+def test_two_plans_can_be_told_apart_for_all_keys(registry, bank):
+    days = ["2015-01-01", "2015-01-02", "2015-01-03"]
+    one, other = (Plan(name, amount, bank.step()) for name in ("one", "other"))
+    one.run_many(days, registry=registry)
+    first, _ = other.run_many(days[:2], registry=registry)
+    with pytest.raises(DecisionError, match="only 'different'"):
+        first.pending[0].settle("same", by="ops", all_keys=True)
+    first.pending[0].settle("different", by="ops", all_keys=True)
+    assert [wake.key for wake in due(registry, "other")] == days[:2]
+    assert {result.status for result in other.run_many(days, registry=registry)} == {"done"}
+    assert len(bank.payments) == 6
+
+
+def test_other_arguments_settings_or_items_are_other_deeds(registry, bank):
+    def pay_to(account, amount: int, ctx: Context) -> str:
+        return bank.take(ctx, (account, amount))
+
+    def more() -> int:
+        return 200
+
+    def plan(name, source, account):
+        return Plan(name, source, Step(partial(pay_to, account), effect=AtMostOnce()))
+
+    plans = [plan("a", amount, "x"), plan("b", more, "x"), plan("c", amount, "y")]
+    plans += [Plan(key, Map(bank.step(), over=[1], key=lambda _, k=key: k)) for key in "de"]
+    assert [run(each, registry).status for each in plans] == ["done"] * 5
+
+
+def test_plans_that_are_defined_together_differ_unless_they_share_the_step(registry, bank):
+    shared = bank.step()
+    plans = [Plan("a", amount, shared), Plan("b", amount, bank.step()), Plan("c", amount, shared)]
+    results = [each.run_many([KEY], registry=registry, beside=plans)[0] for each in plans]
+    assert [result.status for result in results] == ["done", "done", "paused"]
+
+
+def test_of_two_plans_that_race_for_one_deed_one_pays(registry, bank):
+    for day in (f"2015-02-{n:02}" for n in range(1, 9)):
+        plans = [Plan(name, amount, bank.step()) for name in "ab"]
+        with ThreadPoolExecutor() as pool:
+            results = list(pool.map(partial(run, registry=registry, key=day), plans))
+        assert sorted(result.status for result in results) == ["done", "paused"]
+    assert len(bank.payments) == 8
+
+
+def days(fmt):
+    start = date(2015, 1, 1).strftime(fmt)
+    return dg.DailyPartitionsDefinition(start, fmt=fmt)
+
+
+def by_region(name):
+    regions = dg.StaticPartitionsDefinition(["EU"])
+    return dg.MultiPartitionsDefinition({name: days("%Y-%m-%d"), "region": regions})
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ((None, KEY), (days("%d %b %Y"), "15 Jan 2015")),
+        ((days("%j-%Y"), "015-2015"), (None, "20150115")),
+        ((by_region("day"), f"{KEY}|EU"), (by_region("when"), f"EU|{KEY}")),
+    ],
+)
+def test_a_partition_is_the_same_under_any_spelling(registry, bank, first, second):
+    def attempt(name, spelling):
+        return run(Plan(name, amount, bank.step()), registry, spelling[1], partitions=spelling[0])
+
+    assert attempt("p", first).status == "done"
+    with pytest.raises(ValueError, match="another spelling"):
+        attempt("p", second)
+    only_wait(attempt("q", second), "duplicate")
+
+
+def test_days_that_only_look_alike_are_paid(registry, bank):
+    plan = Plan("p", amount, bank.step())
+    for key in ("01.02.2015", "02.01.2015"):
+        assert run(plan, registry, key, partitions=days("%d.%m.%Y")).status == "done"
+    for key in ("EUR|USD", "USD|EUR", "2015111", "20150111"):
+        assert run(plan, registry, key).status == "done"
+
+
+def test_a_command_that_is_run_again_after_a_failure_adopts_its_payment(registry, bank, world):
+    plan = Plan("p", amount, bank.step(), reporting(world))
+    world.breaks("report")
+    assert run(plan, registry, None).status == "failed"
+    second, third = (run(plan, registry, None) for _ in range(2))
+    only_wait(second, "duplicate").settle("same", by="ops")
+    world.mends("report")
+    assert run(plan, registry, second.key).value == "receipt 1"
+    only_wait(run(plan, registry, third.key), "duplicate")
+    assert bank.payments == [100]
+
+
+def test_a_finished_launch_ends_the_suspicion(registry, bank, world):
+    plan = Plan("p", bank.step(), reporting(world), input=int)
+    world.breaks("report")
+    run(plan, registry, None, input=1)
+    world.mends("report")
+    assert [run(plan, registry, None, input=n).status for n in (2, 1, 1)] == ["done"] * 3
+
+
+def test_a_launch_that_died_counts_and_a_live_one_does_not(registry, world):
+    def wait(pay: int) -> int:
+        world.wait_for("go")
+        return pay
+
+    plan = Plan("p", Step(world.source("pay"), effect=AtMostOnce()), wait)
+    live = threading.Thread(target=run, args=(plan, registry, None))
+    live.start()
+    world.wait_for("pay")
+    assert run(plan, registry, None, select=["pay"]).status == "done"
+    world.set("go")
+    live.join()
+    assert run(plan, registry, None, select=["pay"]).status == "done"
+    assert killed_at("checkpoint.after", lambda: run(plan, registry, None))
+    only_wait(run(plan, registry, None), "duplicate")
+
+
+def test_a_failed_launch_that_is_resumed_after_its_rerun_has_paid_asks(registry, bank, world):
+    plan = Plan("p", world.source("amount", 100), bank.step())
+    world.breaks("amount")
+    failed = run(plan, registry, None)
+    world.mends("amount")
+    assert run(plan, registry, None).status == "done"
+    only_wait(run(plan, registry, failed.key, mode="resume"), "duplicate")
+
+
+@pytest.mark.parametrize("order", ["old first", "new first"])
+@pytest.mark.parametrize("verdict", ["happened", "not_happened"])
+def test_the_same_deed_in_doubt_is_settled_once(registry, bank, verdict, order):
+    plan, bank.error = Plan("p", amount, bank.step()), TimeoutError()
+    old, new = run(plan, registry, None), run(plan, registry, None)
+    only_wait(new, "duplicate").settle("same", by="ops")
+    doubt = only_wait(run(plan, registry, new.key), "doubt")
+    assert doubt.id == old.pending[0].id
+    if verdict == "not_happened":
+        bank.by_key.clear()
+    doubt.settle(verdict, by="ops")
+    keys = [old.key, new.key][:: 1 if order == "old first" else -1]
+    assert run(plan, registry, keys[0]).status == "done"
+    for wait in run(plan, registry, keys[1]).pending:
+        wait.settle("same", by="ops")
+    assert run(plan, registry, keys[1]).status == "done"
+    assert bank.payments == [100]
+
+
+def test_an_adopted_send_goes_on_with_its_idempotency_key(registry):
+    bank = Bank(honours_keys=True)
+    bank.error = ConnectionResetError()
+    run(Plan("old", amount, bank.step(AtLeastOnce())), registry)
+    renamed = Plan("new", amount, bank.step(AtLeastOnce()))
+    only_wait(run(renamed, registry), "duplicate").settle("same", by="ops")
+    assert (run(renamed, registry).status, bank.payments) == ("done", [100])
+
+
+def test_an_unfinished_send_that_the_plan_has_lost_is_asked_about(registry, bank):
+    bank.error = ValueError()
+    run(Plan("p", amount, bank.step(AtLeastOnce())), registry)
+    renamed = Plan("p", amount, bank.step(AtLeastOnce(), name="wire"))
+    assert "may have happened" in only_wait(run(renamed, registry), "abandoned").reason
+
+
+def test_an_effect_lifted_out_of_a_later_step_is_asked_about(registry, bank):
+    inner = Plan("inner", bank.step(), input=int)
+
+    def settle(amount: int, ctx: Context) -> str:
+        return ctx.run(inner, amount)
+
+    def note(ctx: Context) -> str:
+        return ctx.key
+
+    run(Plan("p", amount, settle), registry)
+    lifted = Plan("p", amount, bank.step(name="wire"), Step(note, "settle"))
+    only_wait(run(lifted, registry), "duplicate").settle("same", by="ops")
+    assert (run(lifted, registry)["wire"], bank.payments) == ("receipt 1", [100])
+
+
+def test_a_new_effect_before_an_unedited_step_is_sent(registry, bank):
+    inner = Plan("inner", bank.step(), input=int)
+
+    def settle(amount: int, ctx: Context) -> str:
+        return ctx.run(inner, amount)
+
+    run(Plan("p", amount, settle), registry)
+    assert run(Plan("p", amount, bank.step(name="fee"), settle), registry).status == "done"
+
+
+def invoices(bank, effect=AtMostOnce):
+    def pay(invoice: tuple[str, int], ctx: Context) -> str:
+        return bank.take(ctx, invoice)
+
+    once = effect(id="pay_invoice", once_per=lambda invoice: invoice[0])
+    return lambda name: Plan(name, Step(pay, effect=once), input=tuple[str, int])
+
+
+def test_a_business_id_is_paid_once_in_the_whole_registry(registry, bank):
+    plan = invoices(bank)
+    jobs = [(plan(name), key) for name in "ab" for key in (KEY, "2015-02-01", None)]
+    with ThreadPoolExecutor() as pool:
+        results = list(pool.map(lambda job: run(job[0], registry, job[1], input=("7", 5)), jobs))
+    assert {result.value for result in results} == {"receipt 1"}
+    assert run(plan("c"), registry, input=("8", 5)).status == "done"
+    assert bank.payments == [("7", 5), ("8", 5)]
+
+
+@pytest.mark.parametrize(("verdict", "count"), [("keep", 1), ("repeat", 2)])
+def test_a_business_id_with_other_arguments_is_disputed(registry, bank, verdict, count):
+    plan = invoices(bank)("p")
+    run(plan, registry, "first", input=("7", 5))
+    wait = only_wait(run(plan, registry, "second", input=("7", 6)), "changed")
+    assert shown(wait) == [{"invoice": ("7", 5)}, {"invoice": ("7", 6)}]
+    wait.settle(verdict, by="ops")
+    assert run(plan, registry, "second").status == "done"
+    assert run(plan, registry, "third", input=("7", 5)).value == "receipt 1"
+    assert len(dict(bank.by_key)) == len(bank.payments) == count
+
+
+def test_a_business_id_gives_the_idempotency_key(registry, tmp_path):
+    bank = Bank(honours_keys=True)
+    plan, bank.error = invoices(bank, AtLeastOnce), ConnectionResetError()
+    run(plan("a"), registry, input=("7", 5))
+    assert run(plan("b"), registry, "other", input=("7", 5)).status == "done"
+    assert run(plan("c"), Registry(tmp_path / "other"), input=("7", 5)).status == "done"
+    assert len(bank.payments) == 1
+
+
+def test_a_business_id_must_be_named_and_not_empty(registry, bank):
+    with pytest.raises(PlanError, match="once_per needs id="):
+        Plan("p", amount, bank.step(AtMostOnce(once_per=lambda amount: amount)))
+    result = run(invoices(bank)("p"), registry, input=(" ", 5))
+    assert ("once_per must give" in result.reason, bank.payments) == (True, [])
+
+
+def test_a_backup_holds_its_effects_until_they_are_settled_or_released(registry, bank, tmp_path):
+    plan = Plan("p", amount, bank.step())
+    run(plan, registry, "before")
+    restored = Registry(registry.backup(tmp_path / "backup"))
+    run(plan, registry, "lost")
+    assert run(plan, restored, "before", mode="fresh").status == "done"
+    keys = ["lost", "new", "later"]
+    lost, new, later = (only_wait(run(plan, restored, key), "held") for key in keys)
+    assert ("is a backup" in lost.reason, len(bank.payments)) == (True, 2)
+    lost.settle("happened", by="ops")
+    new.settle("not_happened", by="ops")
+    assert [run(plan, restored, key).status for key in keys] == ["done", "done", "paused"]
+    later.settle("release", by="ops")
+    assert [wake.key for wake in due(restored, "p")] == ["later"]
+    assert [run(plan, restored, key).status for key in ("later", "next")] == ["done", "done"]
+    assert len(bank.payments) == 5
+    with pytest.raises(DecisionError, match="not holding"):
+        release(restored, by="ops")
+
+
+def test_a_runner_stops_at_an_effect_that_other_code_has_sent_meanwhile(registry, bank):
+    old = Plan("p", bank.step(), input=int)
+
+    def slow(given: int) -> int:
+        run(old, registry, mode="resume")
+        return given
+
+    result = run(Plan("p", slow, bank.step(name="wire"), input=int), registry, input=100)
+    assert (result.status != "done", bank.payments) == (True, [100])

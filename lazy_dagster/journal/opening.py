@@ -33,6 +33,7 @@ class RequestedKey(NamedTuple):
     input: Product | None = None
     period: str | None = None
     spellings: Set[str] = frozenset()
+    has_config: bool = False
 
 
 @dataclass(frozen=True)
@@ -115,6 +116,7 @@ class Opening:
         current = self._begin(tx, asked, chosen.number) or chosen
         changes: dict[str, Any] = {"wanted": self._wanted(current), "code": self.code}
         changes["batch"] = current.batch or self.batch
+        changes["asked_by"] = self._asked_by(asked, current)
         if (joined := current._replace(**changes)) != current:
             PASSES.update(tx, OF_PASS, *current.id, **changes)
         return joined
@@ -126,8 +128,11 @@ class Opening:
         if not (old or new.partition) and (newest := passes.latest(tx, self.plan, None)):
             # Launches are ordered by this, so it rises even if a host's clock is behind.
             launched_at = max(now, newest.launched_at + 1e-3)
-        wanted = self._wanted(old if old and not old.status.has_ended else None)
-        opened = new._replace(wanted=wanted, launched_at=launched_at, opened_at=now)
+        unfinished = old if old and not old.status.has_ended else None
+        new = new._replace(
+            wanted=self._wanted(unfinished), asked_by=self._asked_by(asked, unfinished)
+        )
+        opened = new._replace(launched_at=launched_at, opened_at=now)
         PASSES.insert(tx, opened)
         if asked.input:
             tx.registry.commit(tx.catalog, asked.input)
@@ -151,6 +156,14 @@ class Opening:
         if not self.unselected or earlier is None:
             return None
         return sorted({*earlier, *self.selected})
+
+    def _asked_by(self, asked: RequestedKey, unfinished: Pass | None) -> dict[str, Any] | None:
+        """A run without an id has no config to resume with, so it replaces no run that has."""
+        earlier = dict(unfinished.asked_by or {}) if unfinished else {}
+        if not (self.run_id or earlier):
+            return None
+        kept = {} if self.run_id else {node: run for node, run in earlier.items() if run[1]}
+        return earlier | {node: [self.run_id, asked.has_config] for node in self.selected} | kept
 
 
 def respelled(plan: str, key: str, known: str) -> ValueError:

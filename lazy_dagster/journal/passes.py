@@ -2,9 +2,9 @@
 
 import math
 import re
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from datetime import date, datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lazy_dagster.journal.states import PassState
 from lazy_dagster.journal.tables import JSON, NOTE, Source, Table, Writer, stored_as
@@ -21,6 +21,8 @@ class Pass(NamedTuple):
 
     `wanted` lists the nodes that its runs selected, or is `None` for all of them. `code` is a hash
     of the plan of the last run that worked in it. `period` is what the key means, in one spelling.
+    `asked_by` gives, for each node, the id of the last run that selected it and whether that run
+    had config of its own.
     """
 
     plan: str
@@ -39,6 +41,7 @@ class Pass(NamedTuple):
     ended_at: float | None = None
     code: str | None = None
     period: str | None = None
+    asked_by: Mapping[str, Sequence[Any]] | None = None
 
     @property
     def id(self) -> tuple[str, str, int]:
@@ -51,7 +54,13 @@ class Pass(NamedTuple):
 
 
 PASSES = Table(
-    "passes", Pass, {"number": "pass"}, status=stored_as(PassState), reason=NOTE, wanted=JSON
+    "passes",
+    Pass,
+    {"number": "pass"},
+    status=stored_as(PassState),
+    reason=NOTE,
+    wanted=JSON,
+    asked_by=JSON,
 )
 OF_PASS = "plan = ? AND key = ? AND pass = ?"
 IS_LATEST = (

@@ -88,6 +88,7 @@ _CARRIED = (
 )
 FORMAT_2 = (
     "ALTER TABLE passes ADD COLUMN code TEXT",
+    "ALTER TABLE passes ADD COLUMN asked_by TEXT",
     "ALTER TABLE checkpoints ADD COLUMN cause TEXT",
     "ALTER TABLE checkpoints ADD COLUMN redo BIGINT NOT NULL DEFAULT 0",
     "ALTER TABLE revisions ADD COLUMN outdated TEXT",

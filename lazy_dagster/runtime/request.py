@@ -48,11 +48,13 @@ class Request(Settings):
         input: Any = MISSING,
         inputs: Sequence[Any] | None = None,
         launch: str | None = None,
+        has_config: bool = False,
     ) -> list[str]:
         """Check the keys and their inputs, and give the keys' names. No key changes until it runs.
 
         A key of `None` is a launch of an unpartitioned plan. One `launch` opens at most one pass
         of a key, and joins it from then on. `input` goes to every key, or `inputs` one to each.
+        `has_config` tells a sensor to resume the keys only with the config of the run `run_id`.
         """
         keys = list(keys)
         nesting.check_may_start(self.wiring, without_key=None in keys)
@@ -70,7 +72,8 @@ class Request(Settings):
                 if given and ref_of(given) != ref_of(asked[name].input or given):
                     raise ValueError(f"key {key!r} is given twice, with different inputs")
                 continue
-            asked[name] = RequestedKey(name, "" if key is None else name, launch, given)
+            partition = "" if key is None else name
+            asked[name] = RequestedKey(name, partition, launch, given, has_config=has_config)
             if key is not None and self.wiring.root.effect_ids:
                 # Another spelling of a partition would be another key, with effects of its own.
                 period = self.period(name)

@@ -355,13 +355,13 @@ def test_only_an_effect_has_an_idempotency_key(registry):
 )
 def test_another_spelling_of_a_date_repeats_no_effect(registry, world, ways):
     for name, (first, second) in {"p": ways, "q": ways[::-1]}.items():
-        plan = Plan(name, Step(world.source("pay"), effect=AtMostOnce()))
+        plan = Plan(name, Step(world.source(f"pay_{name}"), effect=AtMostOnce()))
         plan.run(first, registry=registry)
         with pytest.raises(ValueError, match="has run that date as"):
             plan.run(second, registry=registry)
     with pytest.raises(ValueError, match="Strip it"):
         plan.run(f"{first}\n", registry=registry)
-    assert world.counts["pay"] == 2
+    assert world.log == ["pay_p", "pay_q"]
 
 
 def test_no_other_effect_stands_in_for_one_that_timed_out_and_runs_on(registry, world):

@@ -4,12 +4,21 @@ tests/orchestration/test_private_names.py pins each, so an upgrade that moves on
 """
 
 # ruff: noqa: F401
+from collections.abc import Mapping
 from typing import Any
 
-from dagster import DagsterType, GraphDefinition, InputContext, OutputContext
+from dagster import (
+    DagsterType,
+    GraphDefinition,
+    InputContext,
+    JobDefinition,
+    OutputContext,
+    _config,
+)
 from dagster._core.definitions.asset_checks.asset_check_evaluation import (
     AssetCheckEvaluationTargetMaterializationData as CheckTarget,
 )
+from dagster._core.definitions.assets.job.asset_job import IMPLICIT_ASSET_JOB_NAME as ASSET_JOB_NAME
 from dagster._core.definitions.data_version import (
     CODE_VERSION_TAG,
     DATA_VERSION_IS_USER_PROVIDED_TAG,
@@ -20,6 +29,10 @@ from dagster._core.definitions.data_version import (
     get_input_event_pointer_tag,
 )
 from dagster._core.definitions.partitions.utils.multi import get_tags_from_multi_partition_key
+from dagster._core.definitions.repository_definition.repository_data_builder import (
+    _env_vars_from_resource_defaults as env_vars_of_resource,
+    _find_env_vars as env_vars_in_config,
+)
 from dagster._core.definitions.source_asset import SYSTEM_METADATA_KEY_SOURCE_ASSET_OBSERVATION
 from dagster._core.events import (
     ASSET_CHECK_EVENTS,
@@ -28,15 +41,25 @@ from dagster._core.events import (
     DagsterEventBatchMetadata,
 )
 from dagster._core.execution.context.system import StepExecutionContext
+from dagster._core.storage import tags as _tags
 from dagster._core.storage.event_log.schema import AssetKeyTable, SqlEventLogStorageTable
 from dagster._core.storage.event_log.sqlite.sqlite_event_log import SqliteEventLogStorage
 from dagster._core.storage.sqlite import SQLITE_BUSY_TIMEOUT_SECONDS
 from dagster._core.storage.tags import (
     ASSET_PARTITION_RANGE_END_TAG,
     ASSET_PARTITION_RANGE_START_TAG,
+    AUTO_RETRY_RUN_ID_TAG,
     BACKFILL_ID_TAG,
 )
 from dagster.components.resolved import core_models
+
+USERS_SYSTEM_TAGS = {*_tags.USER_EDITABLE_SYSTEM_TAGS, _tags.GLOBAL_CONCURRENCY_TAG}
+MAX_RUNTIME_MESSAGE = "exceeding maximum runtime"
+
+
+def accepts_config(job: JobDefinition, config: Mapping[str, Any]) -> bool:
+    """Unlike `validate_run_config`, this needs none of the environment variables that it names."""
+    return bool(_config.validate_config(job.run_config_schema.config_type, config).success)
 
 
 def rename(graph: GraphDefinition, name: str) -> None:

@@ -1,6 +1,6 @@
 """A plan's run config, and what it means for one attempt of one op."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, get_args
 
 import dagster as dg
@@ -21,6 +21,11 @@ _MODE = dg.Enum("PlanMode", [dg.EnumValue(mode) for mode in get_args(Mode)])
 def config_key(plan: Plan) -> str:
     """The resource that holds a plan's run config: one place, however many ops the plan has."""
     return f"{identifier(plan.name)}_run"
+
+
+def op_name(plan: Plan) -> str:
+    """The op that runs a plan, or the graph of its ops."""
+    return f"{identifier(plan.name)}_steps"
 
 
 def run_config(
@@ -50,6 +55,20 @@ def keys_in_runs(plan: Plan, runs: Iterable[Any]) -> set[str]:
     """The `keys` in the run config of these runs."""
     resources = (run.run_config.get("resources", {}).get(config_key(plan), {}) for run in runs)
     return {key for resource in resources for key in resource.get("config", {}).get("keys", ())}
+
+
+def own_config(
+    config: Mapping[str, Any], plan: Plan, resources: Mapping[str, dg.ResourceDefinition]
+) -> dict[str, Any]:
+    """What of a run's config can change what a plan's steps do: that of resources and of its op."""
+    plans = {config_key(plan), *(n for n, r in resources.items() if isinstance(r, PlanConfig))}
+    own: dict[str, Any] = {}
+    for section in ("resources", "ops"):
+        for name, given in (config.get(section) or {}).items():
+            matters = name not in plans if section == "resources" else name == op_name(plan)
+            if matters and given and given.get("config") not in (None, {}):
+                own.setdefault(section, {})[name] = given
+    return own
 
 
 class PlanConfig(dg.ResourceDefinition):

@@ -7,6 +7,7 @@ import dagster as dg
 from lazy_dagster.journal import approvals, effects
 from lazy_dagster.journal.settling import VERDICTS
 from lazy_dagster.orchestration.assets.specs import identifier
+from lazy_dagster.orchestration.launches import is_terminated
 from lazy_dagster.orchestration.resource import REGISTRY_KEY
 from lazy_dagster.orchestration.safety import require_safe
 from lazy_dagster.runtime import DecisionError, Plan, approve, reject, settle
@@ -94,4 +95,6 @@ def _decide(context: dg.OpExecutionContext, plan: Plan, require_name: bool) -> s
         settle(registry, id, verdict, value=answer, stamp=config.get("stamp"), **signed)
     elif not approve(registry, id, answer=answer, **signed):
         return f"Recorded the approval of {by}. It needs more approvers."
+    if subject and is_terminated(context.instance, registry, plan, subject.key):
+        return f"Recorded {verdict!r} by {by}. Its run was terminated: launch it again to go on."
     return f"Recorded {verdict!r} by {by}. The sensor will resume the plan."

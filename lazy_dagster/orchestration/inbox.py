@@ -10,12 +10,13 @@ from lazy_dagster.inbox import Inbox, MailboxError, lifecycle
 from lazy_dagster.journal import passes
 from lazy_dagster.journal.states import PassState
 from lazy_dagster.orchestration.assets.options import AssetOptions
-from lazy_dagster.orchestration.assets.specs import identifier
-from lazy_dagster.orchestration.config import keys_in_runs, run_config
+from lazy_dagster.orchestration.assets.specs import PlanSpecs, identifier
+from lazy_dagster.orchestration.config import keys_in_runs
 from lazy_dagster.orchestration.definitions import build_definitions
+from lazy_dagster.orchestration.launches import Launches, Resume
 from lazy_dagster.orchestration.ops.build import Ops
 from lazy_dagster.orchestration.resource import REGISTRY_KEY, RegistryLike
-from lazy_dagster.orchestration.sensor import ACTIVE, MAX_RUNS_PER_TICK, partition_target
+from lazy_dagster.orchestration.sensor import ACTIVE, MAX_RUNS_PER_TICK
 
 # Dagster ends a tick after a minute, and the runs have yet to be requested.
 COLLECT_SECONDS = 20.0
@@ -49,6 +50,7 @@ def build_inbox_definitions(
         raise ValueError(f"{inbox.name}: limit and concurrency must be at least 1.")
     name = identifier(inbox.name)
     partitions = dg.DynamicPartitionsDefinition(name=f"{name}_messages")
+    specs = PlanSpecs(inbox, partitions, options.get("options") or AssetOptions())
     definitions = build_definitions(inbox, partitions_def=partitions, **options)
 
     @dg.sensor(
@@ -69,7 +71,9 @@ def build_inbox_definitions(
         active = context.instance.get_runs(dg.RunsFilter(job_name=name, statuses=ACTIVE))
         busy = keys_in_runs(inbox, active)
         runnable = lifecycle.runnable(registry, inbox.name)
-        starts = {key: count for key, count in runnable.items() if key not in busy}
+        launches = Launches(context, inbox, name)
+        resumes = launches.resumes(runnable.keys() - busy)
+        starts = {key: count for key, count in runnable.items() if key in resumes}
         known = partitions.get_partition_keys(dynamic_partitions_store=context.instance)
         # A message that `drain` took outside Dagster needs a partition to be resumed in.
         wanted = [*starts, *(p.key for p in passes.of_plan(registry, inbox.name, PassState.PAUSED))]
@@ -79,27 +83,35 @@ def build_inbox_definitions(
             raise outage
         if outage:
             context.log.error(str(outage))
-        batches = list(islice(_batches(starts, positions), MAX_RUNS_PER_TICK))
+        batches = list(islice(_batches(starts, positions, resumes), MAX_RUNS_PER_TICK))
         for key in (key for batch in batches for key in batch):
             lifecycle.count_start(registry, inbox.name, key)
         return dg.SensorResult(
-            run_requests=[_run_request(inbox, batch, concurrency) for batch in batches],
-            skip_reason=None if batches else "No new mail.",
+            run_requests=[
+                _run_request(specs, batch, resumes[batch[0]], concurrency) for batch in batches
+            ],
+            skip_reason=None if batches else " ".join(["No new mail.", *launches.refusals()]),
             dynamic_partitions_requests=[partitions.build_add_request(added)] if added else [],
         )
 
     return dg.Definitions.merge(definitions, dg.Definitions(sensors=[mail]))
 
 
-def _batches(starts: Mapping[str, int], positions: Mapping[str, int]) -> Iterator[list[str]]:
+def _batches(
+    starts: Mapping[str, int], positions: Mapping[str, int], resumes: Mapping[str, Resume]
+) -> Iterator[list[str]]:
     """New neighbours share a run. After a run has died, each goes alone: one may be the cause."""
     new = sorted((key for key, count in starts.items() if not count), key=positions.__getitem__)
-    for _, neighbours in groupby(enumerate(new), lambda pair: positions[pair[1]] - pair[0]):
-        yield [key for _, key in neighbours]
+    for _, alike in groupby(enumerate(new), lambda n: (positions[n[1]] - n[0], resumes[n[1]])):
+        yield [key for _, key in alike]
     yield from ([key] for key, count in starts.items() if count)
 
 
-def _run_request(inbox: Inbox, keys: list[str], concurrency: int) -> dg.RunRequest:
-    config = run_config(inbox, mode="resume", concurrency=concurrency, keys=keys)
-    partition_key, tags = partition_target(keys)
-    return dg.RunRequest(run_config=config, partition_key=partition_key, tags=tags)
+def _run_request(
+    specs: PlanSpecs, keys: list[str], resume: Resume, concurrency: int
+) -> dg.RunRequest:
+    steps = resume.covered(specs.plan, specs.wiring.selectable)
+    selection = [specs.keys[step] for step in steps] if resume.until else None
+    return resume._replace(concurrency=concurrency).request(
+        specs.plan, keys, partitioned=True, asset_selection=selection
+    )

@@ -1,7 +1,7 @@
 """The sensor that resumes a plan's keys when what they wait for has come."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from itertools import groupby, islice
 from typing import Any
 
@@ -9,11 +9,11 @@ import dagster as dg
 
 from lazy_dagster.journal import passes, pauses
 from lazy_dagster.journal.states import PauseKind
-from lazy_dagster.orchestration import _dagster
 from lazy_dagster.orchestration.assets.options import AssetOptions
 from lazy_dagster.orchestration.assets.partitions import Partitions, calendar_of
 from lazy_dagster.orchestration.assets.specs import PlanSpecs
-from lazy_dagster.orchestration.config import keys_in_runs, launch_id, run_config
+from lazy_dagster.orchestration.config import keys_in_runs, launch_id
+from lazy_dagster.orchestration.launches import Launches, Resume
 from lazy_dagster.orchestration.resource import REGISTRY_KEY
 from lazy_dagster.registry import Registry
 from lazy_dagster.runtime import Plan, Request, Wake, due, mark_woken, remaining
@@ -37,6 +37,7 @@ def build_sensor(
 ) -> dg.SensorDefinition:
     """A running sensor that resumes the remaining steps of each key whose condition holds.
 
+    A resume has the config and tags of the key's launch, and none follows a terminated run.
     If a resume leaves the key where it was, it is tried `attempts` times in all, after `backoff`
     seconds and then twice as long each time. The count is in the registry: there is no cursor.
     """
@@ -60,16 +61,20 @@ def build_sensor(
             and (not wake.woken_at or now >= wake.woken_at + backoff * 2 ** (wake.attempts - 1))
         ]
         ready = _not_running(context.instance, registry, plan, ready) if ready else []
-        batches = list(islice(_batches(context, specs, ready), MAX_RUNS_PER_TICK)) if ready else []
-        if batches:
-            # Counted first: if this tick is lost now, the next attempt comes after the backoff.
-            mark_woken(registry, [wake for _, batch in batches for wake in batch])
-            return dg.SensorResult([_run_request(specs, *batch) for batch in batches])
+        launches = Launches(context, plan, job.name)
+        resumes = launches.resumes(wake.key for wake in ready)
+        ready = [wake for wake in ready if wake.key in resumes]
+        batches = list(islice(_batches(context, specs, ready, resumes), MAX_RUNS_PER_TICK))
+        problems = launches.refusals()
         if keys := [wake.key for wake in wakes if wake.attempts >= attempts]:
-            return dg.SkipReason(
+            problems.append(
                 f"Gave up on {len(keys)} keys; materialise them by hand: {', '.join(keys[:20])}"
             )
-        return dg.SkipReason("Nothing to resume.")
+        if not batches:
+            return dg.SkipReason(" ".join(problems) or "Nothing to resume.")
+        # Counted first: if this tick is lost now, the next attempt comes after the backoff.
+        mark_woken(registry, [wake for *_, batch in batches for wake in batch])
+        return dg.SensorResult([_run_request(specs, *batch) for batch in batches])
 
     return resume
 
@@ -91,9 +96,14 @@ def _not_running(
 
 
 def _batches(
-    context: dg.SensorEvaluationContext, specs: PlanSpecs, wakes: list[Wake]
-) -> Iterator[tuple[list[str], list[Wake]]]:
-    """The steps left, and the neighbouring keys that have them left. A range holds no other key."""
+    context: dg.SensorEvaluationContext,
+    specs: PlanSpecs,
+    wakes: list[Wake],
+    resumes: Mapping[str, Resume],
+) -> Iterator[tuple[list[str], Resume, list[Wake]]]:
+    """Neighbouring keys with the same steps left, config and tags. A range holds no other key."""
+    if not wakes:
+        return
     partitions, calendar = specs.partitions, None
     positions = {wake.key: n for n, wake in enumerate(wakes)}
     if partitions:
@@ -107,29 +117,23 @@ def _batches(
     wakes = sorted((w for w in wakes if w.key in positions), key=lambda wake: positions[wake.key])
     with Request(specs.plan, context.resources.registry, only=(), partitions=calendar) as request:
 
-        def batch_of(numbered: tuple[int, Wake]) -> tuple[int, list[str]]:
+        def batch_of(numbered: tuple[int, Wake]) -> tuple[int, list[str], Resume]:
             number, wake = numbered
-            return positions[wake.key] - number, remaining(request, wake.key)
+            resume = resumes[wake.key]
+            steps = resume.covered(specs.plan, remaining(request, wake.key))
+            return positions[wake.key] - number, steps, resume
 
-        for (_, steps), batch in groupby(enumerate(wakes[:MAX_KEYS_PER_TICK]), batch_of):
-            yield steps, [wake for _, wake in batch]
+        for (_, steps, resume), batch in groupby(enumerate(wakes[:MAX_KEYS_PER_TICK]), batch_of):
+            yield steps, resume, [wake for _, wake in batch]
 
 
-def _run_request(specs: PlanSpecs, steps: list[str], wakes: list[Wake]) -> dg.RunRequest:
-    keys = [wake.key for wake in wakes]
-    partition_key, tags = partition_target(keys) if specs.partitions else (None, {})
-    return dg.RunRequest(
+def _run_request(
+    specs: PlanSpecs, steps: list[str], resume: Resume, wakes: list[Wake]
+) -> dg.RunRequest:
+    return resume._replace(tags={**resume.tags, RESUME_TAG: specs.plan.name}).request(
+        specs.plan,
+        [wake.key for wake in wakes],
+        partitioned=specs.partitions is not None,
         run_key=pauses.identity([(w.identity, w.pauses[0].since, w.attempts) for w in wakes]),
-        run_config=run_config(specs.plan, mode="resume", keys=keys),
-        tags={RESUME_TAG: specs.plan.name, **tags},
-        partition_key=partition_key,
         asset_selection=[specs.keys[step] for step in steps],
     )
-
-
-def partition_target(keys: Sequence[str]) -> tuple[str | None, dict[str, str]]:
-    """The `partition_key` and `tags` of a run request for one partition, or for a range."""
-    if len(keys) == 1:
-        return keys[0], {}
-    start, end = _dagster.ASSET_PARTITION_RANGE_START_TAG, _dagster.ASSET_PARTITION_RANGE_END_TAG
-    return None, {start: keys[0], end: keys[-1]}

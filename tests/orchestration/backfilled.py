@@ -1,4 +1,4 @@
-"""The code location of test_daemon.py: a daily plan that can be held at a date."""
+"""A code location of test_daemon.py: a daily plan that can be held at a date."""
 
 import os
 from pathlib import Path
@@ -15,11 +15,15 @@ def rate(ctx: Context) -> int:
     return ctx.date.day
 
 
-def move(rate: int, ctx: Context) -> int:
-    hold = Path(os.environ["HOLDS"], ctx.key)
+def wait_while_held(key: str) -> None:
+    hold = Path(os.environ["HOLDS"], key)
     if hold.exists():
         hold.with_suffix(".reached").touch()
         eventually(lambda: not hold.exists(), patience=300)
+
+
+def move(rate: int, ctx: Context) -> int:
+    wait_while_held(ctx.key)
     return rate * 2
 
 

@@ -1,7 +1,6 @@
-"""Backfills over finished dates, terminated and overlapping, through the webserver and daemon."""
+"""Terminated and overlapping runs, through the webserver and daemon."""
 
 import json
-import shutil
 import time
 from urllib.request import Request, urlopen
 
@@ -10,7 +9,8 @@ import pytest
 
 from lazy_dagster import Registry
 from lazy_dagster.journal import freshness
-from lazy_dagster.runtime.status import statuses
+from lazy_dagster.runtime import in_doubt
+from lazy_dagster.runtime.status import status_of, statuses
 from tests.daemon import ROOT, dagster_dev
 from tests.orchestration.backfilled import DAYS, plan
 from tests.runtime.world import eventually
@@ -22,12 +22,15 @@ LAUNCH = """mutation ($params: LaunchBackfillParams!) {
         ... on LaunchBackfillSuccess { backfillId } ... on PythonError { message } } }"""
 CANCEL = "mutation ($id: String!) { cancelPartitionBackfill(backfillId: $id) { __typename } }"
 
+TERMINATE = "mutation ($id: String!) { terminateRun(runId: $id) { __typename } }"
+REEXECUTE = """mutation ($id: String!) { launchRunReexecution(
+    reexecutionParams: {parentRunId: $id, strategy: ALL_STEPS}) { __typename } }"""
+
 
 class Deployment:
     def __init__(self, url, instance, folder):
         self.url, self.instance, self.folder = url, instance, folder
         self.registry = Registry(folder / "registry")
-        self.expected = [result.value for result in plan.run_many(KEYS, registry=self.registry)]
 
     def ask(self, query, **variables):
         body = json.dumps({"query": query, "variables": variables}).encode()
@@ -36,9 +39,9 @@ class Deployment:
             (answer,) = json.load(reply)["data"].values()
         return answer
 
-    def backfill(self, keys, steps=("rate", "move", "report")):
+    def backfill(self, keys, steps=("rate", "move", "report"), plan="fx"):
         """As Materialize does on the lineage page."""
-        assets = [{"path": ["fx", step]} for step in steps]
+        assets = [{"path": [plan, step]} for step in steps]
         answer = self.ask(LAUNCH, params={"assetSelection": assets, "partitionNames": keys})
         assert "backfillId" in answer, answer
         return answer["backfillId"]
@@ -64,26 +67,65 @@ class Deployment:
 
 
 @pytest.fixture
-def deployment(tmp_path):
+def deployment(tmp_path, request):
     (home := tmp_path / "dagster").mkdir()
-    shutil.copy(ROOT / "definitions/dagster.yaml", home)
+    settings = (ROOT / "definitions/dagster.yaml").read_text()
+    (home / "dagster.yaml").write_text(settings + "run_retries: {enabled: true, max_retries: 2}")
     homes = {"DAGSTER_HOME": home, "LAZY_DAGSTER_HOME": tmp_path / "registry", "HOLDS": tmp_path}
     homes = {name: str(path) for name, path in homes.items()}
     with (
         pytest.MonkeyPatch.context() as patch,
-        dagster_dev(["-m", "tests.orchestration.backfilled"], homes, tmp_path) as url,
+        dagster_dev(["-m", f"tests.orchestration.{request.param}"], homes, tmp_path) as url,
         dg.DagsterInstance.from_config(str(home)) as instance,
     ):
         patch.setenv("HOLDS", str(tmp_path))
         yield Deployment(url, instance, tmp_path)
 
 
+@pytest.mark.parametrize("deployment", ["booked"], indirect=True)
+def test_nothing_is_sent_after_a_termination_until_a_person_acts(deployment):
+    instance, registry, (first, cut, last) = deployment.instance, deployment.registry, KEYS[:3]
+
+    def sent():
+        return (deployment.folder / "sent").read_text().split()
+
+    def sensor_says(text):
+        time.sleep(0.5)  # The poll's pace.
+        (sensor,) = instance.all_instigator_state()
+        ticks = instance.get_ticks(sensor.instigator_origin_id, sensor.selector_id, limit=5)
+        return any(text in (tick.skip_reason or "") for tick in ticks)
+
+    deployment.statuses_of(deployment.backfill(KEYS[:3], ["amount", "book"], "pay"))
+    # The sensor's run books the first date, and is held in the booking of the second.
+    deployment.hold(cut, lambda: (deployment.folder / "amount").write_text("5"))
+    (run,) = instance.get_runs(dg.RunsFilter(statuses=[dg.DagsterRunStatus.STARTED]), limit=1)
+    deployment.ask(TERMINATE, id=run.run_id)
+    eventually(lambda: sensor_says(f"run {run.run_id} was terminated"), 300)
+
+    assert instance.get_run_by_id(run.run_id).status is dg.DagsterRunStatus.CANCELED
+    assert instance.get_runs(limit=1)[0].run_id == run.run_id and sent() == [first, cut]
+    (doubt,) = in_doubt(registry)
+    on_book = dg.AssetRecordsFilter(dg.AssetKey(["pay", "book"]), asset_partitions=[cut])
+    (shown,) = instance.fetch_observations(on_book, limit=1).records
+    assert shown.asset_observation.metadata["id"].value == doubt.id
+    check = dg.AssetCheckKey(on_book.asset_key, "not_waiting")
+    history = instance.event_log_storage.get_asset_check_execution_history(check, limit=20)
+    assert next(record for record in history if record.partition == cut).status.value == "FAILED"
+
+    doubt.settle("happened", by="ops", value="booked")
+    deployment.ask(REEXECUTE, id=run.run_id)
+    eventually(lambda: status_of(registry, "pay", last).state == "done", 300)
+    assert sent() == [first, cut, last]
+
+
+@pytest.mark.parametrize("deployment", ["backfilled"], indirect=True)
 def test_terminated_and_overlapping_backfills_leave_every_date_usable(deployment):
+    expected = [result.value for result in plan.run_many(KEYS, registry=deployment.registry)]
     terminated = deployment.hold(KEYS[13], lambda: deployment.backfill(KEYS))
     deployment.ask(CANCEL, id=terminated)
     assert deployment.statuses_of(terminated) == ["CANCELED"]
     (deployment.folder / KEYS[13]).unlink()
-    assert deployment.current_reports() == deployment.expected
+    assert deployment.current_reports() == expected
     states = [status.state for status in statuses(deployment.registry, "fx", last=len(KEYS))]
     assert states == ["done"] * 13 + ["open"] + ["done"] * 76
 
@@ -95,5 +137,5 @@ def test_terminated_and_overlapping_backfills_leave_every_date_usable(deployment
     for key in (KEYS[35], KEYS[40]):
         (deployment.folder / key).unlink()
     assert deployment.statuses_of(first) == deployment.statuses_of(whole) == ["SUCCESS"]
-    assert deployment.current_reports() == deployment.expected
+    assert deployment.current_reports() == expected
     assert {status.state for status in statuses(deployment.registry, "fx")} == {"done"}

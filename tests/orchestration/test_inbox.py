@@ -122,6 +122,23 @@ def test_messages_of_a_run_that_died_are_tried_again_one_by_one(site, desk):
     assert states(inbox, site.registry) == ["done", "failed", "done"]
 
 
+def test_messages_of_a_terminated_run_wait_for_a_person(site, desk):
+    load(site, desk.inbox())
+    desk.drop(mail("a"), mail("b"))
+    (first,) = tick(site)
+    job = site.defs.resolve_job_def("desk")
+    run = site.instance.create_run_for_job(job, run_config=first.run_config, tags=first.tags)
+    site.instance.report_run_canceled(run)
+    desk.drop(mail("c"))
+
+    (second,) = tick(site)
+    launch(site, second)
+    assert (desk.handled, tick(site)) == (["c"], [])
+    assert "was terminated" in site.tick(site.defs.resolve_sensor_def("desk_mail")).skip_message
+    launch(site, first)
+    assert sorted(desk.handled) == ["a", "b", "c"]
+
+
 def test_mail_drained_outside_dagster_is_resumed_inside_it(site, desk):
     inbox = load(site, desk.inbox())
     desk.drop(mail("ask", KNOWN))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import dagster as dg
 import pytest
+from dagster._daemon.monitoring import run_monitoring
 
 import lazy_dagster
 from lazy_dagster.orchestration import _dagster
@@ -49,6 +50,21 @@ PINS = {
     ),
     "ASSET_PARTITION_RANGE_END_TAG": lambda tag: tag == "dagster/asset_partition_range_end",
     "ASSET_PARTITION_RANGE_START_TAG": lambda tag: tag == "dagster/asset_partition_range_start",
+    "ASSET_JOB_NAME": lambda name: (
+        dg.Definitions([dg.asset(name="a")(lambda: 1)]).get_repository_def().has_job(name)
+    ),
+    "AUTO_RETRY_RUN_ID_TAG": lambda tag: tag == "dagster/auto_retry_run_id",
+    "USERS_SYSTEM_TAGS": lambda tags: "dagster/priority" in tags and "dagster/backfill" not in tags,
+    "MAX_RUNTIME_MESSAGE": lambda text: (
+        f"Canceling due to {text}" in inspect.getsource(run_monitoring)
+    ),
+    "accepts_config": lambda accepts: (
+        accepts(job := dg.GraphDefinition("a").to_job(), {}) and not accepts(job, {"other": 1})
+    ),
+    "env_vars_in_config": lambda find: find({"a": [{"env": "A"}]}) == {"A"},
+    "env_vars_of_resource": lambda find: (
+        find(dg.FilesystemIOManager(base_dir=dg.EnvVar("A")).get_resource_definition()) == {"A"}
+    ),
     "BACKFILL_ID_TAG": lambda tag: tag == "dagster/backfill",
     "CODE_VERSION_TAG": lambda tag: tag == "dagster/code_version",
     "DATA_VERSION_IS_USER_PROVIDED_TAG": lambda tag: tag.endswith("is_user_provided"),
@@ -76,7 +92,7 @@ PINS = {
 }
 
 
-PRIVATE = {n for n in vars(_dagster) if n[0].isalpha() and not hasattr(dg, n)} - {"Any"}
+PRIVATE = {n for n in vars(_dagster) if n[0].isalpha() and not hasattr(dg, n)} - {"Any", "Mapping"}
 
 
 @pytest.mark.parametrize("name", sorted(PRIVATE | PINS.keys()))

@@ -10,7 +10,7 @@ from lazy_dagster.orchestration import _dagster
 from lazy_dagster.orchestration.assets.options import AssetOptions
 from lazy_dagster.orchestration.assets.partitions import Partitions
 from lazy_dagster.orchestration.assets.specs import PlanSpecs, identifier
-from lazy_dagster.orchestration.config import PlanConfig, config_key
+from lazy_dagster.orchestration.config import PlanConfig, config_key, op_name
 from lazy_dagster.orchestration.ops.execution import NEXT, execute, output_name
 from lazy_dagster.orchestration.resource import REGISTRY_KEY
 from lazy_dagster.plan import Wiring
@@ -39,7 +39,7 @@ def build_assets(
     loadable = {name: s.with_io_manager_key(IO_MANAGER_KEY) for name, s in specs.assets.items()}
     backfill_policy = backfill_policy or dg.BackfillPolicy.single_run()
     runnable = _PlanAssets(
-        node_def=_graph(specs) if ops == "step" else _op(specs, f"{specs.name}_steps", steps),
+        node_def=_graph(specs) if ops == "step" else _op(specs, op_name(plan), steps),
         specs=[loadable[name] for name in steps],
         keys_by_input_name=_inputs(specs, steps),
         keys_by_output_name={output_name(specs.keys[name]): specs.keys[name] for name in steps},
@@ -119,7 +119,7 @@ def _graph(specs: PlanSpecs) -> dg.GraphDefinition:
         inputs += [op.input_dict[each].mapping_to(name, each) for each in _inputs(specs, steps)]
         outputs += [out.mapping_from(name, out.name) for out in op.output_defs if out.name != NEXT]
     return dg.GraphDefinition(
-        f"{specs.name}_steps",
+        op_name(specs.plan),
         node_defs=ops,
         dependencies=order,
         input_mappings=inputs,

@@ -7,16 +7,28 @@ from typing import Any
 
 import dagster as dg
 
+from lazy_dagster.journal.states import PauseKind
 from lazy_dagster.orchestration import _dagster
 from lazy_dagster.orchestration.assets.partitions import calendar_of
 from lazy_dagster.orchestration.assets.selection import OpSelection, op_selection
 from lazy_dagster.orchestration.assets.specs import CheckId, PlanSpecs, identifier
-from lazy_dagster.orchestration.config import config_key, input_of, keys_to_run, launch_id
+from lazy_dagster.orchestration.config import (
+    config_key,
+    input_of,
+    keys_to_run,
+    launch_id,
+    own_config,
+)
 from lazy_dagster.orchestration.ops.loading import AssetLoader
 from lazy_dagster.orchestration.reporting.events import EventWriter
 from lazy_dagster.orchestration.reporting.metadata import redacted
 from lazy_dagster.orchestration.reporting.reporter import Reporter
-from lazy_dagster.orchestration.safety import require_safe
+from lazy_dagster.orchestration.safety import (
+    require_not_terminated,
+    require_safe,
+    require_same_code,
+    retried_runs,
+)
 from lazy_dagster.orchestration.sensor import RESUME_TAG
 from lazy_dagster.registry import MissingHead
 from lazy_dagster.runtime import CheckReport, PlanFailed, Request, Result, run_checks
@@ -61,6 +73,7 @@ def _run(
 ) -> Generator[dg.DagsterEvent, None, list[Result]]:
     registry, job = context.resources.registry, context.job_def
     require_safe(context, registry)
+    require_not_terminated(context)
     config, keys = getattr(context.resources, config_key(specs.plan)), keys_to_run(context, specs)
     input = input_of(config, specs.plan, registry)
     # A resume that names no key means the newest launch, not one of its own.
@@ -87,17 +100,26 @@ def _run(
         log=context.log,
         on_node=reporter.on_node,
     )
+    given = context.get_step_execution_context().resolved_run_config.original_config_dict
+    has_config = bool(own_config(given, specs.plan, job.resource_defs))
+    opened: list[str] = []
     results: list[Result] = []
     try:
         with request:
             refused = list(_run_lone_checks(request, reporter, keys, lone_checks))
             if selection.only:
-                opened = request.open(keys, input=input, launch=launch)
+                opened = request.open(keys, input=input, launch=launch, has_config=has_config)
+                require_same_code(context, request, opened)
                 results = request.run_all(opened, config["concurrency"], reporter.on_result)
+    except (KeyboardInterrupt, dg.DagsterExecutionInterruptedError):
+        reporter.on_interrupt(opened)
+        raise
     finally:
         writer.flush(now=True)
     yield from writer.written
     errors = [_own_error(result) for result in results if result.error]
+    if retried_runs(context.instance, context.run):  # A retry must not turn a doubt green.
+        errors += [error for result in results if (error := _doubt(result))]
     if registry.encrypted:  # A message or a traceback may quote the data.
         errors, refused = (
             [PlanFailed(e.plan, e.step, e.key, redacted(registry, e.problem)) for e in some]
@@ -144,6 +166,13 @@ def _own_error(result: Result) -> PlanFailed:
     if report is None or any(r.error for r in result.steps):
         return result.error
     return PlanFailed(result.plan, report.name + report.scope, result.key, report.reason)
+
+
+def _doubt(result: Result) -> PlanFailed | None:
+    doubt = next((wait for wait in result.pending if wait.kind == PauseKind.DOUBT), None)
+    if doubt is None or result.error:
+        return None
+    return PlanFailed(result.plan, doubt.node + doubt.scope, result.key, doubt.reason)
 
 
 def _is_complete(context: dg.OpExecutionContext, step: str, results: list[Result]) -> bool:

@@ -1,9 +1,11 @@
 """Report each node's outcome as Dagster events: a value, a wait, or why there is neither."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from itertools import product
 
 from lazy_dagster.journal import passes
 from lazy_dagster.journal.costs import spent
+from lazy_dagster.journal.scopes import first_step
 from lazy_dagster.orchestration.assets.selection import OpSelection
 from lazy_dagster.orchestration.assets.specs import PlanSpecs
 from lazy_dagster.orchestration.reporting.events import EventWriter
@@ -18,7 +20,7 @@ from lazy_dagster.orchestration.reporting.metadata import (
 )
 from lazy_dagster.orchestration.reporting.waits import wait_description, wait_metadata
 from lazy_dagster.registry import Registry
-from lazy_dagster.runtime import CheckReport, NodeReport, Pending, Result
+from lazy_dagster.runtime import CheckReport, NodeReport, Pending, Result, in_doubt
 
 
 class Reporter:
@@ -61,6 +63,15 @@ class Reporter:
                 self._observe(result, report, waits)
         self._writer.flush()
 
+    def on_interrupt(self, keys: Collection[str]) -> None:
+        """An interrupted key has no result, but an effect that was being sent is now in doubt."""
+        doubts = [w for w in in_doubt(self._registry, self._wiring.name) if w.key in keys]
+        for key, node in product(dict.fromkeys(wait.key for wait in doubts), self._selection.only):
+            if waits := self.waits_of(node, (wait for wait in doubts if wait.key == key)):
+                about = escaped(f"Interrupted: {redacted(self._registry, waits[0].reason)}")
+                self._writer.observe(node, key, about, wait_metadata(self._specs, waits))
+                self.waiting_check(key, node, waits)
+
     def checks(self, key: str, node: str, reports: Iterable[CheckReport]) -> None:
         for report in reports:
             if spec := self._specs.checks.get((node, report.name)):
@@ -69,8 +80,9 @@ class Reporter:
                 self._writer.check(spec, key, report.passed, message, metadata)
 
     def waits_of(self, node: str, waits: Iterable[Pending]) -> list[Pending]:
-        nodes = self._wiring.nodes
-        return [w for w in waits if w.owner in nodes and nodes[w.owner].owner == node]
+        """The waits that an asset shows, with those of the plans that its steps run inside."""
+        steps = ((self._wiring.nodes.get(first_step(w.scope) or w.owner), w) for w in waits)
+        return [wait for step, wait in steps if step and step.owner == node]
 
     def waiting_check(self, key: str, node: str, waits: list[Pending]) -> None:
         if spec := self._specs.checks.get((node, None)):

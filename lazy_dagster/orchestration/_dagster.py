@@ -12,7 +12,9 @@ from dagster import (
     GraphDefinition,
     InputContext,
     JobDefinition,
+    OpExecutionContext,
     OutputContext,
+    ResourceDefinition,
     _config,
 )
 from dagster._core.definitions.asset_checks.asset_check_evaluation import (
@@ -31,7 +33,6 @@ from dagster._core.definitions.data_version import (
 from dagster._core.definitions.partitions.utils.multi import get_tags_from_multi_partition_key
 from dagster._core.definitions.repository_definition.repository_data_builder import (
     _env_vars_from_resource_defaults as env_vars_of_resource,
-    _find_env_vars as env_vars_in_config,
 )
 from dagster._core.definitions.source_asset import SYSTEM_METADATA_KEY_SOURCE_ASSET_OBSERVATION
 from dagster._core.events import (
@@ -60,6 +61,17 @@ MAX_RUNTIME_MESSAGE = "exceeding maximum runtime"
 def accepts_config(job: JobDefinition, config: Mapping[str, Any]) -> bool:
     """Unlike `validate_run_config`, this needs none of the environment variables that it names."""
     return bool(_config.validate_config(job.run_config_schema.config_type, config).success)
+
+
+def config_of_run(context: OpExecutionContext) -> Mapping[str, Any]:
+    """A run's config with that of its job, and with environment variables still as names."""
+    return context.get_step_execution_context().resolved_run_config.original_config_dict or {}
+
+
+def fixed_config(resource: ResourceDefinition) -> Any:
+    """The values that `configured` has given a resource. A user's function is not called."""
+    give = getattr(resource.config_schema, "_config_fn", None)
+    return give({}) if give and getattr(give, "__module__", "").startswith("dagster.") else {}
 
 
 def rename(graph: GraphDefinition, name: str) -> None:

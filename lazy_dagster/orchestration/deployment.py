@@ -11,6 +11,7 @@ from lazy_dagster.orchestration.assets.partitions import Partitions, calendar_of
 from lazy_dagster.orchestration.config import PlanConfig
 from lazy_dagster.orchestration.ops.loading import AssetLoader
 from lazy_dagster.orchestration.resource import REGISTRY_KEY
+from lazy_dagster.orchestration.secrets import remember_env_vars
 from lazy_dagster.registry import Registry
 from lazy_dagster.runtime import Plan
 
@@ -38,6 +39,7 @@ class Deployment:
         """
         repository = self.definitions.get_repository_def()
         offered: dict[str, Any] = dict(repository.get_top_level_resources())
+        remember_env_vars(offered)
         if registry:
             offered[REGISTRY_KEY] = dg.ResourceDefinition.hardcoded_resource(registry)
         if resources is None:

@@ -16,6 +16,7 @@ from lazy_dagster.journal.passes import Pass
 from lazy_dagster.orchestration import _dagster
 from lazy_dagster.orchestration.config import config_key, keys_in_runs, own_config, run_config
 from lazy_dagster.orchestration.safety import was_terminated
+from lazy_dagster.orchestration.secrets import env_vars_in
 from lazy_dagster.registry import Registry
 from lazy_dagster.runtime import Plan
 
@@ -143,7 +144,7 @@ class Launches:
             return run.run_config
         # Such a mapping is given the variables' values, which the resume would store in the clear.
         is_resolved = mapping.receive_processed_config_values is not False
-        if is_resolved and _dagster.env_vars_in_config(run.run_config):
+        if is_resolved and env_vars_in(run.run_config):
             return {}
         try:
             return dict(mapping.resolve_from_unvalidated_config(run.run_config))

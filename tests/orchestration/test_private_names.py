@@ -61,7 +61,17 @@ PINS = {
     "accepts_config": lambda accepts: (
         accepts(job := dg.GraphDefinition("a").to_job(), {}) and not accepts(job, {"other": 1})
     ),
-    "env_vars_in_config": lambda find: find({"a": [{"env": "A"}]}) == {"A"},
+    "config_of_run": lambda read: (
+        dg.materialize(
+            [dg.asset(name="a")(lambda context: read(context.op_execution_context))],
+            run_config={"ops": {"a": {"config": 1}}},
+        ).output_for_node("a")["ops"]
+        == {"a": {"config": 1}}
+    ),
+    "fixed_config": lambda fixed: (
+        fixed(plain := dg.ResourceDefinition(id, {"a": str})) == {}
+        and fixed(plain.configured({"a": "b"})) == {"a": "b"}
+    ),
     "env_vars_of_resource": lambda find: (
         find(dg.FilesystemIOManager(base_dir=dg.EnvVar("A")).get_resource_definition()) == {"A"}
     ),

@@ -29,6 +29,7 @@ from lazy_dagster.orchestration.safety import (
     require_same_code,
     retried_runs,
 )
+from lazy_dagster.orchestration.secrets import masking
 from lazy_dagster.orchestration.sensor import RESUME_TAG
 from lazy_dagster.registry import MissingHead
 from lazy_dagster.runtime import CheckReport, PlanFailed, Request, Result, run_checks
@@ -48,7 +49,8 @@ def execute(
     with_their_step = specs.checks_of(selection.selected)
     lone_checks = [id for id in checks if id not in with_their_step]
     if selection.only or lone_checks:
-        results = yield from _run(context, specs, selection, lone_checks)
+        with masking(context):
+            results = yield from _run(context, specs, selection, lone_checks)
         for step in selection.only:
             if output_name(specs.keys[step]) in outputs and _is_complete(context, step, results):
                 # The marker keeps Dagster from adding one materialisation for the whole range.
@@ -100,8 +102,7 @@ def _run(
         log=context.log,
         on_node=reporter.on_node,
     )
-    given = context.get_step_execution_context().resolved_run_config.original_config_dict
-    has_config = bool(own_config(given, specs.plan, job.resource_defs))
+    has_config = bool(own_config(_dagster.config_of_run(context), specs.plan, job.resource_defs))
     opened: list[str] = []
     results: list[Result] = []
     try:

@@ -16,6 +16,7 @@ import yaml
 from lazy_dagster.codecs import ArtifactRef, Summary
 from lazy_dagster.codecs.summary import MAX_PREVIEW_COLUMNS
 from lazy_dagster.registry import Registry
+from lazy_dagster.registry.secrets import mask_secrets
 from lazy_dagster.runtime import CheckReport, Cost
 
 Metadata = dict[str, Any]
@@ -42,8 +43,9 @@ def ref_metadata(registry: Registry, ref: ArtifactRef[Any]) -> Metadata:
 
 def preview(summary: Summary) -> str:
     """Escaped Markdown. Dagster does not wrap a code block, and a record's JSON is one line."""
-    if not isinstance(text := summary.preview, str):
-        return summary.markdown()
+    if not isinstance(summary.preview, str):
+        return replace(summary, preview=_masked_rows(summary.preview)).markdown()
+    text = mask_secrets(summary.preview)
     if summary.type != "str" and text.startswith(("{", "[")):
         with suppress(ValueError):  # It may have been cut short.
             fields = json.loads(text)
@@ -68,7 +70,7 @@ def transcript_metadata(registry: Registry, ref: ArtifactRef[Any]) -> Metadata:
 
     if registry.encrypted:
         return {}
-    text = registry.get(ref, as_=Transcript).markdown()
+    text = mask_secrets(registry.get(ref, as_=Transcript).markdown())
     if len(text) > MAX_TRANSCRIPT:
         # A cut may fall inside a fence, so the rest of the Markdown could not be trusted.
         start = f"{text[:MAX_TRANSCRIPT]}\n… ({ref.hash} has the rest)"
@@ -83,15 +85,23 @@ def check_metadata(registry: Registry, report: CheckReport) -> Metadata:
         names = list(report.sample[0])[:MAX_PREVIEW_COLUMNS]
         cells = tuple(tuple(row.get(name) for name in names) for row in report.sample)
         table = Summary("", columns=tuple((name, "") for name in names), preview=cells)
-        metadata["sample"] = dg.MetadataValue.md(table.markdown())
+        metadata["sample"] = dg.MetadataValue.md(preview(table))
     return metadata
 
 
 def redacted(registry: Registry, text: str) -> str:
     """Free text from a step, such as a reason, which may quote the data."""
-    return _WITHHELD if text and registry.encrypted else text[:MAX_TEXT]
+    return _WITHHELD if text and registry.encrypted else mask_secrets(text)[:MAX_TEXT]
 
 
 def escaped(text: str) -> str:
     """Text for a place that Dagster renders as Markdown, such as a description."""
     return re.sub(r"[!#&*<>\[\]\\_`|~]|:(?=//)|(?<=www)\.", r"\\\g<0>", " ".join(text.split()))
+
+
+def _masked_rows(rows: tuple[tuple[Any, ...], ...]) -> tuple[tuple[Any, ...], ...]:
+    # One look at all the text is enough for nearly every table.
+    text = "\n".join(cell for row in rows for cell in row if isinstance(cell, str))
+    if mask_secrets(text) == text:
+        return rows
+    return tuple(tuple(mask_secrets(c) if isinstance(c, str) else c for c in row) for row in rows)

@@ -113,6 +113,7 @@ def _run(
                 require_same_code(context, request, opened)
                 results = request.run_all(opened, config["concurrency"], reporter.on_result)
     except (KeyboardInterrupt, dg.DagsterExecutionInterruptedError):
+        request.interrupted.set()  # A step with a timeout is still running, in another thread.
         reporter.on_interrupt(opened)
         raise
     finally:

@@ -5,10 +5,10 @@ import uuid
 import dagster as dg
 import pandas as pd
 import pytest
-from lazy_dagster.registry.secrets import mask_secrets
 
 from lazy_dagster import Context, Plan, PlanPaused
 from lazy_dagster.orchestration import deployments
+from lazy_dagster.registry.secrets import mask_secrets
 from tests.orchestration.support import D1, D2
 
 

@@ -55,14 +55,15 @@ def of_plan(
 
 def of_dbt(keys: list[str] | None, home: str | None) -> Iterator[Finding]:
     from lazy_dagster.cli.locations import registry_of
-    from lazy_dagster.orchestration.dbt import DbtError, dbt_projects, run_dbt_tests
+    from lazy_dagster.orchestration.dbt import DbtError, run_dbt_tests
+    from lazy_dagster.orchestration.dbt.definitions import dbt_targets
 
     for definitions in locations():
-        for project in dbt_projects(definitions):
+        for project, target in dbt_targets(definitions):
             suite = f"{project.name}/"
             registry = Registry(home, create=False) if home else registry_of(definitions)
             try:
-                results = run_dbt_tests(project, registry, keys)
+                results = run_dbt_tests(project, registry, keys, target=target)
             except DbtError as error:
                 yield Finding(suite, project.name, "", "dbt runs", "failed", str(error))
                 continue

@@ -12,7 +12,7 @@ from lazy_dagster.orchestration.assets.options import AssetOptions
 from lazy_dagster.orchestration.dbt.build import Build
 from lazy_dagster.orchestration.dbt.graph import Graph, asset_name, in_registry, meta
 from lazy_dagster.orchestration.dbt.manifest import load_manifest
-from lazy_dagster.orchestration.dbt.project import PROJECT_KEY, Project
+from lazy_dagster.orchestration.dbt.project import PROJECT_KEY, TARGET_KEY, Project
 from lazy_dagster.orchestration.reporting.metadata import escaped, redacted, ref_metadata
 from lazy_dagster.orchestration.resource import REGISTRY_KEY, RegistryLike, registry_resource
 from lazy_dagster.registry import Registry
@@ -40,8 +40,9 @@ class _Translator(DagsterDbtTranslator):
         spec, options = super().get_asset_spec(manifest, unique_id, project), self._options
         if unique_id in manifest["sources"]:
             return spec
+        origin = {PROJECT_KEY: str(self._project.folder), TARGET_KEY: self._project.target}
         return spec.replace_attributes(
-            metadata={**spec.metadata, PROJECT_KEY: str(self._project.folder)},
+            metadata={**spec.metadata, **origin},
             group_name=spec.group_name or options.group or self._project.settings["name"],
             owners=spec.owners or options.owners,
             tags={**options.tags, **spec.tags},

@@ -1,6 +1,5 @@
 """One dbt build: pin the heads, run dbt once, and publish the models that passed their tests."""
 
-import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -14,6 +13,7 @@ from filelock import FileLock
 
 from lazy_dagster.codecs import CodecError
 from lazy_dagster.journal import freshness
+from lazy_dagster.orchestration.dbt.dry_run import copy_database
 from lazy_dagster.orchestration.dbt.graph import Graph, asset_name, source_artifact
 from lazy_dagster.orchestration.dbt.manifest import load_manifest
 from lazy_dagster.orchestration.dbt.project import DbtError, Folder, Project, run_results
@@ -83,7 +83,7 @@ class Build:
                     export_to=scratch,
                     allow_missing=True,
                 )
-                results = self._build(needed, frozen, scratch, database)
+                results = self._build(needed, frozen, scratch, database, keep)
                 staged = self._stage(outputs, results, database)
                 self._publish(staged, results, frozen.heads, pinned_at)
             except Exception:  # An interrupt is no outcome, so it leaves the models as they were.
@@ -98,28 +98,59 @@ class Build:
             freshness.mark_outdated(self.registry, name, why, pinned_at)
 
     def _build(
-        self, needed: set[str], frozen: Frozen, scratch: Path, database: Path
+        self, needed: set[str], frozen: Frozen, scratch: Path, database: Path, keep: bool
     ) -> dict[str, DbtResult]:
         graph, selects = self.graph, frozen.selects
         names = {id: source_artifact(graph.nodes[id]) for id in needed & graph.sources}
         self._define(database, {id: selects[name] for id, name in names.items() if name in selects})
-        unusable = {n: why for n, heads in frozen.heads.items() if (why := self._problem(n, heads))}
+        unusable = {name: self._source_problem(name, heads) for name, heads in frozen.heads.items()}
+        problems = {id: unusable[name] for id, name in names.items()}
+        if keep:
+            problems |= {id: self._history_problem(id, database) for id in needed & graph.models}
         blockers = {
-            id: [unusable[n] for n in sorted(graph.artifacts([id]) & unusable.keys())]
+            id: sorted({why for parent in graph.upstream([id]) if (why := problems.get(parent))})
             for id in needed
         }
-        ran = self._invoke({id for id in needed if not blockers[id]}, scratch, database)
+        ran = self._invoke({id for id in needed if not blockers[id]}, scratch, database, keep)
         return results_of(graph, ran, blockers)
 
-    def _problem(self, name: str, heads: dict[str, Head]) -> str | None:
+    def _source_problem(self, name: str, heads: dict[str, Head]) -> str | None:
         """Why a source cannot be read: a head that a step would refuse is refused for dbt too."""
         if not heads:
-            return f"Nothing is published as {name}"
+            return f"Nothing is published as {name}. Produce it first."
         _, stale = freshness.current(self.registry, name, [key or None for key in heads])
         if not stale:
             return None
         where = "" if None in stale else f" for {listed(list(stale))}"
-        return f"{name} has no current value{where} ({next(iter(stale.values()))})"
+        why = next(iter(stale.values()))
+        return f"{name} has no current value{where} ({why}). Produce it first."
+
+    def _history_problem(self, id: str, database: Path) -> str | None:
+        """Why a snapshot or an incremental model would lose the rows of its earlier builds."""
+        node, relation = self.graph.nodes[id], self.graph.relation(id)
+        name, config = asset_name(node), node["config"]
+        is_snapshot = node["resource_type"] == "snapshot"
+        is_incremental = config.get("materialized") == "incremental"
+        if not (is_snapshot or (is_incremental and not config.get("full_refresh"))):
+            return None
+        if relation[0] in self.project.transient_databases:
+            return (
+                f"{name} is {'a snapshot' if is_snapshot else 'incremental'}, but its database is "
+                "in memory, so each build would lose the earlier rows. Give the target "
+                f"{self.project.target!r} a DuckDB file as its `path` in profiles.yml."
+            )
+        # An incremental model is rebuilt from its sources. Nothing can rebuild a snapshot.
+        if is_snapshot and id in self.graph.published and self.registry.head(name):
+            with closing(self._connect(database)) as connection:
+                try:
+                    connection.execute(f"DESCRIBE {identifier(*relation)}")
+                except (duckdb.BinderException, duckdb.CatalogException):
+                    return (
+                        f"{name} is a published snapshot, but {database} does not hold it, so a "
+                        "build would replace its history. Restore that file, or start the history "
+                        f"again with `lazy-dagster rm {name}`."
+                    )
+        return None
 
     @contextmanager
     def _workspace(self, keep: bool) -> Iterator[tuple[Path, Path]]:
@@ -127,19 +158,19 @@ class Build:
         with ExitStack() as stack:
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory("-lazy-dagster-dbt")))
             database = self.project.private_database(scratch)
-            if warehouse := self.project.warehouse:
+            if (warehouse := self.project.warehouse) and (keep or warehouse.exists()):
                 stack.enter_context(FileLock(f"{warehouse}.lock"))
                 if keep:
                     database = warehouse
-                elif warehouse.exists():
-                    self._connect(warehouse).close()  # Folds its write-ahead log into the file.
-                    shutil.copyfile(warehouse, database)
+                else:
+                    with closing(self._connect(warehouse, read_only=True)):  # Keeps writers out.
+                        copy_database(warehouse, database)
             yield scratch, database
 
-    def _connect(self, database: Path) -> duckdb.DuckDBPyConnection:
+    def _connect(self, database: Path, read_only: bool = False) -> duckdb.DuckDBPyConnection:
         config: dict[str, Any] = {"autoinstall_known_extensions": False}
         try:
-            connection = duckdb.connect(database, config=config)
+            connection = duckdb.connect(database, read_only, config)
         except duckdb.IOException as error:
             raise DbtError(
                 f"{database} cannot be opened. Close what has it open. {error}"
@@ -158,7 +189,9 @@ class Build:
                 except duckdb.CatalogException as error:
                     raise DbtError(f"{id}: give it another schema or identifier. {error}") from None
 
-    def _invoke(self, ids: set[str], scratch: Path, database: Path) -> dict[str, dict[str, Any]]:
+    def _invoke(
+        self, ids: set[str], scratch: Path, database: Path, keep: bool
+    ) -> dict[str, dict[str, Any]]:
         graph = self.graph
         runnable = ids & (graph.models | graph.tests)
         if not runnable:
@@ -167,7 +200,7 @@ class Build:
         if runnable != graph.models | graph.tests:
             selectors = sorted(map(graph.selector, runnable))
             arguments += ["--indirect-selection", "empty", "--select", *selectors]
-        self.log(self.project.invoke(arguments, scratch, database))
+        self.log(self.project.invoke(arguments, scratch, database, dry=not keep))
         return {result["unique_id"]: result for result in run_results(scratch)}
 
     def _stage(

@@ -5,7 +5,7 @@ from pathlib import Path
 import dagster as dg
 
 from lazy_dagster.orchestration.assets.options import AssetOptions
-from lazy_dagster.orchestration.dbt.project import PROJECT_KEY, Folder, Project
+from lazy_dagster.orchestration.dbt.project import PROJECT_KEY, TARGET_KEY, Folder, Project
 from lazy_dagster.orchestration.resource import RegistryLike
 
 
@@ -31,5 +31,10 @@ def build_dbt_definitions(
 
 def dbt_projects(definitions: dg.Definitions) -> list[Path]:
     """The folder of each dbt project in these definitions."""
-    folders = {spec.metadata.get(PROJECT_KEY) for spec in definitions.resolve_all_asset_specs()}
-    return sorted(Path(folder) for folder in folders if folder)
+    return sorted({folder for folder, _ in dbt_targets(definitions)})
+
+
+def dbt_targets(definitions: dg.Definitions) -> list[tuple[Path, str]]:
+    """The folder of each dbt project, with the target that these definitions build."""
+    described = (spec.metadata for spec in definitions.resolve_all_asset_specs())
+    return sorted({(Path(m[PROJECT_KEY]), m[TARGET_KEY]) for m in described if PROJECT_KEY in m})

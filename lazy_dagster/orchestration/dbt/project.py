@@ -11,10 +11,14 @@ import jinja2
 import yaml
 
 from lazy_dagster._extras import require_extra
+from lazy_dagster.orchestration.dbt.dry_run import NOT_A_FILE
 
 PROJECT_KEY = "lazy_dagster/dbt_project"
+TARGET_KEY = "lazy_dagster/dbt_target"
 Folder = str | os.PathLike[str]
 _SHOWN_CHARACTERS = 4000
+# dbt reads each of its options from two variables, in this order.
+_PREFIXES = ("DBT_ENGINE_", "DBT_")
 
 
 class DbtError(RuntimeError):
@@ -34,40 +38,62 @@ class Project:
         require_extra("A dbt project", "dbt", "dagster_dbt", "dbt.adapters.duckdb", error=DbtError)
         self.settings = _read(self.folder / "dbt_project.yml")
         self.packages = self.folder / self.settings.get("packages-install-path", "dbt_packages")
-        self.profile = _render(self.settings.get("profile", "default"))
+        self.profile = _option("PROFILE") or _render(self.settings.get("profile", "default"))
         self.target, self.output = self._output(target)
 
     @property
     def warehouse(self) -> Path | None:
         """The DuckDB file that the profile keeps between builds, if it names one."""
         path = _render(self.output.get("path", ":memory:"))
-        if path.startswith(("md:", "motherduck:")) or "://" in path:
+        if NOT_A_FILE.match(path):
             raise DbtError(f"{self.folder}: target {self.target!r} needs a local DuckDB file.")
         return None if path == ":memory:" else self.folder / Path(path).expanduser()
+
+    @property
+    def transient_databases(self) -> set[str]:
+        """The names of the profile's databases that do not outlive a build."""
+        attached = (each for each in self.output.get("attach") or () if isinstance(each, dict))
+        in_memory = (each for each in attached if _render(each.get("path", "")) == ":memory:")
+        names = {_render(each.get("alias", "memory")) for each in in_memory}
+        return names if self.warehouse else names | {"memory"}
 
     def private_database(self, scratch: Path) -> Path:
         """A file for one build alone. DuckDB names a database after its file, so that is kept."""
         return scratch / (self.warehouse.name if self.warehouse else "memory.duckdb")
 
-    def invoke(self, arguments: list[str], scratch: Path, database: Path) -> str:
-        """Run a dbt command, with its target folder and logs in `scratch`, and give its output."""
+    def invoke(self, arguments: list[str], scratch: Path, database: Path, dry: bool = False) -> str:
+        """Run a dbt command, with its target folder and logs in `scratch`, and give its output.
+
+        The SQL of a `dry` run writes nothing outside the folder of `database`.
+        """
         output = {**self.output, "path": str(database)}
         profile = {self.profile: {"target": self.target, "outputs": {self.target: output}}}
         (scratch / "profiles.yml").write_text(yaml.safe_dump(profile), encoding="utf-8")
-        environment = os.environ | {
-            "DBT_PROJECT_DIR": str(self.folder),
-            "DBT_PROFILES_DIR": str(scratch),
-            "DBT_TARGET": self.target,
-            "DBT_TARGET_PATH": str(scratch),
-            "DBT_LOG_PATH": str(scratch),
-            "DBT_LOG_LEVEL_FILE": "none",
-            "DBT_USE_COLORS": "false",
-            "DBT_SEND_ANONYMOUS_USAGE_STATS": "false",
-            "DO_NOT_TRACK": "1",
+        options = {
+            "PROJECT_DIR": str(self.folder),
+            "PROFILES_DIR": str(scratch),
+            "PROFILE": self.profile,
+            "TARGET": self.target,
+            "TARGET_PATH": str(scratch),
+            "WRITE_JSON": "true",
+            "LOG_PATH": str(scratch),
+            "LOG_LEVEL_FILE": "none",
+            "USE_COLORS": "false",
+            "SEND_ANONYMOUS_USAGE_STATS": "false",
+            # With these, tests would pass on a part of the rows, and that part would be published.
+            "EMPTY": "false",
+            "SAMPLE": "",
         }
+        environment = os.environ | {"DO_NOT_TRACK": "1"}
+        program = ["-c", "from dbt.cli.main import cli; cli()"]
+        if dry:
+            options |= {"UPLOAD_TO_ARTIFACTS_INGEST_API": "false"}
+            program = [str(Path(__file__).with_name("dry_run.py")), str(database)]
+        for prefix in _PREFIXES:
+            environment |= {prefix + name: value for name, value in options.items()}
         # This interpreter's dbt, whatever is on PATH. -P keeps the project's folders unimportable.
         finished = subprocess.run(
-            [sys.executable, "-P", "-c", "from dbt.cli.main import cli; cli()", *arguments],
+            [sys.executable, "-P", *program, *arguments],
             cwd=self.folder,
             env=environment,
             stdout=subprocess.PIPE,
@@ -84,12 +110,12 @@ class Project:
         return finished.stdout
 
     def _output(self, target: str | None) -> tuple[str, dict[str, Any]]:
-        places = [os.environ.get("DBT_PROFILES_DIR"), self.folder, Path.home() / ".dbt"]
+        places = [_option("PROFILES_DIR"), self.folder, Path.home() / ".dbt"]
         files = (Path(place, "profiles.yml") for place in places if place)
         if not (file := next((file for file in files if file.is_file()), None)):
             return target or "default", {"type": "duckdb"}
         profile = _read(file).get(self.profile, {})
-        target = target or os.environ.get("DBT_TARGET") or _render(profile.get("target", "default"))
+        target = target or _option("TARGET") or _render(profile.get("target", "default"))
         output = profile.get("outputs", {}).get(target, {})
         if output.get("type") != "duckdb":
             raise DbtError(
@@ -105,9 +131,14 @@ def run_results(scratch: Path) -> list[dict[str, Any]]:
     return json.loads(file.read_bytes())["results"] if file.exists() else []
 
 
+def _option(name: str) -> str | None:
+    return next(filter(None, (os.environ.get(prefix + name) for prefix in _PREFIXES)), None)
+
+
 def _read(file: Path) -> dict[str, Any]:
     try:
-        return dict(yaml.safe_load(file.read_bytes()) or {})
+        with file.open("rb") as stream:  # An error in a stream quotes no line, so no password.
+            return dict(yaml.safe_load(stream) or {})
     except yaml.YAMLError as error:
         raise DbtError(f"{file} is not valid YAML: {error}") from None
 
@@ -120,4 +151,6 @@ def _render(setting: str) -> str:
             raise DbtError(f"the dbt project reads the environment variable {name}. Set it.")
         return value
 
-    return str(jinja2.Template(setting).render(env_var=env_var))
+    jinja = jinja2.Environment()
+    jinja.filters |= dict.fromkeys(("as_text", "as_native"), str)
+    return jinja.from_string(setting).render(env_var=env_var, var=lambda _, default="": default)

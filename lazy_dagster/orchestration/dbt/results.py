@@ -47,7 +47,7 @@ class DbtResult:
 def results_of(
     graph: Graph, ran: dict[str, dict[str, Any]], blockers: dict[str, list[str]]
 ) -> dict[str, DbtResult]:
-    """By unique id. `blockers` has every node of the build, with why its sources cannot be read."""
+    """By unique id. `blockers` has every node of the build, with why it cannot be run."""
     ids = sorted(blockers.keys() & (graph.models | graph.tests))
     results = {id: _result(graph, id, ran.get(id), blockers[id]) for id in ids}
     for id, result in results.items():
@@ -65,8 +65,7 @@ def _result(graph: Graph, id: str, ran: dict[str, Any] | None, blockers: list[st
     subject = graph.nodes[next(iter(graph.subjects(id)), id) if is_test else id]
     who = graph.nodes[id]["name"], asset_name(subject), is_test
     if blockers:
-        why = f"{'. '.join(blockers)}. Produce it first."
-        return DbtResult(*who, "skipped" if is_test else "error", why)
+        return DbtResult(*who, "skipped" if is_test else "error", " ".join(blockers))
     if ran is None or ran["status"] == "skipped":
         return DbtResult(*who, "skipped", "Something that it reads failed.")
     status = _STATUSES.get(ran["status"], "error")

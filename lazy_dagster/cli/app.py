@@ -4,12 +4,14 @@ import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from lazy_dagster._extras import extras_deferred
 from lazy_dagster.cli.errors import report
+from lazy_dagster.registry.secrets import mask_secrets
 
 # Under each heading of the help: the modules in `commands/`, and the commands that each holds.
 COMMANDS = {
@@ -47,8 +49,19 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(1)
 
 
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except typer.TyperException as error:  # It may quote an argument, such as a registry's URL.
+            error.message = mask_secrets(error.message)
+            raise
+
+
 def _app(wanted: str) -> typer.Typer:
-    app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode="markdown")
+    app = typer.Typer(
+        cls=_Commands, no_args_is_help=True, add_completion=False, rich_markup_mode="markdown"
+    )
     app.callback(invoke_without_command=True)(_root)
     entries = {
         name: (heading, module)

@@ -11,6 +11,7 @@ from lazy_dagster.cli.targets import Target, locations
 from lazy_dagster.journal.states import CheckpointState, PassState
 from lazy_dagster.plan.wired import WiredStep
 from lazy_dagster.registry import Registry
+from lazy_dagster.registry.secrets import mask_secrets
 from lazy_dagster.runtime import CheckReport, Request, run_checks
 from lazy_dagster.runtime.status import KeyStatus, status_of
 
@@ -18,7 +19,7 @@ Outcome = Literal["passed", "failed", "warning", "skipped"]
 EXISTS = "has a value"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Finding:
     """One check of one asset for one key. A `warning` is a failed check that does not block."""
 
@@ -30,6 +31,10 @@ class Finding:
     message: str = ""
     details: str = ""
     seconds: float = 0.0
+
+    def __post_init__(self) -> None:
+        # A report cuts and escapes these, after which a secret could not be recognised.
+        self.message, self.details = mask_secrets(self.message), mask_secrets(self.details)
 
 
 def of_plan(

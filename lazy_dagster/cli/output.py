@@ -1,5 +1,6 @@
 """All that is printed passes through here, so users' text is never markup or a control code."""
 
+import json
 import shlex
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -12,12 +13,14 @@ from rich.table import Table
 from rich.text import Text
 
 from lazy_dagster.registry import Registry, default_location
+from lazy_dagster.registry.secrets import mask_secrets
 
 out = Console(markup=False, emoji=False, highlight=False)
 err = Console(markup=False, emoji=False, highlight=False, stderr=True)
 
 T = TypeVar("T")
 _UNBOUNDED = 100_000
+_ERROR_FIELDS = ("reason", "message", "traceback")
 _MARKS = {
     **dict.fromkeys(["done", "ran", "kept", "passed"], ("✓", "green")),
     **dict.fromkeys(["failed", "blocked", "rejected"], ("✗", "red")),
@@ -37,7 +40,12 @@ def text(value: object, style: str = "") -> Text:
     return Text.assemble((shown, style))
 
 
-def lines(value: str, style: str = "") -> Text:
+def lines(message: str, style: str = "") -> Text:
+    """An error, a reason or a log message, with its secrets masked."""
+    return data_lines(mask_secrets(message), style)
+
+
+def data_lines(value: str, style: str = "") -> Text:
     """As `text`, but line breaks and tabs stay."""
     return Text("\n").join(text(line, style) for line in value.expandtabs().split("\n"))
 
@@ -126,9 +134,20 @@ def as_json(value: Any, indent: int | None = None) -> str:
 
 
 def print_json(value: Any) -> None:
+    """Print a report, with the secrets in its errors and reasons masked."""
+
+    def masked(fields: dict[str, Any]) -> dict[str, Any]:
+        errors = (name for name in _ERROR_FIELDS if isinstance(fields.get(name), str))
+        return fields | {name: mask_secrets(fields[name]) for name in errors}
+
+    print_json_data(json.loads(as_json(value), object_hook=masked))
+
+
+def print_json_data(value: Any) -> None:
+    """Print stored values exactly."""
     print(as_json(value, indent=2))
 
 
 def print_raw(data: str) -> None:
     """Data reaches a pipe as it is, and a terminal without its control codes."""
-    sys.stdout.write(lines(data).plain if sys.stdout.isatty() else data)
+    sys.stdout.write(data_lines(data).plain if sys.stdout.isatty() else data)

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 from lazy_dagster.cli.formats import count
-from lazy_dagster.cli.output import lines, say, text
+from lazy_dagster.cli.output import data_lines, say, text
 from lazy_dagster.cli.rows import print_grid
 from lazy_dagster.codecs import ArtifactRef
 from lazy_dagster.registry import Provenance, Registry, Revision
@@ -32,7 +32,7 @@ def print_preview(registry: Registry, ref: ArtifactRef[Any], label: str = "") ->
     title = (text(label, "bold"), text(summary.type, "cyan"))
     if isinstance(summary.preview, str):
         say(*title)
-        say(lines(summary.preview if summary.type == "str" else _indented(summary.preview)))
+        say(data_lines(summary.preview if summary.type == "str" else _indented(summary.preview)))
         return summary.preview.endswith("…")
     height, width = summary.rows or 0, summary.width or 0
     say(*title, f"{count(height, 'row')}, {count(width, 'column')}")

@@ -97,6 +97,9 @@ def test_dbt_tests_run_on_the_keys_asked_for(cli, project, home, workspace, monk
     monkeypatch.setenv("HOME", str(project))
     (project / "marts/models").mkdir(parents=True)
     (project / "marts/dbt_project.yml").write_text("{name: marts, profile: marts}")
+    (project / "marts/profiles.yml").write_text(
+        "marts: {target: live, outputs: {live: {type: postgres}, local: {type: duckdb}}}"
+    )
     (project / "marts/models/quotes.sql").write_text("from {{ source('fx', 'rates') }}")
     (project / "marts/models/schema.yml").write_text(
         "sources: [{name: fx, config: {meta: {registry: true}}, tables: [{name: rates}]}]\n"
@@ -104,7 +107,8 @@ def test_dbt_tests_run_on_the_keys_asked_for(cli, project, home, workspace, monk
     )
     with open("deployed.py", "a") as module:
         print("from lazy_dagster.orchestration.dbt import build_dbt_definitions", file=module)
-        print("defs = dg.Definitions.merge(defs, build_dbt_definitions('marts'))", file=module)
+        print("marts = build_dbt_definitions('marts', target='local')", file=module)
+        print("defs = dg.Definitions.merge(defs, marts)", file=module)
     cli(f"run fx {RANGE}")
     spoiled = pd.DataFrame({"currency": ["CHF", None], "rate": [1.0, 1.0]})
     home.publish("fx/rates", spoiled, partition="2015-01-11")

@@ -57,6 +57,52 @@ def test_users_text_is_never_markup_or_a_control_code(cli, project, monkeypatch,
         assert shown.replace("\n", "").isprintable(), shown
 
 
+LEAKY = """
+import os
+from lazy_dagster import Check, CheckResult, Context, Plan, Step
+
+def said():
+    return f"{'.' * 488} {os.environ['BANK_TOKEN']} at https://ann:in-the-url@bank.example"
+
+def echo() -> dict[str, str]:
+    return {"message": said()}
+
+def agreed(echo: dict[str, str]) -> CheckResult:
+    return CheckResult(False, said(), 1, [echo])
+
+def call(ctx: Context) -> int:
+    ctx.log.warning(said())
+    raise ConnectionError(said()) from ValueError(said())
+
+plan = Plan("leaky", Step(echo, checks=[Check(agreed, blocking=False)]), call)
+"""
+
+
+def test_no_error_or_report_shows_a_secret_and_a_stored_value_stays_exact(
+    cli, project, monkeypatch
+):
+    secret = "zq8_x*Wv<3-long-enough"
+    monkeypatch.setenv("BANK_TOKEN", secret)
+    monkeypatch.setenv("LAZY_DAGSTER_DEBUG", "1")
+    (project / "leaky.py").write_text(LEAKY)
+    (project / "broken.py").write_text("import os\nraise KeyError(os.environ['BANK_TOKEN'])")
+    commands = [
+        *("run leaky.py A", "run leaky.py A B", "status leaky A", "status leaky"),
+        *("why leaky.py A --mode resume", "check leaky.py --junit c.xml --markdown c.md"),
+        *("run broken.py", "ls fx postgresql://ann:in-the-url@db.example/books"),
+    ]
+    runs = [cli(command) for command in commands]
+    shown = [ran.out + ran.err for ran in runs] + [(project / "c.xml").read_text()]
+    for command in commands[:6]:
+        document = cli(command, "--json").out
+        shown.append(re.sub(r'(?s)"sample": \[.*?\]', "", document))
+    shown.append((project / "c.md").read_text().replace("\\", ""))
+
+    assert [each for each in shown if "***" not in each] == []
+    assert [each for each in shown if "zq8" in each or "in-the-url" in each] == []
+    assert secret in cli("show leaky/echo --raw").out
+
+
 @settings(derandomize=True, max_examples=100, deadline=None)
 @given(st.text(st.characters()))
 def test_any_text_is_shown_printable(value):

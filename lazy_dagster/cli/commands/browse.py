@@ -16,6 +16,7 @@ from lazy_dagster.cli.output import (
     note,
     print_fields,
     print_json,
+    print_json_data,
     print_raw,
     print_table,
     say,
@@ -63,7 +64,7 @@ def show(
         _print_whole(registry, ref)
     elif json:
         about = describe(head) if head else {"hash": ref.hash}
-        print_json({**about, "size": ref.size, "summary": registry.summary(ref)})
+        print_json_data({**about, "size": ref.size, "summary": registry.summary(ref)})
     else:
         if head:
             _print_origin(head)

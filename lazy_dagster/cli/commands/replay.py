@@ -12,7 +12,7 @@ from typer import Exit, Option
 from lazy_dagster.cli import keys as key_options, workspace
 from lazy_dagster.cli.errors import CliError, print_traceback
 from lazy_dagster.cli.options import First, Home, Json, Keys, Last, PlanName, suggestion
-from lazy_dagster.cli.output import note, print_json, print_table, say, text
+from lazy_dagster.cli.output import lines, note, print_json, print_table, say, text
 from lazy_dagster.cli.targets import find
 from lazy_dagster.cli.values import parse_input
 from lazy_dagster.journal import passes
@@ -131,8 +131,10 @@ def _print(replayed: Replayed) -> None:
     if error := replayed.result.error:
         print_traceback(error.__cause__)
     say(text(f"{replayed.plan} [{replayed.key}]", "bold"), text(f"pass {replayed.pass_}", "dim"))
-    findings = replayed.findings()
-    rows = [(text(f"  {kind}", _COLOURS.get(kind, "dim")), *rest) for kind, *rest in findings]
+    rows = [
+        (text(f"  {kind}", _COLOURS.get(kind, "dim")), node, lines(outcome))
+        for kind, node, outcome in replayed.findings()
+    ]
     print_table(None, rows, "llw")
     say()
 

@@ -8,7 +8,7 @@ from typer import Option
 
 from lazy_dagster.cli import formats, options, rows
 from lazy_dagster.cli.options import Home, Json, Name, Partition, existing_registry, require_history
-from lazy_dagster.cli.output import print_json, print_table, say, text, tree_lines
+from lazy_dagster.cli.output import print_json, print_json_data, print_table, say, text, tree_lines
 from lazy_dagster.cli.previews import describe, maker
 from lazy_dagster.registry import Revision
 from lazy_dagster.registry.errors import address
@@ -52,7 +52,7 @@ def diff(
     found = registry.diff(name, partition, old=old, new=new)
     if json:
         fields = ("columns_added", "columns_removed", "types_changed", "rows_added", "rows_removed")
-        print_json(
+        print_json_data(
             {"old": describe(found.old), "new": describe(found.new), "differs": bool(found)}
             | {field: getattr(found, field) for field in fields}
             | {side: rows.first_rows(getattr(found, side), limit) for side in ("added", "removed")}

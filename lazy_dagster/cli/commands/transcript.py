@@ -7,7 +7,7 @@ from typer import Argument
 
 from lazy_dagster.cli.errors import CliError
 from lazy_dagster.cli.options import Home, Json, Key, existing_registry, suggestion
-from lazy_dagster.cli.output import lines, out, print_json, say, text
+from lazy_dagster.cli.output import data_lines, out, print_json_data, say, text
 from lazy_dagster.registry.errors import address
 
 
@@ -30,11 +30,11 @@ def transcript(
         advice = f" Its last key is {last!r}." if last else suggestion(step, list(agents))
         raise CliError(f"{address(step, key)} has no transcript.{advice}")
     if json:
-        print_json({head: record.model_dump(mode="json") for head, record in found.items()})
+        print_json_data({head: record.model_dump(mode="json") for head, record in found.items()})
         return
     for head, record in found.items():
         say(text(address(head, key), "bold"))
-        source = lines(record.markdown())
+        source = data_lines(record.markdown())
         if out.is_terminal:
             out.print(Markdown(source.plain, code_theme="ansi_dark"))
         else:

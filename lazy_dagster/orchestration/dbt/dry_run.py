@@ -58,10 +58,10 @@ class Redirects:
                 before = " ".join(words[max(at - 3, 0) : at])
                 if (path := _literal(token)) and _BEFORE_A_READ.search(before):
                     tokens[at] = self._to_read(path) or token
-            if words[0] in ("COPY", "PREPARE") and (at := _copy_target(words)):
-                if not (path := _literal(tokens[at])):
+            if words[0] in ("COPY", "PREPARE") and (target := _copy_target(words)):
+                if not (path := _literal(tokens[target])):
                     return _NOTHING
-                tokens[at] = _quoted(self._move(path))
+                tokens[target] = _quoted(self._move(path))
         return "".join(tokens)
 
     def _attach(self, tokens: list[str], words: list[str]) -> str:
@@ -161,9 +161,9 @@ def main(private: Path, arguments: list[str]) -> None:
     def redirected(database: Any = ":memory:", *more: Any, **options: Any) -> Any:
         if Path(database).resolve() != private.resolve():
             return connect(database, *more, **options)
-        config = options.pop("config", {})
-        config = {k: v for k, v in config.items() if not re.fullmatch(_LOG_SETTINGS, k.lower())}
-        return Connection(connect(database, *more, config=config, **options), redirects)
+        config = options.get("config", {}).items()
+        options["config"] = {k: v for k, v in config if not re.fullmatch(_LOG_SETTINGS, k.lower())}
+        return Connection(connect(database, *more, **options), redirects)
 
     # `store_relation` hands an external model to a plugin, which sends it to Glue, Excel or SQL.
     with patch("duckdb.connect", redirected), patch.object(LocalEnvironment, "store_relation"):

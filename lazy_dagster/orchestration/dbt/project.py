@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ import yaml
 
 from lazy_dagster._extras import require_extra
 from lazy_dagster.orchestration.dbt.dry_run import NOT_A_FILE
+from lazy_dagster.registry.secrets import mask_secrets, remember_secret
 
 PROJECT_KEY = "lazy_dagster/dbt_project"
 TARGET_KEY = "lazy_dagster/dbt_target"
@@ -23,6 +26,9 @@ _PREFIXES = ("DBT_ENGINE_", "DBT_")
 
 class DbtError(RuntimeError):
     """dbt could not be started on a project, or gave no results."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(mask_secrets(message))
 
 
 class Project:
@@ -40,6 +46,7 @@ class Project:
         self.packages = self.folder / self.settings.get("packages-install-path", "dbt_packages")
         self.profile = _option("PROFILE") or _render(self.settings.get("profile", "default"))
         self.target, self.output = self._output(target)
+        _remember_secrets(self.output)
 
     @property
     def warehouse(self) -> Path | None:
@@ -101,13 +108,14 @@ class Project:
             encoding="utf-8",
             errors="replace",
         )
+        printed = mask_secrets(finished.stdout)
         # 1 means that a model or a test failed, and the results have the details.
         if finished.returncode and not (finished.returncode == 1 and run_results(scratch)):
             raise DbtError(
                 f"dbt {arguments[0]} failed on {self.folder} with exit code {finished.returncode}:"
-                f"\n{finished.stdout[-_SHOWN_CHARACTERS:]}"
+                f"\n{printed[-_SHOWN_CHARACTERS:]}"
             )
-        return finished.stdout
+        return printed
 
     def _output(self, target: str | None) -> tuple[str, dict[str, Any]]:
         places = [_option("PROFILES_DIR"), self.folder, Path.home() / ".dbt"]
@@ -133,6 +141,19 @@ def run_results(scratch: Path) -> list[dict[str, Any]]:
 
 def _option(name: str) -> str | None:
     return next(filter(None, (os.environ.get(prefix + name) for prefix in _PREFIXES)), None)
+
+
+def _remember_secrets(setting: object, name: str = "") -> None:
+    """dbt and DuckDB quote a profile's settings in their errors."""
+    if isinstance(setting, dict):
+        for key, value in setting.items():
+            _remember_secrets(value, str(key))
+    elif isinstance(setting, list):
+        for value in setting:
+            _remember_secrets(value, name)
+    elif isinstance(setting, str) and re.search("(?i)password|secret|token|key", name):
+        with suppress(DbtError, jinja2.TemplateError):  # dbt reports what it cannot render.
+            remember_secret(_render(setting))
 
 
 def _read(file: Path) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from lazy_dagster.codecs import ArtifactRef
 from lazy_dagster.orchestration.dbt.graph import Graph, asset_name
+from lazy_dagster.registry.secrets import mask_secrets
 
 _STATUSES = {"success": "pass", "pass": "pass", "warn": "warn", "fail": "fail"}
 
@@ -25,6 +26,9 @@ class DbtResult:
     failures: int | None = None
     seconds: float = 0.0
     ref: ArtifactRef[Any] | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "message", mask_secrets(self.message))
 
     @property
     def passed(self) -> bool:

@@ -159,3 +159,20 @@ def test_a_project_that_does_not_parse_is_reported_in_dbts_words(shop, registry)
 
     with pytest.raises(DbtError, match=r"(?s)dbt parse failed.*nowhere"):
         run_dbt(shop, registry)
+
+
+def test_secrets_of_the_environment_and_the_profile_are_masked(shop, registry, sell, monkeypatch):
+    monkeypatch.setenv("FEED_TOKEN", "from-the-environment")
+    output = "{type: duckdb, secrets: [{type: http, bearer_token: from-the-profile}]}"
+    (shop / "profiles.yml").write_text(f"shop: {{target: a, outputs: {{a: {output}}}}}")
+    (shop / "models" / "large.sql").write_text(
+        "{{ config(materialized='table') }} "
+        """select error('{{ env_var("FEED_TOKEN") }} from-the' || '-profile') as never"""
+    )
+    printed = []
+
+    build = Build(Project(shop), registry, log=printed.append)
+    message = build.run({"model.shop.large"})["model.shop.large"].message
+
+    for text in (message, *printed):
+        assert "*** ***" in text and "from-the-" not in text

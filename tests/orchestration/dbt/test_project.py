@@ -49,6 +49,14 @@ def test_a_profile_that_cannot_be_used_is_named(shop, profile, cause):
         _ = Project(shop).warehouse
 
 
+def test_a_broken_profile_is_not_quoted(shop):
+    (shop / "profiles.yml").write_text("shop:\n  login: open-sesame: x")
+
+    with pytest.raises(DbtError, match="line 2") as raised:
+        Project(shop)
+    assert "sesame" not in str(raised.value)
+
+
 def test_a_folder_that_is_no_project_is_named(tmp_path):
     with pytest.raises(DbtError, match=r"has no dbt_project\.yml"):
         Project(tmp_path)

@@ -1,9 +1,12 @@
 """An agent that a step calls uses that step's registry, budget and cost, with or without `ctx`."""
 
 import asyncio
+import gc
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.pool import ThreadPool
 
 import pytest
 
@@ -190,7 +193,37 @@ def test_a_shared_pool_serves_each_caller_as_itself(reg, default_home):
         assert pool.submit(agent, "outside").result() == "OUTSIDE" and default_home.exists()
 
 
-def test_a_thread_that_outlives_its_step_is_refused(reg, default_home):
+def test_a_worker_that_a_step_started_serves_others_and_does_not_keep_the_step(tmp_path):
+    agent, kept = echo(budget=Budget(per_key=2)), Log()
+
+    def ask(ctx: Context) -> str:
+        kept((ThreadPool(1), weakref.ref(ctx)))
+        return kept.entries[0][0].apply(agent, ["first"])
+
+    with Registry(tmp_path / "plain") as plain:
+        assert Plan("p", ask).run("k", registry=plain).cost.usd == 1
+        ((worker, ctx),) = kept.entries
+        with worker:
+            assert [worker.apply(agent, [word]) for word in "ab"] == ["A", "B"]
+            assert plain.catalog.rows("SELECT SUM(usd) FROM costs") == [(1,)]
+            gc.collect()
+            assert ctx() is None
+
+
+def test_a_job_that_outlives_its_step_cannot_escape_the_budget(tmp_path, default_home):
+    agent, jobs, go = echo(), Log(), threading.Event()
+    with ThreadPoolExecutor(1) as pool, Registry(tmp_path / "plain") as plain:
+
+        def start() -> int:
+            pool.submit(go.wait, 30)
+            return jobs(pool.submit(agent, "a"))
+
+        Plan("p", start).run("k", registry=plain)
+        go.set()
+    assert "which has ended" in str(jobs.entries[0].exception()) and not default_home.exists()
+
+
+def test_a_thread_that_outlives_an_encrypted_step_is_refused(reg, default_home):
     agent, seen, go = echo(), Log(), threading.Event()
 
     def late() -> None:

@@ -15,7 +15,7 @@ from lazy_dagster.agents.run import Run
 from lazy_dagster.agents.tools import Tool
 from lazy_dagster.agents.transcript import ToolCall
 from lazy_dagster.codecs import ArtifactRef
-from lazy_dagster.plan import Approval, AtLeastOnce, Step
+from lazy_dagster.plan import Approval, AtLeastOnce, Step, deeds
 from lazy_dagster.plan.annotations import is_handle
 from lazy_dagster.plan.fingerprint import fingerprint
 from lazy_dagster.plan.policies import seconds
@@ -90,6 +90,8 @@ class _Call:
             tables={p: self.run.handles.find(self.arguments[p], table=True) for p in named},
         )
         self.approval = Approval("approval") if tool.approval is True else tool.approval or None
+        # Duplicates are told by a step's text attributes. Without this, all tools would be alike.
+        self.function = deeds.describe(tool.fn, {}) if tool.effect else ""
 
     def __fingerprint__(self) -> object:
         return self.tool

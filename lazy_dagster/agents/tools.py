@@ -82,6 +82,11 @@ class Tool:
             return f"effect is {self.effect!r}. Pass AtMostOnce() or AtLeastOnce(), called."
         if self.catch or getattr(self.effect, "reconcile", None):
             return "a tool's effect takes no catch= or reconcile=. Raise NotPerformed instead."
+        if self.effect.once_per or getattr(self.effect, "settles_after", None) is not None:
+            return (
+                "a tool's effect takes no once_per= or settles_after=. Declare it on a Step, and "
+                "make the tool from a Plan of that step."
+            )
         return None
 
     def __fingerprint__(self) -> object:

@@ -54,10 +54,12 @@ class Redirects:
                 return self._attach(tokens, words)
             if words[0] == "CREATE" and "SECRET" in words[:5] and "PERSISTENT" in words[:4]:
                 tokens[words.index("PERSISTENT")] = "TEMPORARY "
+            before: list[str] = []  # Without the earlier paths of a list.
             for at, token in enumerate(tokens):
-                before = " ".join(words[max(at - 3, 0) : at])
-                if (path := _literal(token)) and _BEFORE_A_READ.search(before):
+                if (path := _literal(token)) and _BEFORE_A_READ.search(" ".join(before[-3:])):
                     tokens[at] = self._to_read(path) or token
+                elif words[at] != ",":
+                    before.append(words[at])
             if words[0] in ("COPY", "PREPARE") and (target := _copy_target(words)):
                 if not (path := _literal(tokens[target])):
                     return _NOTHING

@@ -40,6 +40,7 @@ def connection(real, tmp_path, monkeypatch):
         ("copy t to 'export.csv'", "read_csv('./export.csv')"),
         ("/* é */ COPY (select 7 amount, ')' \"to\") -- to\n TO 'o''n.parquet';", "'o''n.parquet'"),
         ("copy t to 'days' (format parquet, partition_by name)", "read_parquet(['days/*/*'])"),
+        ("copy t to 'a.csv'; copy t to 'b.csv'", "read_csv(['a.csv', 'b.csv']) group by all"),
         ("prepare p as copy t to 'export.csv'; execute p", "'export.csv'"),
         ("copy t to 'export.csv'; delete from t; copy t from 'export.csv'", "t"),
         ("copy t to 'export.csv'", "t where name = 'export.csv'"),

@@ -135,7 +135,7 @@ def enough_cases_pass(report: Report) -> CheckResult:
 def expect(*expectations: Expectation, name: str = "expectations", blocking: bool = True) -> Check:
     """A check that holds each key's real answer to these expectations.
 
-    A check has no checkpoints, so a judge runs as a plan of its own, where its cost is recorded.
+    A check has no checkpoints, so a judge runs as a plan of its own. The step pays for it.
     """
 
     def check(answer: Any, ctx: Context) -> CheckResult:

@@ -17,17 +17,24 @@ _DISTINCT = 16  # From this length, a value is unlikely to be part of anything e
 
 _SECRET_NAME = re.compile(
     r"PASS(WORD|WD|PHRASE)|SECRET|CREDENTIAL|(API|ACCESS|ACCOUNT|PRIVATE)KEY|WEBHOOK(_URL)?$"
-    r"|(TOKEN|(^|_)(KEY|API_KEYS|PASS|PWD|PW|PAT|AUTH|AUTHORIZATION|SIG|SIGNATURE))\d*(_|$)"
+    r"|(TOKEN|(^|_)(KEYS?|TOKENS|PASS|PWD|PW|PAT|AUTH|AUTHORIZATION|SIG|SIGNATURE))\d*(_|$)"
 )
 _ORDINARY_NAME = re.compile(
-    r"(^|_)(ASSET|CACHE|IDEMPOTENCY|OBJECT|PARTITION|PUBLIC|RUN|SORT)_?KEY$|^(OLD)?PWD$"
+    r"(^|_)(ASSET|CACHE|FOREIGN|IDEMPOTENCY|JOIN|MERGE|OBJECT|PARTITION|PUBLIC|RUN|SORT|UNIQUE)"
+    r"_?KEYS?$|^(OLD)?PWD$|(^|_)(MAX|MIN)_(\w+_)?TOKENS"
+    r"|_(ALGORITHM|AUDIENCE|BACKEND|COLUMNS?|DOMAIN|FIELDS?|ISSUER|LIMIT|PROVIDER|REGION|SCOPES?)$"
     r"|(?<!WEBHOOK)_(DIR|ENDPOINT|FILE|HOST|METHOD|MODE|NAME|PATH|PREFIX|TYPE|UR[IL]|USER(NAME)?)$"
 )
 _ORDINARY_VALUE = re.compile(
     r"(?i:enabled|disabled|default|required|optional)|[\d.]{1,7}|\d{4}-\d\d-\d\d[\d:T .+Z-]*"
 )
 
-_SETTING = r"(?:pass(?:word|wd|phrase)|;\ ?pwd|secret|(?:api|access|account|auth)_?(?:key|token))"
+_SETTING = r"""(?P<setting>pass(?:word|wd|phrase)|;\ ?pwd|secret
+    |(?:api|access|account|auth|private|refresh|secret)[_-]?(?:key|token))"""
+# What follows a setting in a traceback's line of code, or in text that is masked already.
+_NO_VALUE = (
+    r"""(?:None|True|False)\b|os\.(?:environ|getenv)|(?:\w{1,32}\.)?(?P=setting)[,)]|['"]\*"""
+)
 # In each, the group `secret` is what to mask. A group `name` must be a secret's.
 _PLACES = [
     re.compile(pattern, re.VERBOSE | re.IGNORECASE)
@@ -40,10 +47,14 @@ _PLACES = [
         rf"""{_SETTING}['"]?\ ?[=:]\ ?(?P<quote>['"])
             (?P<secret>(?:\\.|(?!(?P=quote))[^\\\n])++)(?P=quote)""",
         # Unquoted, it ends at a space or the next setting, and leaves the sentence's punctuation.
-        rf"""{_SETTING}=(?!None\b|['"]\*)
+        rf"""{_SETTING}=(?!{_NO_VALUE})
             (?P<secret>\{{[^{{}}]*+\}}
             |(?:(?!;[\w\ ]{{1,64}}=|&[\w.-]{{1,64}}=)\S)*[^\s;&'"`),.])""",
         r"\bBearer\ (?P<secret>[\w.~+/=-]{16,}+)",
+        r"""Authorization['"]?:\ b?['"]?(?:Basic|Token)\ (?P<secret>[\w.~+/=-]{8,}+)""",
+        # Prose and parsers put a word after these too, so the value must be long and have a digit.
+        rf"""(?:{_SETTING}|token)['"]?\ ?[=:]\ ?['"]?
+            (?=[a-z_+/-]{{0,64}}\d)(?P<secret>[\w~+/=-]{{16,}}+(?:\.[\w~+/=-]++)*+)""",
     )
 ]
 

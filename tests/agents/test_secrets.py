@@ -6,11 +6,12 @@ from typing import Annotated
 import pytest
 from pydantic import AfterValidator
 
-from lazy_dagster import AtMostOnce, NotPerformed, Tool
+from lazy_dagster import AtMostOnce, NotPerformed, Plan, Tool
 from lazy_dagster.agents import ToolError, transcripts
 from lazy_dagster.agents.tool_calls import MAX_ERROR_CHARS
 from lazy_dagster.testing.agents import MockAgent, call
-from tests.agents.support import cause
+from lazy_dagster.testing.fake_api import Fault
+from tests.agents.support import cause, claude
 
 TOKEN = "tok-93kd02mf71hz55"
 
@@ -72,3 +73,24 @@ def test_an_objection_is_masked(reg, settings):
     agent = MockAgent([1, 2], **settings)
     agent.run("Go.", key="k", registry=reg)
     assert_masked(agent, reg)
+
+
+class Quoting(Fault):
+    def body(self, message=""):
+        return super().body(f"{TOKEN} is not valid")
+
+
+def test_an_error_of_the_api_is_masked(reg):
+    agent, _ = claude(Quoting(401))
+    assert "*** is not valid" in str(cause(agent.run, "Go.", registry=reg))
+
+
+def test_an_error_in_a_batch_is_masked_before_it_is_stored(reg):
+    agent, api = claude(Quoting(400), Quoting(400), input=None, batch=True)
+    plan = Plan("p", agent)
+    plan.run_many(["a", "b"], registry=reg)
+    plan.run_many(["a", "b"], registry=reg, mode="resume")
+    api.end_batches()
+    assert "*** is not valid" in str(cause(plan.run, "a", registry=reg, mode="resume"))
+    waiting = str(reg.catalog.rows("SELECT * FROM batch_requests"))
+    assert "*** is not valid" in waiting and TOKEN not in waiting

@@ -22,6 +22,7 @@ def _nothing_remembered(monkeypatch):
     [
         *("STRIPE_KEY", "PGPASSWORD", "GH_TOKEN", "DB_PASS", "MYSQL_PWD", "API_KEY_2", "apiKey"),
         *("AWS_SECRET_ACCESS_KEY", "DBT_ENV_SECRET_BANK", "SLACK_WEBHOOK_URL", "MAPS_APIKEY"),
+        *("SIGNING_KEYS", "GH_TOKENS"),
     ],
 )
 def test_a_variable_is_known_by_its_name_from_the_moment_it_is_set(name, monkeypatch):
@@ -83,6 +84,12 @@ def test_the_secret_within_a_value_is_masked_alone(name, value, quoted, monkeypa
         ("AccountName=a;AccountKey={};EndpointSuffix=x", "YQ=="),
         ("{{'user': 'u', 'password': '{}'}}", "a b"),
         ("Authorization: Bearer {}", "dummy.token.0123456789"),
+        ("{{'Authorization': 'Basic {}'}}", "dTpkdW1teQ=="),
+        ("{{'x-api-key': '{}'}}", "dummy"),
+        ("Client(secret_key={})", "dummy"),
+        ("Login(password={})", "secret"),
+        ("{{'token': '{}'}}", "dummy0123456789abc.def.ghi"),
+        ("refused client_secret: {}.", "dummy-0123456789"),
     ],
 )
 def test_a_credential_is_known_by_its_place(shape, secret):
@@ -94,7 +101,8 @@ ORDINARY = """1 of 100000 rows is true, and disabled on 2015-01-15 for customer_
 File "/run/secrets/bank.pem", ~/keys/bank, /tmp/Keys/A in lazy_dagster; run lazy-dagster.
 https://bank.example:8443/@me?partition_key=7&monkey=1 postgresql://user@host/db?blobs=s3://b/p
 http://[::1]:80/a@b ["http://h:80","me@bank.example"] Plan(key='k', password=None) PWD=/srv
-Give password= or token=, not key=. The password: wrong."""
+Give password= or token=, not key=. The password: wrong. Unexpected token: 'end_of_the_statement'
+connect(password=password, api_key=self.api_key, secret=os.environ["S"], has_password=False)"""
 
 
 @pytest.mark.parametrize(
@@ -110,7 +118,20 @@ def test_an_ordinary_value_garbles_nothing(value, monkeypatch):
     assert mask_secrets(ORDINARY) == ORDINARY
 
 
-@pytest.mark.parametrize("name", ["SORT_KEY", "SECRET_NAME", "KEYBOARD", "TOKENIZER", "AUTHOR"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "SORT_KEY",
+        "SECRET_NAME",
+        "KEYBOARD",
+        "TOKENIZER",
+        "AUTHOR",
+        "JOIN_KEYS",
+        "KEY_COLUMN",
+        "AUTH_PROVIDER",
+        "MAX_OUTPUT_TOKENS",
+    ],
+)
 def test_an_ordinary_name_garbles_nothing(name, monkeypatch):
     monkeypatch.setenv(name, "customer_id")
     assert mask_secrets(ORDINARY) == ORDINARY
@@ -129,7 +150,20 @@ def test_a_password_that_is_a_word_is_masked_where_it_stands_alone(monkeypatch):
 
 @pytest.mark.parametrize(
     "unit",
-    ["a", "://a:", "://a:b@", "@", "?a=", "?a", "password=", "password='", "secret={", ")", "\\"],
+    [
+        "a",
+        "token=",
+        "://a:",
+        "://a:b@",
+        "@",
+        "?a=",
+        "?a",
+        "password=",
+        "password='",
+        "secret={",
+        ")",
+        "\\",
+    ],
 )
 @pytest.mark.parametrize("start", ["x://u:p", "password=", "password='"])
 def test_a_long_text_takes_linear_time(start, unit, monkeypatch):

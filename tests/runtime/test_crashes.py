@@ -20,7 +20,7 @@ from lazy_dagster import (
     Stop,
     from_previous_round,
 )
-from lazy_dagster.runtime import due, inspect_key, pending
+from lazy_dagster.runtime import due, in_doubt, inspect_key, pending
 from tests.runtime.processes import killed_at
 from tests.runtime.world import World
 
@@ -99,6 +99,7 @@ def finish(plan, registry, world, key):
 
 @pytest.mark.slow
 def test_a_crash_at_any_point_changes_no_result_and_repeats_no_finished_work(registry, tmp_path):
+    doubts = set()
     for point in itertools.count(1):
         key, world = f"{point:03}", World(tmp_path / str(point))
         plan = every_kind(world)
@@ -110,6 +111,7 @@ def test_a_crash_at_any_point_changes_no_result_and_repeats_no_finished_work(reg
         steps = inspect_key(plan, registry, key).steps
         finished = {f"{key} {step.name}{step.scope}" for step in steps if step.has_value}
         before = world.news()
+        doubts |= {(w.node, f"{key} {w.node}{w.scope}" in before) for w in in_doubt(registry)}
 
         values = finish(plan, registry, world, key)
 
@@ -122,4 +124,6 @@ def test_a_crash_at_any_point_changes_no_result_and_repeats_no_finished_work(reg
         assert len(before + after) <= len(calls) + 2, point
         assert set(registry.heads("p/agent")) >= {key}
     assert point > 100
+    # Kills landed between a claim and its record, both before the call and after it.
+    assert doubts == set(itertools.product(["pay", "pay_inside"], [False, True]))
     assert (pending(registry), due(registry, "p"), registry.verify()) == ([], [], [])

@@ -131,6 +131,6 @@ def test_a_secret_in_an_error_is_neither_stored_nor_reported(registry, monkeypat
     bank.error = OSError(f"{'x' * 480} postgresql://app:hunter2hunter2@db/ledger {secret}")
     result = run(Plan("p", Fallback(first, Step(amount, "second")), bank.step()), registry)
     tables = ("steps", "passes", "pauses", "effects")
-    stored = [registry.sql(f"FROM catalog.{table}").to_string() for table in tables]
+    stored = [str(registry.sql(f"FROM catalog.{table}").fetchall()) for table in tables]
     told = " ".join([*stored, str(result.error), result.pending[0].reason, caplog.text])
     assert "GET /rates" in told and secret[:8] not in told and "hunter" not in told

@@ -1,6 +1,6 @@
 """The records under other plans and keys that may be the same deed as an effect yet to be sent.
 
-`Effect.deed` is a hash of its function and its item. `Effect.period` is the partition in one
+`Effect.deed` is made by `deed_of`. `Effect.period` is the partition in one
 spelling, empty for a launch without a key, or for a message a hash of the arguments. A record of
 format 1 has neither, and is found by its effect's id.
 """
@@ -50,6 +50,23 @@ class Search(NamedTuple):
                 f"%{min(self.draft.inputs.values())}%",
             ]
         return "key LIKE 'launch-%' AND claimed_at > ?", [self.since]
+
+
+def deed_of(function: str, scope: str) -> str:
+    """From a hash of a function, and an item. The items of one function sort together."""
+    return f"{function} {scopes.items(scope)}"
+
+
+def function_of(effect: Effect) -> str:
+    return (effect.deed or "").partition(" ")[0]
+
+
+def of_function(db: Source, draft: Effect) -> list[Effect]:
+    """What other plans may have done with the same function in the same period, for any item."""
+    span = (function_of(draft), scopes.upper_bound(function_of(draft)))
+    where = "period = ? AND deed >= ? AND deed < ? AND plan <> ?"
+    found = EFFECTS.select(db, where, draft.period, *span, draft.plan)
+    return [each for each in found if each.state.may_have_happened]
 
 
 def twins(

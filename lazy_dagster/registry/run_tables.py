@@ -100,7 +100,7 @@ FORMAT_2 = (
         f"ALTER TABLE effects ADD COLUMN {column} TEXT"
         for column in ("deed", "period", "business_id", "twin", "fate", "runner", "form")
     ),
-    "CREATE INDEX effects_by_deed ON effects (deed, period, claimed_at)",
+    "CREATE INDEX effects_by_deed ON effects (period, deed, claimed_at)",
     "CREATE INDEX effects_without_deed ON effects (effect, key) WHERE deed IS NULL",
     """CREATE UNIQUE INDEX effects_once_per ON effects (business_id, idempotency_key)
         WHERE business_id IS NOT NULL AND state <> 'not_performed'""",

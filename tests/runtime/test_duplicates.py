@@ -319,3 +319,15 @@ def test_a_runner_stops_at_an_effect_that_other_code_has_sent_meanwhile(registry
 
     result = run(Plan("p", slow, bank.step(name="wire"), input=int), registry, input=100)
     assert (result.status != "done", bank.payments) == (True, [100])
+
+
+def test_a_plan_that_is_renamed_and_corrected_at_once_asks(registry, bank, world):
+    source = world.source("amount", 100)
+    run(Plan("old", source, bank.step()), registry)
+    world.set("amount", 120)
+    renamed = Plan("new", source, bank.step())
+    wait = only_wait(run(renamed, registry), "duplicate")
+    assert shown(wait) == [{"amount": 100}, {"amount": 120}]
+    wait.settle("same", by="ops")
+    only_wait(run(renamed, registry), "changed")
+    assert run(Plan("other", world.source("fee", 5), bank.step()), registry).status == "done"

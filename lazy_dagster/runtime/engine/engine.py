@@ -2,7 +2,7 @@
 
 import time
 from collections import ChainMap
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from contextlib import AbstractContextManager
 from functools import cached_property, partial
 from typing import Any, TypeVar
@@ -58,6 +58,8 @@ class Engine:
         self.reached: set[tuple[str, str]] = set()
         self.owed: dict[str, Due] = {}
         self.early: set[Address] = set()
+        self.items: set[str] = set()  # The items of the maps that it has come to.
+        self.notes: dict[Hashable, Any] = {}  # What nodes have worked out once for this run.
         self._approved_artifacts: dict[FromArtifact, Refs | Exception] = {}
 
     def first_frame(self) -> Frame:

@@ -9,11 +9,12 @@ from contextlib import suppress
 from datetime import date
 from enum import Enum
 from functools import cached_property
+from itertools import chain
 from typing import Any
 from uuid import UUID
 
 from lazy_dagster.codecs import CodecError
-from lazy_dagster.journal import claims, duplicates, effects, passes, scopes
+from lazy_dagster.journal import claims, duplicates, effects, passes
 from lazy_dagster.journal.duplicates import Search
 from lazy_dagster.journal.effects import Effect
 from lazy_dagster.journal.reasons import is_among
@@ -27,6 +28,7 @@ from lazy_dagster.runtime.calendar import period_of, spellings
 from lazy_dagster.runtime.engine.engine import Engine
 from lazy_dagster.runtime.engine.task import Task, digest
 from lazy_dagster.runtime.nodes import left_behind
+from lazy_dagster.runtime.nodes.predecessors import Predecessors
 
 _BUSINESS_ID = (str, int, date, UUID, Enum)
 
@@ -120,15 +122,32 @@ class Accounting:
             if is_open and self.has_same_arguments(asked) and (twin := self._successor(asked)):
                 return twin
         pass_ = self.engine.record.pass_
-        others = duplicates.twins(self.registry, pass_, found, draft, self._is_retry(attempts))
-        alike = (o for o in others if not self._is_other_step(o) and self.has_same_arguments(o))
-        judged = {
-            attempt.twin for attempt in attempts if attempt.state is EffectState.NOT_PERFORMED
-        }
-        moved = (
-            o for o in left_behind.inside_edited_steps(self.engine, self.task) if o.id not in judged
+        is_retry, predecessors = self._is_retry(attempts), self._predecessors
+        is_partition = pass_.partition and not self._is_message
+        rekeyed = predecessors.of_other_items(draft) if is_partition else []
+        twins = duplicates.twins(self.registry, pass_, [*found, *rekeyed], draft, is_retry)
+        others = [other for other in twins if not self._is_other_step(other)]
+        judged = {each.twin for each in attempts if each.state is EffectState.NOT_PERFORMED}
+        candidates = chain(
+            filter(self.has_same_arguments, others),
+            filter(predecessors.has, others if is_partition else ()),
+            (
+                o
+                for o in left_behind.inside_edited_steps(self.engine, self.task)
+                if o.id not in judged
+            ),
         )
-        return next(alike, None) or next(moved, None)
+        return next(candidates, None)
+
+    @property
+    def _declared_step(self) -> str:
+        return self.frame.host.name if self.frame.host else self.step.name
+
+    @property
+    def _predecessors(self) -> Predecessors:
+        new = Predecessors(self.engine, self._declared_step)
+        known: Predecessors = self.engine.notes.setdefault((Predecessors, self._declared_step), new)
+        return known
 
     def _successor(self, question: Effect) -> Effect | None:
         """Its twin, or the attempt that has taken the twin's place if that was not performed."""
@@ -142,8 +161,7 @@ class Accounting:
         wiring = self.frame.settings.beside.get(other.plan)
         if wiring is None or other.plan == self.place[0]:
             return False
-        name = self.frame.host.name if self.frame.host else self.step.name
-        own = self.engine.wiring.nodes[name].node
+        own = self.engine.wiring.nodes[self._declared_step].node
         return all(node.node is not own for node in wiring.nodes.values())
 
     def _is_retry(self, attempts: Sequence[Effect]) -> bool:
@@ -177,9 +195,7 @@ class Accounting:
         }
         function = deeds.describe(self.step.node.target, resources)
         # Every lambda has the same name.
-        deed = digest(
-            function, self.step.name * ("<lambda>" in function), scopes.items(frame.scope)
-        )
+        function = digest(function, self.step.name * ("<lambda>" in function))
         period = settings.period(frame.key) if self.engine.partition else ""
         return Effect(
             "",
@@ -193,7 +209,7 @@ class Accounting:
             inputs=self.hashes,
             files=self.task.files,
             run_id=settings.run_id,
-            deed=self.registry.cipher.disguise(deed),
+            deed=duplicates.deed_of(self.registry.cipher.disguise(function), frame.scope),
             period=f"message {digest(*sorted(self.hashes.values()))}"
             if self._is_message
             else period,

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import IO, Any, Generic, Literal, NamedTuple, Protocol, TypeVar
 
 from blake3 import blake3
@@ -128,7 +127,7 @@ class Encoded:
     summary: Callable[[], Summary] = field(repr=False)
     """Builds the bounded description of the value."""
 
-    @cached_property
+    @property
     def manifest(self) -> bytes:
         """Usually small, but as large as the value when that is long text or a long list."""
         if any(part.hash is None for part in self.parts):

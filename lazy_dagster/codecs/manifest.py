@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lazy_dagster.codecs.base import CodecError, Part, Source, Stored
+from lazy_dagster.codecs.json_text import json_writer
 
 Node = Any
 ShapeOf = Callable[[Any], Any]
 """Compiles a type that is known only from the value: the class of an `Any`, or a subclass."""
 MAX_DEPTH = 100
 
-_dumps = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
+_dumps = json_writer(ensure_ascii=False, separators=(",", ":"))
 _loads = json.JSONDecoder().raw_decode
 
 

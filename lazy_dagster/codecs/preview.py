@@ -6,6 +6,7 @@ from itertools import islice
 from typing import Any
 
 from lazy_dagster.codecs.containers import MAPPINGS
+from lazy_dagster.codecs.json_text import json_writer
 from lazy_dagster.codecs.manifest import Node, tag_of
 from lazy_dagster.codecs.summary import MAX_TEXT, clip
 
@@ -18,7 +19,7 @@ class MomentText(str):
     """A time with a zone, in whole microseconds. As text, two offsets would be out of order."""
 
 
-_to_json = json.JSONEncoder(ensure_ascii=False).encode
+_to_json = json_writer(ensure_ascii=False)
 
 
 def plain(node: Node, most: int | None = None) -> Any:

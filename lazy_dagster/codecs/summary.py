@@ -8,6 +8,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from lazy_dagster.codecs.json_text import dumps
+
 MAX_ROWS = 5
 MAX_COLUMNS = 100
 MAX_PREVIEW_COLUMNS = 12
@@ -34,7 +36,7 @@ class Summary:
 
     def to_json(self) -> str:
         """The summary as JSON text, for `from_json`."""
-        return json.dumps(vars(self))
+        return dumps(vars(self))
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Summary:

@@ -111,8 +111,11 @@ def last_finished_launch(db: Source, plan: str, besides: str) -> float:
 
 def other_spelling(db: Source, plan: str, key: str, period: str, spellings: Set[str]) -> str | None:
     """A key that the plan has run and that means the same. A pass of format 1 has no period."""
-    same = PASSES.first(db, "plan = ? AND period = ? AND key <> ?", plan, period, key)
-    return same.key if same else next(iter(of_keys(db, plan, spellings - {key})), None)
+    # For any column that `passes_by_period` lacks, SQLite would read every pass of the plan.
+    sql = "SELECT key FROM passes WHERE plan = ? AND period = ? AND key <> ? LIMIT 1"
+    for (same,) in db.catalog.rows(sql, (plan, period, key)):
+        return str(same)
+    return next(iter(of_keys(db, plan, spellings - {key})), None)
 
 
 def numbered(db: Source, plan: str, key: str, number: int) -> Pass | None:

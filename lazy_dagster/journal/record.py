@@ -1,6 +1,5 @@
 """One runner's view of a pass, and the fence that keeps an overtaken runner from writing."""
 
-import json
 import threading
 from collections.abc import Callable, Container, Iterable, Sequence
 
@@ -8,7 +7,7 @@ from lazy_dagster.journal import checkpoints, scopes
 from lazy_dagster.journal.checkpoints import AT, CHECKPOINTS, Address, Checkpoint, Checkpoints
 from lazy_dagster.journal.passes import OF_PASS, PASSES, Pass
 from lazy_dagster.journal.states import CheckpointState, PassState
-from lazy_dagster.journal.tables import Source, Writer
+from lazy_dagster.journal.tables import Source, Writer, to_json
 from lazy_dagster.registry import Registry
 
 _FENCE = f"""SELECT max(pass), (SELECT coalesce(value, '') FROM checkpoints WHERE {AT}
@@ -21,7 +20,7 @@ class Superseded(Exception):
 
 def lock_name(plan: str, key: str, address: Address, number: int | None = None) -> str:
     """The lock that a node's runner holds. An effect's lock has no pass number."""
-    return json.dumps((plan, key, *address, number))
+    return to_json((plan, key, *address, number))
 
 
 class PassRecord:

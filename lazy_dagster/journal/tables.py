@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
 
+from lazy_dagster.codecs.json_text import json_writer
 from lazy_dagster.registry import Registry
 from lazy_dagster.registry.catalog import Reader, Row, rows_in
 from lazy_dagster.registry.secrets import mask_secrets
@@ -54,7 +55,7 @@ def _seal_note(db: Source, text: str) -> str:
     return db.seal(valid)
 
 
-to_json = json.JSONEncoder(sort_keys=True, check_circular=False).encode
+to_json = json_writer(sort_keys=True)
 JSON = Codec(lambda _, value: to_json(value), lambda _, text: json.loads(text))
 SEALED = Codec(lambda db, text: db.seal(text), lambda db, text: text and db.unseal(text))
 NOTE = SEALED._replace(encode=_seal_note)

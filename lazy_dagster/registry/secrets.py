@@ -72,7 +72,8 @@ def mask_secrets(text: str) -> str:
     Secrets are the values of environment variables with names such as `API_KEY`, remembered values,
     and credentials in URLs and connection strings. Short values, dates and paths are not secrets.
     """
-    environment = tuple((name, os.environ.get(name, "")) for name in os.environ)
+    # Reading `os.environ` itself decodes every variable, which takes far longer than masking.
+    environment = tuple(getattr(os.environ, "_data", os.environ).copy().items())
     text = _known_values(environment, frozenset(_remembered)).sub(_MASK, text)
     for place in _PLACES:
         text = place.sub(_mask_credential, text)
@@ -97,8 +98,9 @@ def _is_secret_name(name: str) -> bool:
 
 @lru_cache(maxsize=1)
 def _known_values(
-    environment: tuple[tuple[str, str], ...], remembered: frozenset[str]
+    encoded: tuple[tuple[bytes, bytes], ...], remembered: frozenset[str]
 ) -> re.Pattern[str]:
+    environment = [(os.fsdecode(name), os.fsdecode(value)) for name, value in encoded]
     secrets = {*remembered, *(value for name, value in environment if _is_secret_name(name))}
     # One key of a list, a line of a key file, or the token after "Bearer" may be quoted alone.
     pieces = [piece for secret in secrets for piece in re.split(r"[\s,]", secret)]

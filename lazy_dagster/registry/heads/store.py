@@ -7,6 +7,7 @@ from datetime import UTC, date, datetime
 from typing import Any, NamedTuple
 
 from lazy_dagster.codecs import ArtifactRef
+from lazy_dagster.codecs.json_text import dumps
 from lazy_dagster.registry.catalog import Reader, Row, Transaction, rows_in
 from lazy_dagster.registry.errors import HeadConflict, MissingArtifact, MissingHead, address
 from lazy_dagster.registry.heads.revisions import Head, Provenance, Revision, check_address
@@ -295,7 +296,7 @@ def _append(
 
 
 def _columns(made: Provenance) -> Row:
-    inputs = json.dumps(dict(made.inputs)) if made.inputs else None
+    inputs = dumps(dict(made.inputs)) if made.inputs else None
     where = (made.plan, made.step, made.key, made.pass_, made.run_id)
     return *where, made.code, inputs, made.order, made.outdated
 

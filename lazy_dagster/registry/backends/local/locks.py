@@ -17,6 +17,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
+from typing import Self
 
 from blake3 import blake3
 
@@ -31,10 +32,22 @@ _LOOKS = (0.0, 0.003, 0.02)
 
 @dataclass
 class _File:
+    """A lock file that this process has open. The last of its `users` to leave it closes it."""
+
+    path: str
     descriptor: int
     users: int = 0
     claimed: set[int] = field(default_factory=set)  # First seats that a thread holds or awaits.
     seats: set[int] = field(default_factory=set)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with _mutex:
+            self.users -= 1
+            if not self.users and _files.get(self.path) is self:
+                os.close(_files.pop(self.path).descriptor)
 
     def try_lock(self, start: int, length: int, mode: int = fcntl.LOCK_EX) -> bool:
         try:
@@ -54,7 +67,8 @@ class _File:
         return not is_free
 
 
-_mutex = threading.Condition(threading.Lock())
+_mutex = threading.Lock()
+_released = threading.Condition(_mutex)
 _files: dict[str, _File] = {}
 _heartbeat_for = cache(Heartbeat)  # One thread for all the registries that have the same lease.
 
@@ -68,16 +82,17 @@ class RunnerLocks:
     @contextmanager
     def lock(self, name: str, on_wait: Callable[[], object] | None = None) -> Iterator[bool]:
         first = seat = _first_seat(name)
-        announce, passed_over = cache(on_wait or (lambda: None)), False  # It is called once.
+        announce, passed_over = on_wait or (lambda: None), False
         with self._opened() as file:
-            if not _claim(file, first, timeout=0):
+            if has_waited := not _claim(file, first, wait=False):
                 announce()
-                _claim(file, first, timeout=None)
+                _claim(file, first, wait=True)
             try:
                 if file.try_lock(first, _SEATS):
                     file.unlock(first + 1, _SEATS - 1)
                 else:
-                    announce()
+                    if not has_waited:
+                        announce()
                     seat, passed_over = self._await_seat(file, first)
                 with _mutex:
                     file.seats.add(seat)
@@ -89,7 +104,7 @@ class RunnerLocks:
                         file.unlock(first, _SEATS)
                         file.seats.discard(seat)
                         file.claimed.remove(first)
-                        _mutex.notify_all()
+                        _released.notify_all()
 
     def is_locked(self, name: str) -> bool:
         """Whether a live process, suspended or not, holds `name`."""
@@ -110,20 +125,13 @@ class RunnerLocks:
         with self._opened() as file, _mutex:
             return bool(file.claimed) or file.is_taken(0, 0)
 
-    @contextmanager
-    def _opened(self) -> Iterator[_File]:
+    def _opened(self) -> _File:
         path = self._lock_path
         with _mutex:
-            file = _files.get(path) or _File(os.open(path, os.O_RDWR | os.O_CREAT, 0o666))
+            file = _files.get(path) or _File(path, os.open(path, os.O_RDWR | os.O_CREAT, 0o666))
             _files[path] = file
             file.users += 1
-        try:
-            yield file
-        finally:
-            with _mutex:
-                file.users -= 1
-                if not file.users and _files.get(path) is file:
-                    os.close(_files.pop(path).descriptor)
+        return file
 
     def _await_seat(self, file: _File, first: int) -> tuple[int, bool]:
         seats = range(first, first + _SEATS)
@@ -148,10 +156,12 @@ class RunnerLocks:
             time.sleep(pause := min(pause * 2, _LONGEST_POLL))
 
 
-def _claim(file: _File, first: int, timeout: float | None) -> bool:
+def _claim(file: _File, first: int, wait: bool) -> bool:
     """Take this process's turn at a name."""
     with _mutex:
-        if is_free := _mutex.wait_for(lambda: first not in file.claimed, timeout):
+        while wait and first in file.claimed:
+            _released.wait()
+        if is_free := first not in file.claimed:
             file.claimed.add(first)
         return is_free
 
@@ -175,8 +185,9 @@ def _slot(seat: int) -> int:
 
 
 def _forget_parent() -> None:
-    global _mutex
-    _mutex = threading.Condition(threading.Lock())
+    global _mutex, _released
+    _mutex = threading.Lock()
+    _released = threading.Condition(_mutex)
     while _files:
         os.close(_files.popitem()[1].descriptor)
 

@@ -129,10 +129,8 @@ class Opening:
             # Launches are ordered by this, so it rises even if a host's clock is behind.
             launched_at = max(now, newest.launched_at + 1e-3)
         unfinished = old if old and not old.status.has_ended else None
-        new = new._replace(
-            wanted=self._wanted(unfinished), asked_by=self._asked_by(asked, unfinished)
-        )
-        opened = new._replace(launched_at=launched_at, opened_at=now)
+        wanted, by = self._wanted(unfinished), self._asked_by(asked, unfinished)
+        opened = new._replace(wanted=wanted, asked_by=by, launched_at=launched_at, opened_at=now)
         PASSES.insert(tx, opened)
         if asked.input:
             tx.registry.commit(tx.catalog, asked.input)

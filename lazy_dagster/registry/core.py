@@ -285,7 +285,8 @@ class Core:
         if name is None or isinstance(value, Staged):
             ref = self._record(tx, value)
         else:  # A head keeps its value from gc, so one that is stored already need not be touched.
-            ref = self.artifacts.ref(tx, value.hash)
+            self.artifacts.require(tx, value.hash)
+            ref = self.artifacts.resolve(tx, value)
         if name is None:
             return None
         return self.revisions.move(tx, name, partition, ref, provenance, expected)

@@ -1,7 +1,5 @@
 """Which step's code is running, and what that means for a run that the step starts by itself."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
@@ -37,16 +35,20 @@ def note_payer(ctx: Context) -> Context:
     return ctx
 
 
-@contextmanager
-def running(step: RunningStep) -> Iterator[None]:
-    if outer := INSIDE_STEP.get():
-        step.budgets = step.budgets or outer.budgets
-    token = INSIDE_STEP.set(step)
-    try:
-        yield
-    finally:
-        step.has_ended = True
-        INSIDE_STEP.reset(token)
+class running:
+    """The code in this `with` block is that of `step`."""
+
+    def __init__(self, step: RunningStep) -> None:
+        self._step = step
+
+    def __enter__(self) -> None:
+        if outer := INSIDE_STEP.get():
+            self._step.budgets = self._step.budgets or outer.budgets
+        self._token = INSIDE_STEP.set(self._step)
+
+    def __exit__(self, *_: object) -> None:
+        self._step.has_ended = True
+        INSIDE_STEP.reset(self._token)
 
 
 def current_context() -> Context | None:

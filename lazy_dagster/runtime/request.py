@@ -1,7 +1,6 @@
 """A request to run some of a plan for some keys. `plan.run`, the CLI and every op make one."""
 
 import uuid
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -72,15 +71,14 @@ class Request(Settings):
                 if given and ref_of(given) != ref_of(asked[name].input or given):
                     raise ValueError(f"key {key!r} is given twice, with different inputs")
                 continue
-            partition = "" if key is None else name
-            asked[name] = RequestedKey(name, partition, launch, given, has_config=has_config)
+            partition, period, others = "" if key is None else name, None, set[str]()
             if key is not None and self.wiring.root.effect_ids:
                 # Another spelling of a partition would be another key, with effects of its own.
                 period = self.period(name)
                 if (twin := periods.setdefault(period, name)) != name and name not in current:
                     raise respelled(self.wiring.name, name, twin)
                 others = set() if name in current else spellings(name, period)
-                asked[name] = asked[name]._replace(period=period, spellings=others)
+            asked[name] = RequestedKey(name, partition, launch, given, period, others, has_config)
             self._opening.check(self.registry, asked[name], current.get(name))
         self._asked.update({name: (each, self._opening) for name, each in asked.items()})
         return names
@@ -94,18 +92,18 @@ class Request(Settings):
 
         If another run of the same code on the same input overtakes this one, this one joins it.
         """
-        record, tries = self._choose_pass(key), Counter[int]()
+        record, tried = self._choose_pass(key), []
         while True:
             result = run_plan(Engine(self, record, RUNNERS))
             if record.is_open:
                 self._asked[key] = self._asked[key][0]._replace(input=None), self._joining
             if not (result.error and isinstance(result.error.__cause__, Superseded)):
                 return result
-            tries[record.pass_.number] += 1
+            tried.append(record.pass_.number)
             own_work, record = (self._opening.code, record.pass_.input), self._choose_pass(key)
             has_begun = self._asked[key][1] is self._joining
             is_other_work = has_begun and (record.pass_.code, record.pass_.input) != own_work
-            if is_other_work or tries[record.pass_.number] == MAX_TRIES_IN_A_PASS:
+            if is_other_work or tried.count(record.pass_.number) == MAX_TRIES_IN_A_PASS:
                 return result
 
     def run_all(
@@ -200,6 +198,6 @@ def opening_of(settings: Settings) -> Opening:
 
 def _terms(node: Wired) -> str:
     """What no fingerprint of a function holds: a node's place, its gates and its plain settings."""
-    plain = [value for value in vars(node.node).values() if isinstance(value, str | int)]
+    plain = [value for value in vars(node.node).values() if isinstance(value, (str, int))]
     kinds = [type(getattr(node.node, name, None)).__name__ for name in ("effect", "form")]
     return repr((node.name, node.gates, plain, kinds))

@@ -173,10 +173,12 @@ def report_checkpoint(
     registry: Registry, row: Checkpoint, state: NodeState | None = None, **details: Any
 ) -> NodeReport:
     """A node as its checkpoint shows it, apart from the `state` and the `details` given."""
-    fields = {"hash": row.value, "finished_at": row.finished_at, "checks": row.checks}
-    fields |= {"reason": row.note, "cause": row.cause, "seconds": row.seconds, **details}
+    details = {"reason": row.note, "cause": row.cause, "seconds": row.seconds, **details}
     state = state or cast(NodeState, "kept" if row.is_done else row.state.value)
-    return NodeReport(row.node, state, registry, row.scope, **cast(Any, fields))
+    about = (row.node, state, registry, row.scope)
+    return NodeReport(
+        *about, hash=row.value, finished_at=row.finished_at, checks=row.checks, **details
+    )
 
 
 def _html(tag: str, *texts: str) -> str:

@@ -113,6 +113,11 @@ class Artifacts:
         if not tx.execute("UPDATE artifacts SET put_at = ? WHERE hash = ?", (time.time(), digest)):
             raise missing(digest)
 
+    def require(self, db: Reader, digest: str) -> None:
+        """Raise `MissingArtifact` unless the value is recorded."""
+        if not db.rows("SELECT 1 FROM artifacts WHERE hash = ?", (digest,)):
+            raise missing(digest)
+
     def ref(self, db: Reader, digest: str) -> ArtifactRef[Any]:
         """The handle on a recorded value."""
         for row in db.rows(f"SELECT {REF_COLUMNS} FROM artifacts a WHERE hash = ?", (digest,)):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from lazy_dagster.codecs import ArtifactRef
 from lazy_dagster.journal.opening import Product
@@ -17,6 +17,7 @@ from lazy_dagster.runtime.engine.task import Start, Task
 from lazy_dagster.runtime.nesting import RunningStep, running
 from lazy_dagster.runtime.nodes.inner import InnerWork
 
+T = TypeVar("T")
 _NOTHING = nullcontext()
 
 
@@ -50,15 +51,14 @@ class Attempt(NamedTuple):
         return cls(task, start, frame, call, loaded, ctx, isolate)
 
     def result(self) -> Any:
-        return self._noting_files(lambda: by_deadline(self.frame, self._call))
+        return self._as_step(by_deadline, self.frame, self._call)
 
     def produce(self, during: AbstractContextManager[Any] = _NOTHING) -> Product:
         """Call and store. Both count towards the timeout: a lazy value computes when stored.
 
         `during` lasts as long as the call does, which may be longer than this method.
         """
-        product: Product = self._noting_files(lambda: self._produce(during))
-        return product
+        return self._as_step(self._produce, during)
 
     def store(self, value: Any) -> Product:
         """A step that returns a handle has that artifact as its value."""
@@ -85,9 +85,9 @@ class Attempt(NamedTuple):
     def _call(self) -> Any:
         return self.frame.settings.loop.call(self.call.fn, self.arguments, self.frame.deadline)
 
-    def _noting_files(self, work: Callable[[], Any]) -> Any:
+    def _as_step(self, work: Callable[..., T], *arguments: Any) -> T:
         try:
             with running(RunningStep(self.ctx, self.task.is_effect)):
-                return work()
+                return work(*arguments)
         finally:
             self.start.files.update(self.ctx.files.copy())

@@ -12,6 +12,7 @@ import time
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from math import nan
 from pathlib import Path
 from typing import IO, Any
 
@@ -57,7 +58,9 @@ class _Statements:
         return self._connection.execute(sql, params)
 
     def execute(self, sql: str, params: Sequence[Any] = ()) -> int:
-        return self._connection.execute(sql, params).rowcount
+        # SQLite takes NaN as NULL. For each None, `sqlite3` would search in vain for an adapter.
+        cells = [nan if cell is None else cell for cell in params]
+        return self._connection.execute(sql, cells).rowcount
 
     def executemany(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
         self._connection.executemany(sql, rows)

@@ -5,7 +5,7 @@ import time
 from lazy_dagster.journal import decisions, effects
 from lazy_dagster.journal.decisions import DecisionError, Subject
 from lazy_dagster.journal.states import EffectState
-from lazy_dagster.journal.tables import Source, Writer
+from lazy_dagster.journal.tables import Source, Writer, marks
 from lazy_dagster.registry import Registry
 from lazy_dagster.registry.schema import HOLD, SET
 
@@ -14,6 +14,14 @@ def reason(db: Source, plan: str) -> str | None:
     """Why the effects of a plan are held, if they are."""
     sql = "SELECT value FROM settings WHERE name IN (?, ?)"
     return next((why for (why,) in db.catalog.rows(sql, (HOLD, f"{HOLD} {plan}"))), None)
+
+
+def last_claimed(db: Source, plan: str, key: str | None = None) -> effects.Effect | None:
+    """The newest attempt of a plan, or of one key, that may have been sent."""
+    unsent = [state for state in EffectState if not state.may_have_happened]
+    terms = {"plan = ?": plan} if key is None else {"plan = ?": plan, "key = ?": key}
+    where = f"{' AND '.join(terms)} AND state NOT IN ({marks(unsent)}) ORDER BY claimed_at DESC"
+    return effects.EFFECTS.first(db, where, *terms.values(), *unsent)
 
 
 def place(registry: Registry, plan: str, why: str) -> None:

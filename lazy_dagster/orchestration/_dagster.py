@@ -12,7 +12,6 @@ from dagster import (
     GraphDefinition,
     InputContext,
     JobDefinition,
-    OpExecutionContext,
     OutputContext,
     ResourceDefinition,
     _config,
@@ -63,9 +62,15 @@ def accepts_config(job: JobDefinition, config: Mapping[str, Any]) -> bool:
     return bool(_config.validate_config(job.run_config_schema.config_type, config).success)
 
 
-def config_of_run(context: OpExecutionContext) -> Mapping[str, Any]:
+def config_of_run(step: StepExecutionContext) -> Mapping[str, Any]:
     """A run's config with that of its job, and with environment variables still as names."""
-    return context.get_step_execution_context().resolved_run_config.original_config_dict or {}
+    return step.resolved_run_config.original_config_dict or {}
+
+
+def whole_asset_graph(job: JobDefinition) -> Any:
+    """The assets of all the definitions that a job is from, also when it is run in process."""
+    graph = job.asset_layer.asset_graph
+    return getattr(graph, "source_asset_graph", graph)
 
 
 def fixed_config(resource: ResourceDefinition) -> Any:

@@ -82,7 +82,7 @@ class PlanComponent(dg.Component, dg.Resolvable):
     ops: Literal["plan", "step"] = "plan"
     schedule: str | bool = False
     sensor: bool = True
-    require_name: bool = False
+    require_name: bool = True
     key_prefix: str = ""
     group: str | None = None
     owners: Sequence[str] = ()

@@ -1,6 +1,7 @@
 """A plan's run config, and what it means for one attempt of one op."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import product
 from typing import Any, get_args
 
 import dagster as dg
@@ -21,6 +22,22 @@ _MODE = dg.Enum("PlanMode", [dg.EnumValue(mode) for mode in get_args(Mode)])
 def config_key(plan: Plan) -> str:
     """The resource that holds a plan's run config: one place, however many ops the plan has."""
     return f"{identifier(plan.name)}_run"
+
+
+def names_of(plan: Plan) -> list[str]:
+    """A plan's name, and then its former one if it has been renamed."""
+    return [plan.name, *filter(None, [plan.wiring.root.node.was])]
+
+
+def with_present_name(config: Mapping[str, Any], plan: Plan) -> dict[str, Any]:
+    """The config of a run that may be older than the plan's name."""
+    config = dict(config)
+    for old in names_of(plan)[1:]:
+        for section, new in (("resources", config_key(plan)), ("ops", op_name(plan))):
+            former = identifier(old) + new.removeprefix(identifier(plan.name))
+            if entries := config.get(section):
+                config[section] = {new if k == former else k: v for k, v in entries.items()}
+    return config
 
 
 def op_name(plan: Plan) -> str:
@@ -53,7 +70,8 @@ def run_config(
 
 def keys_in_runs(plan: Plan, runs: Iterable[Any]) -> set[str]:
     """The `keys` in the run config of these runs."""
-    resources = (run.run_config.get("resources", {}).get(config_key(plan), {}) for run in runs)
+    configs = (with_present_name(run.run_config, plan) for run in runs)
+    resources = (config.get("resources", {}).get(config_key(plan), {}) for config in configs)
     return {key for resource in resources for key in resource.get("config", {}).get("keys", ())}
 
 
@@ -89,6 +107,30 @@ class PlanConfig(dg.ResourceDefinition):
             lambda context: context.resource_config, schema, f"How {specs.plan.name} is run."
         )
         self.specs = specs
+
+
+def plans_in(asset_graph: Any) -> list[PlanSpecs]:
+    """Every plan in the asset graph of some definitions, by name."""
+    resources = (r for assets in asset_graph.assets_defs for r in assets.resource_defs.values())
+    found = {resource.specs for resource in resources if isinstance(resource, PlanConfig)}
+    return sorted(found, key=lambda specs: specs.plan.name)
+
+
+def plans_beside(plan: Plan, asset_graph: Any) -> list[Plan]:
+    """The other plans of the definitions. Call it before a renamed plan takes over any record."""
+    others = [specs.plan for specs in plans_in(asset_graph) if specs.plan.name != plan.name]
+    require_former_name_free(plan, others)
+    return others
+
+
+def require_former_name_free(plan: Plan, others: Iterable[Plan]) -> None:
+    for old, other in product(names_of(plan)[1:], others):
+        if other is not plan and old in names_of(other):
+            clash = "is still in the definitions" if old == other.name else "says so too"
+            raise ValueError(
+                f"{plan.name} has was={old!r}, but the plan {other.name!r} {clash}. Only one plan "
+                "can have those records: remove the other plan, or was=."
+            )
 
 
 def launch_id(run: dg.DagsterRun) -> str:

@@ -9,6 +9,7 @@ import dagster as dg
 from lazy_dagster.orchestration.assets.options import AssetOptions
 from lazy_dagster.orchestration.assets.partitions import Partitions
 from lazy_dagster.orchestration.assets.specs import identifier
+from lazy_dagster.orchestration.config import require_former_name_free
 from lazy_dagster.orchestration.decisions import build_decision_job
 from lazy_dagster.orchestration.io_manager import registry_io_manager
 from lazy_dagster.orchestration.jobs import build_job, build_schedule
@@ -28,7 +29,7 @@ def build_definitions(
     options: AssetOptions | None = None,
     schedule: str | bool | Mapping[str, str | bool] = False,
     sensor: bool = True,
-    require_name: bool = False,
+    require_name: bool = True,
     backfill_policy: dg.BackfillPolicy | None = None,
     resources: Mapping[str, Any] | None = None,
 ) -> dg.Definitions:
@@ -36,9 +37,9 @@ def build_definitions(
 
     `partitions_def`, `ops` and `schedule` hold for every plan, or map plan names to a value each.
     `ops="step"` gives each step its own op. `schedule` is a cron string, or `True` to follow the
-    partitions. `require_name` refuses a decision from the UI that names nobody. A backfill is one
-    run unless `backfill_policy` says otherwise. `resources` are those that steps ask for; they may
-    also come from the definitions that these are merged with.
+    partitions. `require_name=False` accepts a decision from the UI that names nobody. A backfill is
+    one run unless `backfill_policy` says otherwise. `resources` are those that steps ask for; they
+    may also come from the definitions that these are merged with.
     """
     if others := [plan for plan in plans if not isinstance(plan, Plan)]:
         raise TypeError(f"build_definitions takes plans, one to an argument, not {others[0]!r}")
@@ -50,6 +51,7 @@ def build_definitions(
     times: dict[str, Any] = _by_plan("schedule", schedule, plans, False)
     assets, jobs, sensors, schedules = [], [], [], []
     for plan in plans:
+        require_former_name_free(plan, plans)
         shared: dict[str, Any] = {"partitions_def": partitions[plan.name], "options": options}
         assets += build_assets(
             plan, ops=op_modes[plan.name], backfill_policy=backfill_policy, **shared

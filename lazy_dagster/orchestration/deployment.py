@@ -8,7 +8,7 @@ from typing import Any
 import dagster as dg
 
 from lazy_dagster.orchestration.assets.partitions import Partitions, calendar_of
-from lazy_dagster.orchestration.config import PlanConfig
+from lazy_dagster.orchestration.config import plans_beside, plans_in
 from lazy_dagster.orchestration.ops.loading import AssetLoader
 from lazy_dagster.orchestration.resource import REGISTRY_KEY
 from lazy_dagster.orchestration.secrets import remember_env_vars
@@ -32,12 +32,13 @@ class Deployment:
         registry: Registry | None = None,
         resources: Collection[str] | None = None,
     ) -> Iterator[dict[str, Any]]:
-        """The `registry`, `partitions`, `resources` and `load_asset` of a `Request`, ready to use.
+        """The `registry`, `partitions`, `resources`, `load_asset` and `beside` of a `Request`.
 
         Dynamic partitions, and assets that Dagster's default IO manager keeps, need the `instance`.
         `registry` replaces that of the definitions. `resources` names the only ones to start.
         """
         repository = self.definitions.get_repository_def()
+        beside = plans_beside(self.plan, repository.asset_graph)
         offered: dict[str, Any] = dict(repository.get_top_level_resources())
         remember_env_vars(offered)
         if registry:
@@ -61,12 +62,11 @@ class Deployment:
                 "load_asset": AssetLoader(
                     opened, repository.asset_graph, offered, values.load_asset_value, instance
                 ),
+                "beside": beside,
             }
 
 
 def deployments(definitions: dg.Definitions) -> list[Deployment]:
     """Every plan in the definitions, by name, however they were put together."""
-    assets = definitions.resolve_asset_graph().assets_defs
-    configs = {c for a in assets for c in a.resource_defs.values() if isinstance(c, PlanConfig)}
-    found = (Deployment(c.specs.plan, c.specs.partitions, definitions) for c in configs)
-    return sorted(found, key=lambda deployment: deployment.plan.name)
+    found = plans_in(definitions.resolve_asset_graph())
+    return [Deployment(specs.plan, specs.partitions, definitions) for specs in found]

@@ -15,8 +15,9 @@ from lazy_dagster.orchestration.config import keys_in_runs
 from lazy_dagster.orchestration.definitions import build_definitions
 from lazy_dagster.orchestration.launches import Launches, Resume
 from lazy_dagster.orchestration.ops.build import Ops
+from lazy_dagster.orchestration.registry_guard import RegistryGuard
 from lazy_dagster.orchestration.resource import REGISTRY_KEY, RegistryLike
-from lazy_dagster.orchestration.sensor import ACTIVE, MAX_RUNS_PER_TICK
+from lazy_dagster.orchestration.sensor import ACTIVE, MAX_RUNS_PER_TICK, follow_renames
 
 # Dagster ends a tick after a minute, and the runs have yet to be requested.
 COLLECT_SECONDS = 20.0
@@ -63,6 +64,9 @@ def build_inbox_definitions(
     )
     def mail(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         registry, outage = context.resources.registry, None
+        follow_renames(context, inbox)
+        # Once it has stored a message, a new registry looks like one that has run the plan.
+        RegistryGuard(context.instance, registry, specs).check()
         try:
             inbox.collect(registry, limit=limit, within=COLLECT_SECONDS)
         except MailboxError as error:

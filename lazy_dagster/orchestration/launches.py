@@ -14,7 +14,15 @@ import dagster as dg
 from lazy_dagster.journal import checkpoints, passes
 from lazy_dagster.journal.passes import Pass
 from lazy_dagster.orchestration import _dagster
-from lazy_dagster.orchestration.config import config_key, keys_in_runs, own_config, run_config
+from lazy_dagster.orchestration.assets.specs import identifier
+from lazy_dagster.orchestration.config import (
+    config_key,
+    keys_in_runs,
+    names_of,
+    own_config,
+    run_config,
+    with_present_name,
+)
 from lazy_dagster.orchestration.safety import was_terminated
 from lazy_dagster.orchestration.secrets import env_vars_in
 from lazy_dagster.registry import Registry
@@ -96,8 +104,9 @@ class Launches:
         """A resume may be terminated before it reaches a key, and so be in none of its records."""
         since = datetime.fromtimestamp(min(pass_.opened_at for pass_ in current.values()), UTC)
         instance, canceled, found = self._context.instance, [dg.DagsterRunStatus.CANCELED], {}
-        wanted = dg.RunsFilter(job_name=self._job, statuses=canceled, updated_after=since)
-        for record in instance.get_run_records(wanted):
+        jobs = [self._job, *map(identifier, names_of(self._plan)[1:])]
+        wanted = (dg.RunsFilter(job_name=j, statuses=canceled, updated_after=since) for j in jobs)
+        for record in (record for some in wanted for record in instance.get_run_records(some)):
             run, ended_at = record.dagster_run, record.end_time or 0
             keys = keys_in_runs(self._plan, [run]) & current.keys()
             for key in keys if keys and was_terminated(instance, run.run_id) else ():
@@ -110,9 +119,9 @@ class Launches:
         """What a run was launched with, or why its keys may not be resumed."""
         instance = self._context.instance
         run = instance.get_run_by_id(run_id) if run_id else None
-        if run and was_terminated(instance, run.run_id):
+        if run_id and was_terminated(instance, run_id):
             return _TERMINATED.format(run_id)
-        given = self._config_of(run) if run else {}
+        given = with_present_name(self._config_of(run), self._plan) if run else {}
         offered = self._resources_of(_dagster.ASSET_JOB_NAME) if given else {}
         config = own_config(given, self._plan, offered)
         if has_config and not config:
@@ -167,12 +176,14 @@ def is_terminated(instance: dg.DagsterInstance, registry: Registry, plan: Plan, 
     """Whether a person terminated the run that a resume of this key would go on with."""
     pass_ = passes.latest(registry, plan.name, key)
     run_id = pass_ and _runs_to_resume(registry, plan, pass_)[0][1][0]
-    return bool(run_id and instance.has_run(run_id) and was_terminated(instance, run_id))
+    return bool(run_id and was_terminated(instance, run_id))
 
 
 def _runs_to_resume(registry: Registry, plan: Plan, pass_: Pass) -> list[tuple[str, Sequence[Any]]]:
     """In order, each unfinished step with its entry in `Pass.asked_by`. There is at least one."""
     asked_by = pass_.asked_by or {"": (pass_.run_id, False)}
+    renamed = plan.wiring.former_names.items()
+    asked_by = {**{new: asked_by[old] for new, old in renamed if old in asked_by}, **asked_by}
     runs = [(step, asked_by[step]) for step in plan.wiring.selectable if step in asked_by]
     if len({run_id for run_id, _ in asked_by.values()}) > 1:
         rows = checkpoints.of_pass(registry, pass_).values()

@@ -3,13 +3,24 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import dagster as dg
-from pydantic import ConfigDict
+from pydantic import ConfigDict, field_validator
 
 from lazy_dagster.registry import Registry
+from lazy_dagster.registry.backends.location import absolute
+from lazy_dagster.registry.backends.postgres.url import parse
 
 REGISTRY_KEY = "registry"
+
+
+def checked_location(location: Any) -> Any:
+    """Refuse a connection string before Dagster stores it, or Pydantic quotes it in an error."""
+    is_text = isinstance(location, str | os.PathLike) and not isinstance(location, dg.EnvVar)
+    if is_text and "://" in (text := absolute(location)):
+        parse(text)  # It refuses a password.
+    return location
 
 
 class RegistryResource(dg.ConfigurableResource[Registry]):
@@ -21,6 +32,7 @@ class RegistryResource(dg.ConfigurableResource[Registry]):
 
     model_config = ConfigDict(extra="forbid")  # Or a misspelt `location` opens the default one.
     location: str | None = None
+    _check = field_validator("location", mode="before")(checked_location)
 
     def create_resource(self, context: dg.InitResourceContext) -> Registry:
         return Registry(self.location)
@@ -46,7 +58,7 @@ def registry_resource(registry: RegistryLike = None) -> RegistryResource | dg.Re
     if isinstance(registry, Registry):
         arguments = registry.arguments
     else:
-        arguments = {"location": registry and os.fspath(registry)}
+        arguments = {"location": registry and checked_location(os.fspath(registry))}
 
     # A key or a URL may be secret, so it stays in the code that every process loads anyway.
     @dg.resource(description="The lazy_dagster registry.")

@@ -44,10 +44,19 @@ def require_safe(context: dg.OpExecutionContext, registry: Registry) -> None:
 
 
 def was_terminated(instance: dg.DagsterInstance, run_id: str) -> bool:
-    """Whether a person stopped a run. Its status cannot say: a late failure may overwrite that."""
+    """Whether a person stopped a run. Its status cannot say: a late failure may overwrite that.
+
+    A yes is noted in the instance, so that it outlasts the run's deletion.
+    """
+    notes, note = instance.daemon_cursor_storage, f"lazy_dagster/terminated {run_id}"
+    if notes.get_cursor_values({note}):
+        return True
     kinds = {dg.DagsterEventType.RUN_CANCELING, dg.DagsterEventType.RUN_CANCELED}
-    messages = [entry.message for entry in instance.all_logs(run_id, of_type=kinds)]
-    return bool(messages) and not any(_dagster.MAX_RUNTIME_MESSAGE in text for text in messages)
+    entries = instance.all_logs(run_id, of_type=kinds) if instance.has_run(run_id) else []
+    if not entries or any(_dagster.MAX_RUNTIME_MESSAGE in entry.message for entry in entries):
+        return False
+    notes.set_cursor_values({note: "yes"})
+    return True
 
 
 def retried_runs(instance: dg.DagsterInstance, run: dg.DagsterRun) -> list[str]:

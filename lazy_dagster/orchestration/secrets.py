@@ -38,8 +38,16 @@ def remember_env_vars(
 @contextmanager
 def masking(context: dg.OpExecutionContext) -> Iterator[None]:
     """Mask the secrets in what an op logs and raises."""
-    remember_env_vars(context.job_def.resource_defs, _dagster.config_of_run(context))
     context.log.addFilter(_mask_record)
+    with masking_errors(context.get_step_execution_context()):
+        yield
+
+
+@contextmanager
+def masking_errors(step: _dagster.StepExecutionContext | None) -> Iterator[None]:
+    """Learn the secrets of a step's run, and mask them in what is raised."""
+    if step:
+        remember_env_vars(step.job_def.resource_defs, _dagster.config_of_run(step))
     try:
         yield
     except BaseException as error:

@@ -12,11 +12,12 @@ from lazy_dagster.journal.states import PauseKind
 from lazy_dagster.orchestration.assets.options import AssetOptions
 from lazy_dagster.orchestration.assets.partitions import Partitions, calendar_of
 from lazy_dagster.orchestration.assets.specs import PlanSpecs
-from lazy_dagster.orchestration.config import keys_in_runs, launch_id
+from lazy_dagster.orchestration.config import keys_in_runs, launch_id, names_of, plans_beside
 from lazy_dagster.orchestration.launches import Launches, Resume
 from lazy_dagster.orchestration.resource import REGISTRY_KEY
 from lazy_dagster.registry import Registry
 from lazy_dagster.runtime import Plan, Request, Wake, due, mark_woken, remaining
+from lazy_dagster.runtime.renaming import carry_over
 
 RESUME_TAG = "lazy_dagster/resumes"
 MAX_RUNS_PER_TICK = 25
@@ -53,6 +54,7 @@ def build_sensor(
     )
     def resume(context: dg.SensorEvaluationContext) -> dg.SensorResult | dg.SkipReason:
         registry, now = context.resources.registry, time.time()
+        follow_renames(context, plan)
         wakes = due(registry, plan.name)
         ready = [
             wake
@@ -79,12 +81,20 @@ def build_sensor(
     return resume
 
 
+def follow_renames(context: dg.SensorEvaluationContext, plan: Plan) -> None:
+    """Until a run or a sensor does this, the keys of a renamed plan wait under its former name."""
+    if repository := context.repository_def:
+        plans_beside(plan, repository.asset_graph)
+    carry_over(plan.wiring, context.resources.registry)
+
+
 def _not_running(
     instance: dg.DagsterInstance, registry: Registry, plan: Plan, wakes: list[Wake]
 ) -> list[Wake]:
     """Leave out the keys that a run is already working on."""
     active = instance.get_runs(dg.RunsFilter(statuses=ACTIVE))
-    resuming = keys_in_runs(plan, (run for run in active if run.tags.get(RESUME_TAG) == plan.name))
+    resumes = (run for run in active if run.tags.get(RESUME_TAG) in names_of(plan))
+    resuming = keys_in_runs(plan, resumes)
     # Between two ops of one run, a key looks just like one whose run has left steps undone.
     under_way = passes.keys_of_launches(registry, plan.name, map(launch_id, active))
     return [

@@ -72,5 +72,5 @@ def test_a_rejected_day_books_nothing(ui):
     ui.decide("Reject")
 
     ui.page.goto("/assets/settlement/sign_off?view=events")
-    ui.page.get_by_text(re.compile("Rejected: rejected by Dagster run")).wait_for()
+    ui.page.get_by_text(re.compile("Rejected: rejected by treasury")).wait_for()
     assert booked(REJECTED) == []

@@ -30,10 +30,14 @@ class Ui:
         with self.runs(1):
             dialog.get_by_role("button", name=re.compile("Launch (1 run|backfill)")).click()
 
-    def decide(self, link):
-        """Two clicks. The decision is one run, and the sensor's resume another."""
+    def decide(self, link, by="treasury"):
+        """Two clicks and a name. The decision is one run, and the sensor's resume another."""
         self.page.get_by_role("link", name=link).first.click()
-        self.page.get_by_text("verdict").first.wait_for()
+        self.page.locator(".CodeMirror-line", has_text="by: ''").click()
+        for key in ("End", "ArrowLeft"):
+            self.page.keyboard.press(key)
+        self.page.keyboard.type(by)
+        self.page.wait_for_timeout(2000)  # The launchpad takes up an edit after a pause.
         with self.runs(2):
             self.page.get_by_role("button", name="Launch Run").click()
 

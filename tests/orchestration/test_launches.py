@@ -175,6 +175,20 @@ def test_a_terminated_launch_is_resumed_only_once_a_person_launches_it_again(sit
     assert posted(world) == [f"live {D2}"]
 
 
+def test_a_terminated_run_that_is_deleted_is_still_not_resumed(one_site, world):
+    def stall(ctx: Context) -> int:
+        if ctx.key == D2:
+            one_site.instance.report_run_canceling(one_site.instance.get_runs()[0])
+            raise dg.DagsterExecutionInterruptedError
+        return 1
+
+    ran = one_site.load(Plan("p", stall, Approval("gate"))).run(D1, D2)
+    one_site.instance.delete_run(ran.id)
+    approve_all(one_site)
+
+    assert f"run {ran.id} was terminated: {D1}" in one_site.tick().skip_message
+
+
 def test_a_resume_that_is_terminated_in_the_queue_is_not_tried_again(one_site, world):
     load(one_site, world)
     launch(one_site, D1)

@@ -63,11 +63,17 @@ PINS = {
     ),
     "config_of_run": lambda read: (
         dg.materialize(
-            [dg.asset(name="a")(lambda context: read(context.op_execution_context))],
+            [dg.asset(name="a")(lambda context: read(context.get_step_execution_context()))],
             run_config={"ops": {"a": {"config": 1}}},
         ).output_for_node("a")["ops"]
         == {"a": {"config": 1}}
     ),
+    "whole_asset_graph": lambda whole: whole(
+        dg.Definitions(
+            [dg.asset(name=name)(lambda: 1) for name in "ab"],
+            jobs=[dg.define_asset_job("one", "a")],
+        ).resolve_job_def("one")
+    ).has(dg.AssetKey("b")),
     "fixed_config": lambda fixed: (
         fixed(plain := dg.ResourceDefinition(id, {"a": str})) == {}
         and fixed(plain.configured({"a": "b"})) == {"a": "b"}

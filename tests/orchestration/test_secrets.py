@@ -7,7 +7,13 @@ import pandas as pd
 import pytest
 
 from lazy_dagster import Context, Plan, PlanPaused
-from lazy_dagster.orchestration import deployments
+from lazy_dagster.orchestration import (
+    RegistryIOManager,
+    RegistryResource,
+    build_resources,
+    deployments,
+)
+from lazy_dagster.registry import RegistryError
 from lazy_dagster.registry.secrets import mask_secrets
 from tests.orchestration.support import D1, D2
 
@@ -81,6 +87,32 @@ def test_an_interrupt_stays_one_when_its_chain_is_masked(one_site, secret):
     _, log = logged(one_site, Plan("p", fetch), *WAYS["field"]())
 
     assert secret not in log and "Execution was interrupted" in log
+
+
+def test_the_io_manager_masks_env_vars_in_previews(tmp_path, secret):
+    @dg.asset
+    def echo(portal: Login) -> str:
+        return f"sent {portal.code}"
+
+    manager = RegistryIOManager(location=str(tmp_path))
+    ran = dg.materialize([echo], resources={"io_manager": manager, "portal": WAYS["field"]()[0]})
+
+    assert "sent ***" in ran.asset_materializations_for_node("echo")[0].metadata["preview"].value
+
+
+@pytest.mark.parametrize("location", ["host=db password=hunter22", "postgresql://u:hunter22@db/x"])
+@pytest.mark.parametrize("build", [RegistryResource, RegistryIOManager, None])
+def test_a_password_in_a_location_never_becomes_config(build, location):
+    with pytest.raises(RegistryError, match="password") as refused:
+        build(location=location) if build else build_resources(location)
+
+    assert "hunter22" not in str(refused.value)
+
+
+def test_a_location_may_come_from_an_env_var(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOST", str(tmp_path))
+    with dg.build_resources({"registry": RegistryResource(location=dg.EnvVar("HOST"))}) as built:
+        assert built.registry.location == str(tmp_path)
 
 
 def test_the_command_masks_the_env_vars_of_the_definitions(one_site, secret):

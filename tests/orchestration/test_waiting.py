@@ -3,17 +3,20 @@
 import os
 import re
 import time
+from datetime import datetime
 from urllib.parse import unquote
 
 import dagster as dg
+import pandas as pd
 import pytest
 import yaml
 from pydantic import BaseModel
 
-from lazy_dagster import Approval, AtMostOnce, Context, Plan, PlanPaused, Step
+from lazy_dagster import Approval, AtMostOnce, Context, Plan, PlanPaused, Registry, Step
 from lazy_dagster.orchestration import build_assets, build_job, build_sensor, decision_config
+from lazy_dagster.registry import generate_key
 from tests.agents.support import claude
-from tests.orchestration.support import D1, D2, D3, D4, D5, END, JANUARY, START
+from tests.orchestration.support import D1, D2, D3, D4, D5, END, JANUARY, START, Site
 
 
 def drop(path, text, age=60):
@@ -41,7 +44,7 @@ def click(site, event, label, **filled):
         r"\[.*\]\(/guess/(\w+)/playground/setup\?config=([^()]*)\)", event.metadata[label].value
     ).groups()
     config = yaml.safe_load(unquote(query))
-    next(iter(config["ops"].values()))["config"].update(filled)
+    next(iter(config["ops"].values()))["config"].update({"by": "ops", **filled})
     return site.execute(site.defs.resolve_job_def(job), config)
 
 
@@ -148,13 +151,13 @@ def waiting_for_approval(site, world, gate=None, **options):
 
 
 def test_one_more_click_approves_and_the_effect_happens_once(site, world):
-    event = waiting_for_approval(site, world)
+    event = waiting_for_approval(site, world, require_name=False)
     assert event.description == r"Waiting: Pay \*it\*?"
     assert event.metadata["covers statement"].value.startswith("```\n")
     assert "pay [x](y)" in event.metadata["covers statement"].value
     (wait,) = site.pending()
 
-    decided = click(site, event, "approve")
+    decided = click(site, event, "approve", by="")
     (resumed,) = site.resume()
 
     assert [decision.by for decision in wait.decisions] == [f"Dagster run {decided.id}"]
@@ -200,12 +203,12 @@ def test_a_corrected_file_voids_the_old_link(one_site, world):
     assert world.log[-1] == "book pay less"
 
 
-@pytest.mark.parametrize(("quorum", "require_name"), [(2, False), (1, True)])
-def test_a_nameless_click_is_refused_where_the_name_matters(one_site, world, quorum, require_name):
+@pytest.mark.parametrize(("quorum", "options"), [(2, {"require_name": False}), (1, {})])
+def test_a_nameless_click_is_refused_where_the_name_matters(one_site, world, quorum, options):
     gate = Approval("gate", quorum=quorum)
-    event = waiting_for_approval(one_site, world, gate, require_name=require_name)
+    event = waiting_for_approval(one_site, world, gate, **options)
 
-    assert "needs a name" in click(one_site, event, "approve").error
+    assert "needs a name" in click(one_site, event, "approve", by=" ").error
     assert one_site.pending()[0].decisions == []
     for name in ["treasury", "ops"][:quorum]:
         assert click(one_site, event, "approve", by=name).success
@@ -221,7 +224,8 @@ def test_a_form_is_filled_in_on_the_launchpad(one_site, world):
     plan = Plan("p", world.source("a"), Approval("gate", form=Limit))
     event = one_site.load(plan).run(D1).observed["p/gate", D1]
 
-    assert "euros" in click(one_site, event, "approve").error
+    assert "FILL IN" in click(one_site, event, "approve").error
+    assert "euros" in click(one_site, event, "approve", answer={"euros": "x"}).error
     assert click(one_site, event, "approve", answer={"euros": 5}).success
     one_site.resume()
     assert one_site.registry.load("p/gate", D1, as_=Limit) == Limit(euros=5)
@@ -242,6 +246,66 @@ def test_an_effect_in_doubt_is_settled_from_its_link(site, world):
     assert world.counts["book ok"] == 2
 
 
+class Receipt(BaseModel):
+    reference: str | None = None
+    at: datetime | None = None
+    limits: list[Limit] = []
+
+
+def doubting(site, result):
+    def book() -> result:
+        raise TimeoutError
+
+    def file(book: result) -> int:
+        return 1
+
+    return (
+        site.load(Plan("p", Step(book, effect=AtMostOnce()), file)).run(D1).observed["p/book", D1]
+    )
+
+
+@pytest.mark.parametrize(
+    ("result", "wrong", "right"),
+    [
+        (str, None, "R-1"),
+        (str | None, 5, "R-1"),
+        (dict[str, int], [], {"a": 1}),
+        (Receipt, {"at": "noon"}, {"at": "2015-01-01T12:00:00"}),
+    ],
+)
+def test_it_happened_takes_only_a_real_result_and_asks_once(one_site, result, wrong, right):
+    event = doubting(one_site, result)
+
+    assert "FILL IN" in click(one_site, event, "it happened").error
+    assert "Nothing was recorded" in click(one_site, event, "it happened", answer=wrong).error
+    assert click(one_site, event, "it happened", answer=right).success
+    assert one_site.resume()[0].days("p/file") == [D1]
+
+
+def test_a_table_that_an_effect_returned_is_given_by_its_hash(one_site):
+    event = doubting(one_site, pd.DataFrame)
+    table = one_site.registry.put(pd.DataFrame({"booked": [1]}))
+
+    assert "FILL IN" in click(one_site, event, "it happened").error
+    assert "Nothing was recorded" in click(one_site, event, "it happened", answer_hash="0").error
+    assert click(one_site, event, "it happened", answer_hash=table.hash).success
+    assert one_site.resume()[0].days("p/file") == [D1]
+
+
+def test_an_encrypted_registry_shows_no_arguments(tmp_path, world):
+    world.breaks("book private")
+    drop(world.folder / f"{D1}.csv", "private")
+    with (
+        Registry(tmp_path / "sealed", key=generate_key()) as sealed,
+        dg.DagsterInstance.ephemeral() as instance,
+    ):
+        event = (
+            Site(sealed, instance, "plan").load(inbox_plan(world)).run(D1).observed["p/book", D1]
+        )
+
+    assert "it happened" in event.metadata and "private" not in str(event)
+
+
 def test_an_old_link_never_repeats_an_effect_with_values_that_it_did_not_show(one_site, world):
     def corrected(text):
         drop(world.folder / f"{D1}.csv", text)
@@ -251,6 +315,8 @@ def test_an_old_link_never_repeats_an_effect_with_values_that_it_did_not_show(on
     corrected("1")
     old, new = (corrected(text).observed["p/book", D1] for text in ("20", "300"))
 
+    shown = [new.metadata[f"{when} statement"].value.split()[1] for when in ("sent", "would send")]
+    assert shown == ["1", "300"]
     assert "has changed since" in click(one_site, old, "do it again").error
     assert click(one_site, new, "do it again").success
     one_site.resume()

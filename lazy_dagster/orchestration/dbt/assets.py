@@ -15,6 +15,7 @@ from lazy_dagster.orchestration.dbt.manifest import load_manifest
 from lazy_dagster.orchestration.dbt.project import PROJECT_KEY, TARGET_KEY, Project
 from lazy_dagster.orchestration.reporting.metadata import escaped, redacted, ref_metadata
 from lazy_dagster.orchestration.resource import REGISTRY_KEY, RegistryLike, registry_resource
+from lazy_dagster.orchestration.secrets import masking
 from lazy_dagster.registry import Registry
 
 Event = dg.MaterializeResult[Any] | dg.AssetCheckResult
@@ -87,7 +88,8 @@ def definitions_of(
         build = Build(project, opened, context.run.run_id)
         if not opened.encrypted:  # DuckDB's errors quote values, and the run's log is plain text.
             build.log = context.log.info
-        yield from _events(context, build)
+        with masking(context.op_execution_context):
+            yield from _events(context, build)
 
     return dg.Definitions(
         assets=[models],

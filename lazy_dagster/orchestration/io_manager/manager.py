@@ -6,7 +6,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import dagster as dg
-from pydantic import ConfigDict
+from pydantic import ConfigDict, field_validator
 
 from lazy_dagster.codecs import ArtifactRef, CodecError
 from lazy_dagster.journal.freshness import Refs
@@ -18,7 +18,8 @@ from lazy_dagster.orchestration.io_manager.inputs import Input
 from lazy_dagster.orchestration.io_manager.ranges import divide
 from lazy_dagster.orchestration.io_manager.step import code_version, report_range, set_data_version
 from lazy_dagster.orchestration.reporting.metadata import ref_metadata
-from lazy_dagster.orchestration.resource import REGISTRY_KEY
+from lazy_dagster.orchestration.resource import REGISTRY_KEY, checked_location
+from lazy_dagster.orchestration.secrets import masking_errors
 from lazy_dagster.registry import Provenance, Registry
 
 OP_OUTPUTS = "@ops/"
@@ -41,6 +42,7 @@ class RegistryIOManager(dg.ConfigurableIOManagerFactory["Manager"]):
 
     model_config = ConfigDict(extra="forbid")
     location: str | None = None
+    _check = field_validator("location", mode="before")(checked_location)
 
     def create_io_manager(self, context: dg.InitResourceContext) -> "Manager":
         """The IO manager of one run or step."""
@@ -79,7 +81,7 @@ class Manager(dg.IOManager):
         is_asset = context.has_asset_key or upstream.has_asset_key
         name = _head_name(context, upstream) if is_asset else _op_output_name(upstream)
         source = Input(self.registry, context, name)
-        with _errors_naming(name):
+        with _errors_naming(name, context):
             value = source.load_asset() if is_asset else source.load_output(upstream)
         if step := running_step(context):
             _READ.setdefault(step, {}).setdefault(name, {}).update(source.refs)
@@ -89,7 +91,7 @@ class Manager(dg.IOManager):
         """Publish the value. The partitions of a range move together or not at all."""
         is_asset = context.has_asset_key
         name = "/".join(context.asset_key.path) if is_asset else _op_output_name(context)
-        with _errors_naming(name):
+        with _errors_naming(name, context):
             staged = {
                 key: value if isinstance(value, ArtifactRef) else self.registry.stage(value, as_)
                 for key, value, as_ in divide(context, obj)
@@ -151,8 +153,9 @@ def _label(name: str, partition: str | None) -> str:
 
 
 @contextmanager
-def _errors_naming(name: str) -> Iterator[None]:
-    try:
-        yield
-    except (CodecError, PartitionError) as error:
-        raise type(error)(f"{name}: {error}") from error
+def _errors_naming(name: str, context: dg.InputContext | dg.OutputContext) -> Iterator[None]:
+    with masking_errors(running_step(context)):
+        try:
+            yield
+        except (CodecError, PartitionError) as error:
+            raise type(error)(f"{name}: {error}") from error

@@ -18,8 +18,10 @@ from lazy_dagster.orchestration.config import (
     keys_to_run,
     launch_id,
     own_config,
+    plans_beside,
 )
 from lazy_dagster.orchestration.ops.loading import AssetLoader
+from lazy_dagster.orchestration.registry_guard import RegistryGuard
 from lazy_dagster.orchestration.reporting.events import EventWriter
 from lazy_dagster.orchestration.reporting.metadata import redacted
 from lazy_dagster.orchestration.reporting.reporter import Reporter
@@ -28,11 +30,13 @@ from lazy_dagster.orchestration.safety import (
     require_safe,
     require_same_code,
     retried_runs,
+    was_terminated,
 )
 from lazy_dagster.orchestration.secrets import masking
 from lazy_dagster.orchestration.sensor import RESUME_TAG
 from lazy_dagster.registry import MissingHead
-from lazy_dagster.runtime import CheckReport, PlanFailed, Request, Result, run_checks
+from lazy_dagster.runtime import CheckReport, NodeReport, PlanFailed, Request, Result, run_checks
+from lazy_dagster.runtime.renaming import carry_over
 from lazy_dagster.runtime.status import status_of
 
 NEXT = "next_step"
@@ -76,6 +80,8 @@ def _run(
     registry, job = context.resources.registry, context.job_def
     require_safe(context, registry)
     require_not_terminated(context)
+    beside = plans_beside(specs.plan, _dagster.whole_asset_graph(job))
+    carry_over(specs.wiring, registry)  # The config may name launches from before a rename.
     config, keys = getattr(context.resources, config_key(specs.plan)), keys_to_run(context, specs)
     input = input_of(config, specs.plan, registry)
     # A resume that names no key means the newest launch, not one of its own.
@@ -88,6 +94,13 @@ def _run(
     loader = AssetLoader(
         registry, job.asset_layer, job.resource_defs, context.load_asset_value, context.instance
     )
+    guard = RegistryGuard(context.instance, registry, specs)
+
+    def on_node(key: str, report: NodeReport) -> None:
+        if specs.wiring.nodes[report.name].effect_ids:
+            guard.note_effects(key)
+        reporter.on_node(key, report)
+
     request = Request(
         specs.plan,
         registry,
@@ -100,9 +113,11 @@ def _run(
         partitions=specs.partitions and calendar_of(specs.partitions, context.instance),
         load_asset=loader,
         log=context.log,
-        on_node=reporter.on_node,
+        on_node=on_node,
+        beside=beside,
     )
-    has_config = bool(own_config(_dagster.config_of_run(context), specs.plan, job.resource_defs))
+    given = _dagster.config_of_run(context.get_step_execution_context())
+    has_config = bool(own_config(given, specs.plan, job.resource_defs))
     opened: list[str] = []
     results: list[Result] = []
     try:
@@ -111,9 +126,16 @@ def _run(
             if selection.only:
                 opened = request.open(keys, input=input, launch=launch, has_config=has_config)
                 require_same_code(context, request, opened)
-                results = request.run_all(opened, config["concurrency"], reporter.on_result)
+                guard.check()
+                try:
+                    results = request.run_all(opened, config["concurrency"], reporter.on_result)
+                except BaseException:
+                    request.interrupted.set()  # A step with a timeout is still in its thread.
+                    raise
+                finally:
+                    guard.note_effects()
     except (KeyboardInterrupt, dg.DagsterExecutionInterruptedError):
-        request.interrupted.set()  # A step with a timeout is still running, in another thread.
+        was_terminated(context.instance, context.run.run_id)  # Asking notes it.
         reporter.on_interrupt(opened)
         raise
     finally:

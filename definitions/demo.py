@@ -7,7 +7,7 @@ import os
 import shlex
 import shutil
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -70,11 +70,11 @@ class Demo:
         self._backfill(settlement.plan, [YOURS])
 
         _heading("Settlement", "with a simulated counterparty and approver")
-        rows = [
-            (entry.day, f"ledger entry {entry.receipt.entry}", f"{entry.receipt.euros:,}")
-            for entry in ledger.entries()
-        ]
-        waits = [(p.key, f"waiting for its {p.kind}", "") for p in pending(self.registry)]
+        booked = defaultdict(list)
+        for entry in ledger.entries():
+            booked[entry.day].append(entry.receipt.euros)
+        rows = [(day, f"ledger entries: {len(e)}", f"{sum(e):,}") for day, e in booked.items()]
+        waits = dict.fromkeys((p.key, f"waiting: {p.kind}", "") for p in pending(self.registry))
         _table(["Day", "State", "Euros"], [*rows, *waits])
 
     def analyse(self) -> None:

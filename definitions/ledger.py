@@ -28,17 +28,26 @@ class Entry(NamedTuple):
     receipt: Receipt
 
 
-def post(reference: str, day: date, trades: list[Trade]) -> Receipt:
-    """Book the trades as one entry, in one transaction."""
-    euros = sum((trade.euros for trade in trades), Decimal(0))
+def post(reference: str, trade: Trade) -> Receipt:
+    """Book a trade as one entry, in one transaction."""
     with _transaction() as db:
         (entry,) = db.execute(
             "INSERT INTO entries (reference, day, euros) VALUES (?, ?, ?) RETURNING entry",
-            (reference, day.isoformat(), str(euros)),
+            (reference, trade.trade_date.isoformat(), str(trade.euros)),
         ).fetchone()
-        lines = [(entry, t.order_id, t.currency, str(t.amount), str(t.euros)) for t in trades]
-        db.executemany("INSERT INTO lines VALUES (?, ?, ?, ?, ?)", lines)
-    return Receipt(entry=entry, euros=euros)
+        line = (entry, trade.order_id, trade.currency, str(trade.amount), str(trade.euros))
+        db.execute("INSERT INTO lines VALUES (?, ?, ?, ?, ?)", line)
+    return Receipt(entry=entry, euros=trade.euros)
+
+
+def unbooked(trade: Trade) -> Trade:
+    """The trade, less what has been booked for its order."""
+    rest, query = trade.model_copy(), "SELECT amount, euros FROM lines WHERE order_id = ?"
+    with _transaction() as db:
+        for amount, euros in db.execute(query, (trade.order_id,)):
+            rest.amount -= Decimal(amount)
+            rest.euros -= Decimal(euros)
+    return rest
 
 
 def entries() -> list[Entry]:

@@ -15,6 +15,7 @@ from lazy_dagster import (
     Check,
     CheckResult,
     Context,
+    Map,
     NotPerformed,
     Plan,
     Step,
@@ -72,9 +73,14 @@ def no_breaks(reconciliation: Reconciliation) -> CheckResult:
     return CheckResult(not breaks, count=len(breaks), sample=breaks)
 
 
-def book(sign_off: Reconciliation, ctx: Context) -> Receipt:
-    """Post the approved trades to the ledger, as one entry."""
-    return ledger.post(ctx.idempotency_key, ctx.date, sign_off.matched)
+def approved(sign_off: Reconciliation) -> list[Trade]:
+    """The trades to book."""
+    return sign_off.matched
+
+
+def book(trade: Trade, ctx: Context) -> Receipt:
+    """Post one trade. If a person has it repeated with a corrected amount, post the difference."""
+    return ledger.post(ctx.idempotency_key, ledger.unbooked(trade))
 
 
 def find_booking(ctx: Context) -> Receipt:
@@ -106,6 +112,11 @@ def _break(order_id: str, ordered: Trade | None, confirmed: Trade | None) -> Bre
     )
 
 
+# The ledger is a local file, so no entry arrives after its call has ended. Over a network, allow
+# as long as a request can be under way.
+once = AtMostOnce(reconcile=find_booking, settles_after=0)
+each_trade = Plan("each_trade", Step(book, effect=once), Step(notify, effect=AtLeastOnce()))
+
 plan = Plan(
     "settlement",
     Step(
@@ -115,6 +126,6 @@ plan = Plan(
     Step(confirmations),
     Step(reconciliation, checks=[something_matches, Check(no_breaks, blocking=False)]),
     Approval("sign_off", reason="Book the matched trades? Breaks are left out."),
-    Step(book, effect=AtMostOnce(reconcile=find_booking)),
-    Step(notify, effect=AtLeastOnce()),
+    Step(approved),
+    Map(each_trade, key="order_id", name="bookings"),
 )

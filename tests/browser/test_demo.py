@@ -59,10 +59,10 @@ def test_an_approved_day_is_booked_once(ui):
     assert booked(APPROVED) == []
 
     ui.decide("Approve")
-    assert len(booked(APPROVED)) == 1
+    assert len(booked(APPROVED)) == 4
 
     ui.materialise("settlement", APPROVED)
-    assert len(booked(APPROVED)) == 1
+    assert len(booked(APPROVED)) == 4
 
 
 def test_a_rejected_day_books_nothing(ui):

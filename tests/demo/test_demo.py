@@ -25,9 +25,9 @@ def test_the_demo_runs_twice_and_books_nothing_twice(demo_home, pytestconfig):
     first, booked, registry = demo(), ledger.entries(), Registry()
 
     assert "2015-01-15 CHF 1.201 1.028 -14.4%" in first
-    assert "2015-01-30 waiting for its file" in first
+    assert "2015-01-30 waiting: file" in first
     assert "CHF per euro" in (demo_home / "report-2015-01-15.html").read_text()
-    assert [entry.day.day for entry in booked] == [14, 15, 16]
+    assert [entry.day.day for entry in booked] == [14] * 4 + [15] * 3 + [16] * 3
     breaks = registry.sql("select order_id, difference from treasury.settlement_breaks")
     assert breaks.fetchall() == [("FX-20150116-USD", 25)]
     assert registry.sql("select currency from treasury.anomaly_league").fetchall()[0] == ("CHF",)
@@ -37,4 +37,4 @@ def test_the_demo_runs_twice_and_books_nothing_twice(demo_home, pytestconfig):
     second = demo()
 
     assert ledger.entries() == booked
-    assert "2015-01-30 waiting for its approval" in second
+    assert "2015-01-30 waiting: approval" in second

@@ -31,4 +31,4 @@ def test_a_lower_threshold_turns_two_days_of_january_urgent(registry, demo_home)
     assert booking.checks == {"reconciliation.no_breaks": ("passed", "failed")}
     assert list(booking.held) == ["sign_off"]
     assert (contents(registry), ledger.entries(), sorted(demo_home.rglob("*"))) == before
-    assert len(ledger.entries()) == 1
+    assert len(ledger.entries()) == 3

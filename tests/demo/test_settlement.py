@@ -7,9 +7,14 @@ from decimal import Decimal
 import pytest
 
 from definitions import counterparty, ledger, review, settlement
-from lazy_dagster import PlanFailed
+from definitions.trades import Receipt, Reconciliation
+from lazy_dagster import Approval, AtLeastOnce, AtMostOnce, Context, Plan, PlanFailed, Step
 
-DAY = "2015-01-15"
+DAY, TOTAL = "2015-01-15", Decimal("717872.10")
+
+
+def booked():
+    return [entry.receipt.euros for entry in ledger.entries()]
 
 
 @pytest.fixture
@@ -40,9 +45,9 @@ def test_a_day_waits_for_the_file_and_a_yes_and_is_booked_once(run, confirm, dem
     approval.approve(by="treasury")
 
     assert [run().status, run().status, run(mode="fresh").status] == ["done"] * 3
-    assert [entry.receipt.euros for entry in ledger.entries()] == [Decimal("717872.10")]
-    (message,) = (demo_home / "outbox").iterdir()
-    assert "EUR 717,872.10" in message.read_text()
+    assert booked() == [order.euros for order in waiting["orders"]] and sum(booked()) == TOTAL
+    messages = [file.read_text() for file in (demo_home / "outbox").iterdir()]
+    assert len(messages) == 3 and "EUR 156,412.93" in "".join(messages)
 
 
 def test_a_rejection_books_nothing(run, confirm):
@@ -62,7 +67,7 @@ def test_one_cent_is_a_break_and_is_left_out(run, confirm):
 
     (found,) = done["reconciliation"].breaks
     assert (found.order_id, found.reason) == ("FX-20150115-USD", "differs in euros")
-    assert done["book"].euros == Decimal("717872.10") - found.ordered_euros
+    assert sum(booked()) == TOTAL - found.ordered_euros
 
 
 def test_another_days_statement_reaches_no_approver(run, confirm):
@@ -81,6 +86,81 @@ def test_a_corrected_statement_voids_the_yes(run, confirm):
 
     assert [item.kind for item in run().pending] == ["approval"]
     assert ledger.entries() == []
+
+
+@pytest.fixture
+def settle(run, confirm):
+    """Have a statement approved, and give the run that follows."""
+
+    def settle(**statement):
+        run()
+        confirm(**statement)
+        run().pending[0].approve(by="treasury")
+        return run()
+
+    return settle
+
+
+def test_a_corrected_statement_books_only_what_is_missing(settle, demo_home):
+    settle(fee=25)
+    assert len(booked()) == 2
+
+    assert settle().status == "done"
+    assert (len(booked()), sum(booked())) == (3, TOTAL)
+    assert len(list((demo_home / "outbox").iterdir())) == 3
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [{"fee": 25}, {"edit": lambda text: "".join(text.splitlines(keepends=True)[:-1])}],
+    ids=["disputed", "removed"],
+)
+def test_a_booked_trade_that_no_longer_matches_waits_for_a_person(settle, run, statement):
+    settle()
+    before, waits = ledger.entries(), settle(**statement).pending
+
+    assert {(wait.node, wait.kind) for wait in waits} == {
+        ("book", "abandoned"),
+        ("notify", "abandoned"),
+    }
+    assert all("USD" in wait.scope for wait in waits)
+    for wait in waits:
+        wait.settle("keep", by="treasury")
+    assert (run().status, ledger.entries()) == ("done", before)
+
+
+def test_repeating_a_trade_with_a_corrected_amount_books_the_difference(settle, run, monkeypatch):
+    settle()
+    monkeypatch.setitem(settlement.DAILY_NEEDS, "GBP", 120_100)
+    (wait,) = settle().pending
+    assert (wait.kind, sum(booked())) == ("changed", TOTAL)
+
+    wait.settle("repeat", by="treasury")
+    assert booked()[3:] == [] and run()["orders"][0].euros == Decimal("156543.27")
+    assert booked()[3:] == [Decimal("130.34")]
+
+
+def test_a_day_that_was_booked_as_a_whole_is_not_booked_again(run, confirm, registry):
+    def book(sign_off: Reconciliation, ctx: Context) -> Receipt:
+        return [ledger.post(ctx.idempotency_key, trade) for trade in sign_off.matched][-1]
+
+    by_day = Plan(
+        "settlement",
+        *settlement.plan.nodes[:3],
+        Approval("sign_off"),
+        Step(book, effect=AtMostOnce()),
+        Step(settlement.notify, effect=AtLeastOnce()),
+    )
+    run()
+    confirm()
+    by_day.run(DAY, registry=registry).pending[0].approve(by="treasury")
+    by_day.run(DAY, registry=registry)
+    before, waits = ledger.entries(), run(mode="resume").pending
+
+    assert ([wait.kind for wait in waits], ledger.entries()) == (["abandoned"] * 2, before)
+    for wait in waits:
+        wait.settle("keep", by="treasury")
+    assert (run(mode="resume").status, sum(booked())) == ("done", TOTAL)
 
 
 def test_a_closed_day_waits_for_nothing(registry):
@@ -106,13 +186,13 @@ settlement.plan.run("2015-01-15", registry=Registry(sys.argv[1]))
 """
 
 
-@pytest.mark.parametrize(("point", "booked"), [("effect.claimed", 0), ("effect.performed", 1)])
-def test_after_a_kill_the_ledger_is_asked(run, confirm, registry, pytestconfig, point, booked):
+@pytest.mark.parametrize(("point", "posted"), [("effect.claimed", 0), ("effect.performed", 1)])
+def test_after_a_kill_the_ledger_is_asked(run, confirm, registry, pytestconfig, point, posted):
     run()
     confirm()
     run().pending[0].approve(by="treasury")
     command = [sys.executable, "-c", CRASH, registry.location, point]
     assert subprocess.run(command, cwd=pytestconfig.rootpath).returncode == -signal.SIGKILL
-    assert len(ledger.entries()) == booked
+    assert len(ledger.entries()) == posted
 
-    assert [run()["book"]] == [entry.receipt for entry in ledger.entries()]
+    assert (run().status, len(booked()), sum(booked())) == ("done", 3, TOTAL)

@@ -24,7 +24,10 @@ COMMANDS = {
         "check": ["check"],
         "transcript": ["transcript"],
     },
-    "Decisions": {"pending": ["pending"], "decide": ["approve", "reject", "reopen", "settle"]},
+    "Decisions": {
+        "pending": ["pending"],
+        "decide": ["approve", "reject", "reopen", "settle", "release"],
+    },
     "Data": {
         "browse": ["ls", "show"],
         "query": ["sql", "snapshot"],

@@ -54,6 +54,9 @@ def of_result(result: Result) -> list[Line]:
         own = [_of_report(report) for report in reports[node.name] or unreached]
         if own:
             own[-1].steps = inside
+            was = result.wiring.former_names.get(node.name)
+            if was and own[-1].cause is Cause.NOT_RUN:
+                own[-1].reason += f" under this name, and is kept if it has as {was!r}"
         return own
 
     return [line for node in result.wiring.root.nodes for line in visit(node)]

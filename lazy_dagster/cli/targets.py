@@ -13,7 +13,9 @@ from typing import TYPE_CHECKING, Any
 from lazy_dagster.cli import workspace
 from lazy_dagster.cli.errors import CliError
 from lazy_dagster.cli.options import existing_registry, suggestion
+from lazy_dagster.cli.output import note
 from lazy_dagster.journal import passes
+from lazy_dagster.plan.replace import changed
 from lazy_dagster.registry import Registry, RegistryError
 from lazy_dagster.runtime import Plan
 
@@ -36,6 +38,14 @@ class Target:
         from lazy_dagster.cli.locations import registry_of
 
         return registry_of(deployment.definitions, create)
+
+    def on_record(self, registry: Registry) -> Target:
+        """For a command that runs nothing: a renamed plan has its old name until it next runs."""
+        name, was = self.plan.name, self.plan.was
+        if not was or passes.has_run(registry, name) or not passes.has_run(registry, was):
+            return self
+        note(f"{name} is on record as {was}, until its next run takes that record over.")
+        return Target(changed(self.plan, name=was, was=None), self.deployment)
 
     def options(
         self, registry: Registry, resources: Collection[str] | None = None
@@ -89,7 +99,8 @@ class Target:
         if not self.plan.wiring.shapes or not workspace.find_workspace():
             return None
         with suppress(RegistryError):
-            if passes.has_run(Registry(create=False), self.plan.name):
+            default, names = Registry(create=False), (self.plan.name, self.plan.was)
+            if any(passes.has_run(default, name) for name in names if name):
                 return None
         return next((t.deployment for t in in_workspace() if t.plan.name == self.plan.name), None)
 
@@ -115,6 +126,7 @@ def find(plan: str) -> Target:
         return _imported(*plan.rsplit(":", 1))
     found = in_workspace()
     named = [target for target in found if target.plan.name == plan]
+    named = named or [target for target in found if target.plan.was == plan]
     if len(named) > 1:
         raise CliError(f"{len(named)} code locations have a plan {plan!r}. Name it as module:plan.")
     if not named:
@@ -127,7 +139,7 @@ def locate(plan: str, home: str | None) -> tuple[str, Registry]:
     """A plan that has run, and its registry. A bare name imports nothing."""
     target = find(plan) if is_import_path(plan) else None
     registry = target.registry(home) if target else existing_registry(home)
-    name = target.plan.name if target else plan
+    name = target.on_record(registry).plan.name if target else plan
     require_runs(registry, name)
     return name, registry
 

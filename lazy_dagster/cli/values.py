@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from collections.abc import Mapping
 from datetime import timedelta
 from decimal import Decimal
 from pathlib import Path
@@ -34,6 +35,28 @@ def parse_json(option: str, source: bytes) -> Any:
     except ValueError as error:
         problem = f"{option} is not JSON ({error}). Text goes in double quotes."
     raise CliError(problem)
+
+
+def blank_form(schema: Mapping[str, Any]) -> str:
+    """JSON with blanks, such as `{"entry": <integer>}`. It is refused until they are filled in."""
+
+    def blank(part: Any, inside: tuple[str, ...]) -> str:
+        if not isinstance(part, Mapping) or part.get("$ref") in inside:
+            return "<JSON>"
+        if ref := part.get("$ref"):
+            return blank(schema.get("$defs", {}).get(ref.rpartition("/")[2]), (*inside, ref))
+        if fields := part.get("properties"):
+            needed = [name for name in fields if name in (part.get("required") or fields)]
+            pairs = (f"{json.dumps(name)}: {blank(fields[name], inside)}" for name in needed)
+            return f"{{{', '.join(pairs)}}}"
+        if "items" in part:
+            return f"[{blank(part['items'], inside)}]"
+        if "anyOf" in part:
+            return " or ".join(blank(each, inside) for each in part["anyOf"])
+        choices = " or ".join(map(json.dumps, part.get("enum", ())))
+        return f"<{choices or part.get('format') or part.get('type', 'JSON')}>"
+
+    return blank(schema, ())
 
 
 def parse_input(option: str, given: str, type_: Any, registry: Registry) -> Any:

@@ -11,12 +11,14 @@ from lazy_dagster.inbox.mailbox import Mailbox, MailboxError
 from lazy_dagster.inbox.message import Attachment, Delivery, Message
 from lazy_dagster.inbox.mime import take_apart
 from lazy_dagster.inbox.policy import InboxPolicy, Screening
+from lazy_dagster.journal import passes
 from lazy_dagster.plan import Approval, Route, Step, from_start
 from lazy_dagster.plan.nodes import NodeLike
 from lazy_dagster.plan.policies import Duration
 from lazy_dagster.registry import Registry
 from lazy_dagster.registry.registry import default_registry
 from lazy_dagster.runtime import Context, Plan, Request, Result, Stop, due
+from lazy_dagster.runtime.renaming import carry_over
 from lazy_dagster.runtime.request import RequestOptions
 
 
@@ -24,7 +26,8 @@ class Inbox(Plan):
     """Runs `nodes` on each `Message` that `policy` lets in, with the message as a key of its own.
 
     The first node gets the message, and later ones may ask for `message`. A queued message waits
-    for an approval, for up to `expires`. One of over `max_bytes` is rejected.
+    for an approval, for up to `expires`. One of over `max_bytes` is rejected. `was` is the
+    inbox's former name, whose messages it takes over.
     """
 
     keys_are_messages = True
@@ -66,7 +69,7 @@ class Inbox(Plan):
             input=Delivery,
             was=was,
         )
-        vars(self)["_intake"] = Intake(name, mailbox, policy.receivers, max_bytes)
+        vars(self)["_intake"] = Intake(name, mailbox, policy.receivers, max_bytes, was)
 
     def collect(self, registry: Registry, *, limit: int = 100, within: float = math.inf) -> None:
         """Store up to `limit` new messages, for about `within` seconds at most. Nothing runs."""
@@ -74,6 +77,7 @@ class Inbox(Plan):
             raise ValueError(f"limit must be at least 1, not {limit}.")
         lock = registry.catalog.lock(f"inbox intake {self.name}")
         with lock, Request(self, registry, mode="resume") as request:
+            carry_over(self.wiring, registry)
             self._intake.collect(request, limit, within)
 
     def drain(
@@ -106,7 +110,9 @@ class Inbox(Plan):
 
     def statuses(self, registry: Registry | None = None) -> list[Status]:
         """The status of every message, oldest first."""
-        return lifecycle.statuses(registry or default_registry(), self.name)
+        registry = registry or default_registry()
+        former = None if passes.has_run(registry, self.name) else self.was
+        return lifecycle.statuses(registry, former or self.name)
 
 
 def _message(delivery: Delivery, screening: Screening, ctx: Context) -> Message:

@@ -29,6 +29,7 @@ class Intake:
     mailbox: Mailbox
     receivers: Collection[str]
     max_bytes: int
+    was: str | None
 
     def collect(self, request: Request, limit: int, within: float) -> None:
         """Take up to `limit` messages. The caller holds the inbox's lock."""
@@ -51,7 +52,8 @@ class Intake:
 
     def _new(self, registry: Registry, items: Iterable[Item]) -> list[Item]:
         by_receipt = {item.receipt: item for item in items}
-        taken = registry.heads(RECEIPTS.format(self.plan), by_receipt)
+        names = [RECEIPTS.format(plan) for plan in (self.plan, self.was) if plan]
+        taken = {receipt for name in names for receipt in registry.heads(name, by_receipt)}
         new = [receipt for receipt in by_receipt if receipt not in taken]
         failures = registry.heads(UNREADABLE.format(self.plan), new)
         failed_at = {receipt: registry.get(head.ref)["at"] for receipt, head in failures.items()}

@@ -100,7 +100,10 @@ def test_status_shows_an_effect_that_a_crash_left_in_doubt(cli, asked, project):
     assert subprocess.run(command, capture_output=True).returncode == 9
     for plan in ("pay", "plans:pay"):
         shown = cli(f"status {plan} A")
-        assert "in doubt (its runner died)" in shown.out and shown.hint("Settle")[2] == "happened"
+        assert (
+            "in doubt (its runner died)" in shown.out
+            and shown.hint("If it happened")[2] == "happened"
+        )
 
 
 def test_an_effect_is_not_repeated_by_naming_the_plan_another_way(cli, project, calls):

@@ -50,8 +50,9 @@ def check(
     with redirect_stdout(sys.stderr):
         for target in chosen:
             registry = target.registry(home)
-            keys = _keys(target, registry, key, first, last)
-            found += findings.of_plan(target, registry, keys, allow_paused)
+            recorded = target.on_record(registry)
+            keys = _keys(recorded, registry, key, first, last)
+            found += findings.of_plan(recorded, registry, keys, allow_paused)
         checked = sorted({finding.key for finding in found} - {""})
         # Other keys, or an unpartitioned plan, must not hide a mistyped key by passing.
         if chosen and (unknown := [each for each in key or () if each not in checked]):

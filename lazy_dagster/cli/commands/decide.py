@@ -1,4 +1,4 @@
-"""`approve`, `reject`, `reopen` and `settle`: record what a person has decided."""
+"""`approve`, `reject`, `reopen`, `settle` and `release`: record what a person has decided."""
 
 import getpass
 import sys
@@ -11,6 +11,7 @@ from lazy_dagster import runtime
 from lazy_dagster.cli import values
 from lazy_dagster.cli.commands.pending import print_details, where
 from lazy_dagster.cli.errors import CliError
+from lazy_dagster.cli.formats import count
 from lazy_dagster.cli.options import Home, Json, PlanName, existing_registry
 from lazy_dagster.cli.output import hint, note, print_json, say, text
 from lazy_dagster.cli.targets import locate, runnable
@@ -24,7 +25,7 @@ Key = Annotated[str | None, Argument(help="The key, after a plan.")]
 By = Annotated[str | None, Option(metavar="NAME", help="Who decides. By default your login name.")]
 Comment = Annotated[str, Option("--comment", "-m", help="Why.", metavar="TEXT", show_default=False)]
 Yes = Annotated[bool, Option("--yes", "-y", help="With a plan and key: do not show and ask.")]
-Verdict = Literal["happened", "not-happened", "keep", "repeat"]
+Verdict = Literal["happened", "not-happened", "keep", "repeat", "same", "different", "release"]
 
 
 def approve(
@@ -91,6 +92,9 @@ def settle(
     value: Annotated[
         str | None, Option(metavar="JSON", help="Its result, if it happened and a step reads it.")
     ] = None,
+    all_keys: Annotated[
+        bool, Option("--all-keys", help="With `different`: the two plans differ under every key.")
+    ] = False,
     by: By = None,
     comment: Comment = "",
     json: Json = False,
@@ -98,15 +102,33 @@ def settle(
 ) -> None:
     """Decide about an effect that holds up its key.
 
-    One in doubt `happened`, or has `not-happened` and will be sent again. If its inputs changed
-    after it happened, `keep` it as it is or `repeat` it with the new ones.
+    One that is in doubt or held `happened`, or has `not-happened` and will be sent. If its inputs
+    changed after it happened, `keep` it as it is or `repeat` it with the new ones. A possible
+    duplicate is the `same` deed and is not sent, or a `different` one and is.
     """
     if value is not None and verdict != "happened":
         raise CliError(f"--value goes with `happened`, not with `{verdict}`.")
     registry, result = existing_registry(home), _parsed("--value", value)
     decided = cast(settling.Verdict, verdict.replace("-", "_"))
-    runtime.settle(registry, id, decided, by=_who(by), comment=comment, value=result)
+    runtime.settle(
+        registry, id, decided, by=_who(by), comment=comment, value=result, all_keys=all_keys
+    )
     _confirm(registry, id, json)
+
+
+def release(by: By = None, comment: Comment = "", json: Json = False, home: Home = None) -> None:
+    """Let a registry that holds its effects, such as a restored backup, send them again.
+
+    First settle as `happened` each effect that was sent without this registry's knowledge.
+    """
+    registry = existing_registry(home)
+    waiting = runtime.release(registry, by=_who(by), comment=comment)
+    if json:
+        print_json({"released": waiting})
+        return
+    say(f"{registry.location} sends effects again, and was holding {count(waiting, 'effect')}.")
+    if waiting:
+        note("Dagster's sensor resumes their keys, or you do, with `run --mode resume`.")
 
 
 def _who(by: str | None) -> str:
@@ -148,6 +170,8 @@ def _confirm(registry: Registry, id: str, json: bool, approvals_needed: int = 0)
         return
     verdict = made.verdict.replace("_", " ")
     outcome = verdict if verdict in ("approved", "rejected") else f"settled as {verdict}"
+    if verdict == "release":
+        outcome = "and all other held effects released"
     say(text(f"{made.plan}/{made.node} [{made.key}]", "bold"), f"{outcome} by {made.by}.")
     if approvals_needed:
         note(f"It needs {approvals_needed} more to approve.")

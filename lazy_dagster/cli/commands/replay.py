@@ -56,6 +56,7 @@ def replay(
         raise CliError("Say what to change, with --replace NODE=MODULE:NAME or --set STEP.NAME=V.")
     target = find(plan)
     registry = target.registry(home)
+    target = target.on_record(registry)
     keys = key_options.chosen(key, first, last, target.partitions)
     if first:
         asked, ran = keys, passes.of_keys(registry, target.plan.name, keys)

@@ -13,7 +13,7 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 from lazy_dagster.cli import formats, keys as key_options, steps
-from lazy_dagster.cli.commands.pending import print_answers
+from lazy_dagster.cli.commands.pending import print_answers, twin_of
 from lazy_dagster.cli.commands.status import as_data, print_heading
 from lazy_dagster.cli.errors import CliError, print_error, print_traceback, users_traceback
 from lazy_dagster.cli.options import First, Home, Json, Keys, Last, PlanName
@@ -36,6 +36,7 @@ from lazy_dagster.journal.opening import Mode
 from lazy_dagster.plan import MISSING
 from lazy_dagster.registry.errors import address
 from lazy_dagster.runtime import Cost, Request, Result
+from lazy_dagster.runtime.renaming import carry_over
 
 # The worst outcome of any key decides. 75 and 77 are EX_TEMPFAIL and EX_NOPERM.
 EXIT_CODES = {"failed": 1, "paused": 75, "rejected": 77, "done": 0}
@@ -82,6 +83,7 @@ def run(
     if input is not None and wanted is MISSING:
         raise CliError(f"{target.plan.name} takes no input: leave out --input.")
     registry = target.registry(home, create=True)
+    carry_over(target.plan.wiring, registry)
     target.check_keys(registry, keys)
     given = MISSING if input is None else parse_input("--input", input, wanted, registry)
     if given is MISSING and wanted is not MISSING:
@@ -135,6 +137,8 @@ def run(
         print_traceback(next((r.error.__cause__ for r in results if r.error), None))
         (_print_many if many else _print_one)(results, time.perf_counter() - started)
         _print_next(plan, results, resume)
+        if not keys:
+            _print_launches(results[0], resume)
     outcomes = {result.status for result in results}
     raise Exit(next((code for name, code in EXIT_CODES.items() if name in outcomes), 1))
 
@@ -170,6 +174,16 @@ def _print_many(results: Sequence[Result], seconds: float) -> None:
     cost = sum((result.cost for result in results), Cost())
     outcomes = state_counts(dict(counts.most_common()))
     print_heading(f"{results[0].plan} ", outcomes, cost, formats.duration(seconds))
+
+
+def _print_launches(result: Result, resume: Callable[..., None]) -> None:
+    """A command with no key is a new launch each time, which one who repeats it may not expect."""
+    twins = filter(None, map(twin_of, result.pending))
+    if earlier := next((twin.key for twin in twins if twin.plan == result.plan), None):
+        note(f"With no key this was a new launch, and {earlier} had come to the same effect.")
+        resume("Or go on with that launch instead", [earlier])
+    elif result.status == "failed":
+        note("With no key, the same command would start a new launch from the first step.")
 
 
 def _print_next(plan: str, results: Sequence[Result], resume: Callable[..., None]) -> None:

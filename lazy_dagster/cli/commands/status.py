@@ -36,8 +36,9 @@ def status(
     `module:plan` also shows those to come, and those that an edit has put out of date.
     """
     target = find(plan) if is_import_path(plan) else None
-    name = target.plan.name if target else plan
     registry = target.registry(home) if target else existing_registry(home)
+    target = target and target.on_record(registry)
+    name = target.plan.name if target else plan
     found = status_of(registry, name, key)
     current, outcome = found.pass_, found.state.value
     if not current.number:

@@ -10,7 +10,7 @@ from typer import Argument, Exit, Option, prompt
 from lazy_dagster.cli.errors import CliError
 from lazy_dagster.cli.formats import count
 from lazy_dagster.cli.options import Home, Json, Prefix, existing_registry
-from lazy_dagster.cli.output import hint, note, print_json, print_table, say, state, text
+from lazy_dagster.cli.output import hint, lines, note, print_json, print_table, say, state, text
 from lazy_dagster.cli.values import parse_duration
 from lazy_dagster.registry import generate_key
 
@@ -72,13 +72,14 @@ def verify(json: Json = False, home: Home = None) -> None:
         say(state("passed"), f"The registry at {registry.location} is sound.")
     else:
         for problem in problems:
-            say(state("failed"), str(problem))
+            say(state("failed"), lines(str(problem)))
     raise Exit(1 if problems else 0)
 
 
 def backup(destination: Annotated[str, Argument(help="A new folder.")], home: Home = None) -> None:
-    """Copy the registry as of one commit, while it is in use."""
+    """Copy the registry as of one commit, while it is in use. The copy holds its effects."""
     say(f"Copied to {existing_registry(home).backup(destination)}. It opens with --registry.")
+    say("The copy will not know what is sent from now on, so it holds its effects until `release`.")
 
 
 def copy(destination: Destination, home: Home = None) -> None:

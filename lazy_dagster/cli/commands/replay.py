@@ -75,7 +75,7 @@ def replay(
             replace=changes,
             pass_=pass_,
             on_result=None if json else _print,
-            **{name: value for name, value in options.items() if name != "load_asset"},
+            **{name: options[name] for name in options.keys() - {"load_asset", "beside"}},
         )
     if json:
         print_json([_as_data(each) for each in report])

@@ -50,7 +50,7 @@ class Desk:
             return True
 
         options = {"mailbox": Folder(self.folder, quiet=0), "policy": POLICY, **options}
-        effect = AtMostOnce(reconcile=was_handled)
+        effect = AtMostOnce(reconcile=was_handled, settles_after=0)
         return Inbox("desk", *before, Step(handle, effect=effect), **options)
 
     @property

@@ -11,11 +11,10 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
-from itertools import pairwise
 from multiprocessing.connection import Connection, Pipe
-from typing import Any, NamedTuple
+from typing import Any
 
 import cloudpickle
 
@@ -23,6 +22,7 @@ from lazy_dagster.codecs import ArtifactRef
 from lazy_dagster.registry import Registry
 from lazy_dagster.runtime.context import Context
 from lazy_dagster.runtime.engine.event_loop import EventLoop
+from lazy_dagster.runtime.engine.portable_errors import pack_error, unpack_error
 from lazy_dagster.runtime.errors import StepTimeout
 from lazy_dagster.runtime.nesting import INSIDE_STEP
 
@@ -53,14 +53,12 @@ def call_isolated(
         ours.close()
     ctx.files.update(files)
     if isinstance(outcome, list):
-        for error, cause in pairwise(outcome):
-            error.__cause__ = cause
-        raise outcome[0]
+        raise unpack_error(outcome)
     return ctx.registry.ref(outcome)
 
 
 def _converse(pipe: Connection, job: bytes, ctx: Context, until: float | None) -> tuple[Any, Any]:
-    """Send the job and relay its logs. Gives a hash, or an error and its causes, and the files."""
+    """Send the job and relay its logs. Gives a hash, or a packed error, and the files."""
     pipe.send_bytes(job)
     while pipe.poll(until and max(until - time.monotonic(), 0)):
         kind, first, second = cloudpickle.loads(pipe.recv_bytes())
@@ -111,49 +109,8 @@ def serve(descriptor: int) -> None:
         value = EventLoop().call(fn, arguments, None)
         ref = value if isinstance(value, ArtifactRef) else registry.put(value, as_=returns)
     except BaseException as error:
-        error.add_note(f"In the step's process:\n{traceback.format_exc()}")
-        chain = [error]
-        while (cause := chain[-1].__cause__) and cause not in chain:
-            chain.append(cause)
-        send("end", [_portable(each) for each in chain], ctx.files)
+        note = f"In the step's process:\n{traceback.format_exc()}"
+        vars(error).setdefault("__notes__", []).append(note)  # A frozen error refuses `add_note`.
+        send("end", pack_error(error), ctx.files)
     else:
         send("end", ref.hash, ctx.files)
-
-
-def _portable(error: BaseException) -> Any:
-    """What unpickles as this error, with its type and its words, for `Retry(on=)` to judge.
-
-    Pickle calls `__init__` with the error's `args`, which many errors do not take, and some hold a
-    socket or a lock. Those are rebuilt without `__init__`, from the parts that can be pickled.
-    """
-    state = {name: _or_repr(part) for name, part in vars(error).items()}
-    state["args"] = tuple(map(_or_repr, error.args))
-    words, cls = str(error), type(error)
-
-    def candidates() -> Iterator[Any]:
-        yield from (error, _Rebuilt(cls, state))
-        # Its words need a part that stays behind, so a subclass of the same name repeats them.
-        yield _Rebuilt(type(cls.__name__, (cls,), {"__str__": lambda _: words}), state)
-
-    with suppress(TypeError):  # It cannot be subclassed.
-        for candidate in candidates():
-            with suppress(Exception):
-                if str(cloudpickle.loads(cloudpickle.dumps(candidate))) == words:
-                    return candidate
-    return RuntimeError(f"{cls.__name__}: {words}")
-
-
-def _or_repr(part: Any) -> Any:
-    try:
-        cloudpickle.loads(cloudpickle.dumps(part))
-    except Exception:
-        return repr(part)
-    return part
-
-
-class _Rebuilt(NamedTuple):
-    cls: type[BaseException]
-    state: dict[str, Any]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self.cls.__new__, (self.cls,), self.state

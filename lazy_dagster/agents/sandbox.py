@@ -96,10 +96,14 @@ def _send_tables(
     # Through a pipe, so that an encrypted registry's tables never lie on disk in the clear.
     import pyarrow as pa
 
+    from lazy_dagster.registry.query.session import plain_rows
+
     sent = 0
     for ref in tables.values():
-        batches = registry.sql("select * from t", tables={"t": ref}).to_arrow_reader(65_536)
-        with pa.ipc.new_stream(pipe, batches.schema) as stream:
+        rows = plain_rows(registry, ref)
+        types = {"types": json.dumps(list(map(str, rows.types)))}  # To Arrow, an enum is text.
+        batches = rows.to_arrow_reader(65_536)
+        with pa.ipc.new_stream(pipe, batches.schema.with_metadata(types)) as stream:
             for batch in batches:
                 sent += batch.nbytes
                 if sent > limit:

@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from lazy_dagster.codecs.csv_text import csv_line
+from lazy_dagster.codecs.tables.sql_types import identifier
 
 CELL_CHARS = 500
 READY = "The sandbox is ready."
@@ -90,7 +91,9 @@ def _open_sandbox(job: dict[str, Any]) -> Any:
     held = 0
     for name in job["tables"]:
         table = pa.ipc.open_stream(sys.stdin.buffer).read_all()
-        connection.register(name, table)
+        types = zip(table.column_names, json.loads(table.schema.metadata[b"types"]), strict=True)
+        cells = (f"{identifier(column)}::{kind} AS {identifier(column)}" for column, kind in types)
+        connection.from_arrow(table).project(", ".join(cells)).create_view(name)
         held += table.nbytes
 
     # DuckDB's own limit misses some allocations and its interrupt some loops; the kernel's do not.

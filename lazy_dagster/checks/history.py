@@ -13,6 +13,15 @@ from lazy_dagster.runtime import Context
 
 Aggregate = Literal["sum", "avg", "min", "max", "median", "count"]
 LOOK_BACK = 31
+# A file holds these types as the others, and a table from an earlier version shows only those.
+_STORED_AS = {
+    **dict.fromkeys(["hugeint", "uhugeint", "interval"], "decimal"),
+    **dict.fromkeys(["timestamp_s", "timestamp_ms"], "timestamp"),
+    "uuid": "varchar",
+    "enum": "varchar",
+    "geometry": "blob",
+    "array": "list",
+}
 
 
 def no_schema_drift(*, allow_new: bool = False, **options: Unpack[Options]) -> Check:
@@ -86,9 +95,9 @@ class _NoDrift(_Comparison):
 
 def _family(kind: Any) -> Any:
     """A type without the types nested in it, or the digits that only the day's values decide."""
-    if kind.id == "struct":
-        return [name for name, _ in kind.children]
-    return "decimal" if kind.id == "interval" else kind.id
+    if kind.id in ("struct", "tuple"):
+        return [name or f"element{n}" for n, (name, _) in enumerate(kind.children, 1)]
+    return _STORED_AS.get(kind.id, kind.id)
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,11 @@ from functools import cached_property
 from typing import Any
 
 from lazy_dagster.codecs import ArtifactRef
-from lazy_dagster.codecs.tables.sql_types import Path, parts
+from lazy_dagster.codecs.tables.sql_types import Path, identifier, literal, parts
 from lazy_dagster.codecs.values import mixed_columns
 from lazy_dagster.plan import CheckResult
 from lazy_dagster.plan.policies import MAX_SAMPLE_ROWS
 from lazy_dagster.registry import Registry
-from lazy_dagster.registry.query.text import identifier
 
 _SAMPLE_COLUMNS = 12
 _EXACT = Context(prec=100)
@@ -22,10 +21,12 @@ class Table:
     """`types` maps each column to its DuckDB type."""
 
     def __init__(self, registry: Registry, ref: ArtifactRef[Any]) -> None:
+        from lazy_dagster.registry.query.session import plain_rows
+
         if not ref.is_table:
             raise TypeError(f"this check is for tables, and the value is {ref.codec}")
         self._registry, self._ref = registry, ref
-        self._rows = registry.sql("FROM stored", tables={"stored": ref})
+        self._rows = plain_rows(registry, ref)
         self._kinds = dict(zip(self._rows.columns, self._rows.types, strict=True))
         self.types = {name: str(kind) for name, kind in self._kinds.items()}
 
@@ -77,6 +78,9 @@ class Table:
         """
         from duckdb import ConstantExpression
 
+        kind: Any = self._kinds[name]
+        if kind.id == "enum" and value in dict(kind.children)["values"]:
+            return f"{literal(value)}::{kind}"  # As text, it would be compared by its spelling.
         scale = self.scale(name)
         if isinstance(value, Decimal) and self.types[name].endswith(("INT", "INTEGER")):
             scale = 0

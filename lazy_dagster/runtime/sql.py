@@ -12,8 +12,8 @@ class Sql:
 
     Each table that it names is a parameter, wired like any other, and DuckDB scans it in place. A
     name in the registry comes in through `inputs={"rates": from_artifact("fx/rates")}`. `$key` is
-    the key, and other `$names` come from `params`. The result is stored a batch at a time,
-    sorted where DuckDB does not fix its order, and later steps may read it as any kind of table.
+    the key, and other `$names` come from `params`. The result is stored a batch at a time, is
+    the same for the same input, and later steps may read it as any kind of table.
     Raises `ValueError` if the query cannot be a step.
     """
 

@@ -38,6 +38,13 @@ def test_ordinary_queries_work(ask):
     assert ask(query).splitlines()[1] == '999000,2,NULL,"a,b"'
 
 
+def test_a_query_sees_the_stored_types(reg):
+    cells = "unnest(['low', 'high'])::enum('low', 'high') as risk, 7::hugeint as \"a sum\""
+    tables = {"t": reg.put(reg.sql(f"select {cells}"))}
+    answer = run_query('select max(risk), min("a sum") // 2 from t', tables, reg, SqlLimits(), 999)
+    assert answer.splitlines()[1] == "high,3"
+
+
 def test_a_result_keeps_its_rows_apart_and_null_apart_from_text(ask):
     answer = ask("select 'a' || chr(13) || 'b' as note, 'NULL' as word, null as gap")
     assert answer == 'note,word,gap\n"a\rb","NULL",NULL\n'

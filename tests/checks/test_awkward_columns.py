@@ -93,6 +93,29 @@ def test_drift_looks_past_a_blank_column_and_a_scale(registry):
     assert reports[-1].sample == [{"column": "v", "before": "DECIMAL(28,28)[]", "now": "VARCHAR"}]
 
 
+@pytest.mark.parametrize(
+    "cell", ["uuid()", "array_value(1)", "(1, 'a')", "['a'::enum('a')]", "'POINT(1 2)'::geometry"]
+)
+def test_a_type_that_an_earlier_version_did_not_keep_is_no_drift(registry, cell):
+    kept = registry.sql(f"select {cell} as v, sum(1) as total")
+    released = kept.to_arrow_table().set_column(1, "total", [[Decimal("1.5")]])
+    assert over_days(registry, checks.no_schema_drift(), released, kept)[-1].passed
+
+
+def test_bounds_follow_the_order_of_categories(registry):
+    risks = pd.DataFrame({"v": pd.Categorical(["low", "mid"], ["low", "mid", "high"], True)})
+    assert verdict(registry, risks, checks.in_range("v", "low", "high")).passed
+    assert verdict(registry, risks, checks.in_range("v", min="high")).count == 2
+    assert verdict(registry, risks, checks.accepted_values("v", ["low", "other"])).count == 1
+
+
+@pytest.mark.parametrize("labels", [[10, 2, 1], [10.5, 2.5, 1.5]])
+def test_numbers_are_numbers_whatever_the_order_of_their_categories(registry, labels):
+    frame = pd.DataFrame({"v": pd.Categorical(labels, labels, ordered=True)})
+    assert verdict(registry, frame, checks.not_null()).passed
+    assert verdict(registry, frame, checks.in_range("v", max=3)).count == 1
+
+
 def test_drift_looks_past_a_blank_field_of_a_struct(registry):
     fees = [1, None, 2, None, "3"]
     tables = [pd.DataFrame({"v": [{"id": 1, "fee": fee}]}) for fee in fees]

@@ -241,6 +241,17 @@ def test_a_snapshot_opens_in_plain_duckdb_and_blocks_nobody(rates, tmp_path):
     assert subprocess.check_output([sys.executable, "-c", script, path, query]) == b"[(10.0, 4)]\n"
 
 
+@pytest.mark.parametrize("place", ["host=db password=hunter2", "postgresql://a:hunter2@db/x"])
+def test_a_connection_string_is_no_place_for_a_copy(rates, tmp_path, monkeypatch, place):
+    (folder := tmp_path / "empty").mkdir()
+    monkeypatch.chdir(folder)
+    for write in (lambda: rates.snapshot(place), lambda: rates.freeze(export_to=place)):
+        with pytest.raises(RegistryError, match=r"connection string|local path") as refused:
+            write()
+        assert "hunter2" not in str(refused.value)
+    assert not list(folder.iterdir())
+
+
 def test_frozen_selects_run_in_any_duckdb(rates, tmp_path):
     rates.publish("fx/limit", 5)
     frozen = rates.freeze(partitions=["d1", "d2"], export_to=tmp_path / "plain")

@@ -9,13 +9,14 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from lazy_dagster import CodecError
+from lazy_dagster import CodecError, Registry
 from lazy_dagster.codecs import decode_many
 from lazy_dagster.registry.query.session import new_connection
 from tests.codecs.support import store
 
 ALL_TYPES = duckdb.sql("from test_all_types()").columns
 REFUSED = {"hugeint", "uhugeint", "bignum", "time_tz", "bit", "union", "empty_struct"}
+WIDENED = {"timestamp_s": "TIMESTAMP", "timestamp_ms": "TIMESTAMP"}
 
 
 def query(text):
@@ -39,7 +40,7 @@ def test_each_of_duckdbs_types_is_exact_or_refused(registry, name):
     else:
         ref = registry.put(relation)
         for stored in (again(registry, relation), registry.get(ref, duckdb.DuckDBPyRelation)):
-            assert str(stored.types[0]) == str(relation.types[0])
+            assert str(stored.types[0]) in (str(relation.types[0]), WIDENED.get(name))
             assert spelt(stored) == spelt(relation)
             assert spelt(stored.order("v desc")) == spelt(relation.order("v desc"))
 
@@ -50,7 +51,7 @@ def test_each_of_duckdbs_types_is_exact_or_refused(registry, name):
     [
         "interval '1 month -2 days 3 us'",
         "null::interval",
-        f"{'9' * 38}::uhugeint",
+        f"{'9' * 38}::hugeint",
         "'it''s'::enum('z', 'it''s')",
         """'{"a": 1}'::json""",
         "(array_value(interval 1 day), uuid '6ccd780c-baba-1026-9564-5b8c656024db')",
@@ -77,6 +78,32 @@ def test_a_value_is_exact_however_it_is_nested(registry, nest, cell):
 def test_a_value_that_would_change_is_refused_however_it_is_nested(registry, nest, cell, kind):
     with pytest.raises(CodecError, match=f"column 'v'.* {kind}"):
         registry.put(query(f"select 1 as n, {nest.format(cell)} as v"))
+
+
+@pytest.mark.parametrize(
+    ("cell", "released"),
+    [
+        ("sum(7)", "50bbf693248f12f6"),
+        ("[sum(7)]", "6ec4d1e6f55ccc94"),
+        ("7::uhugeint", "50bbf693248f12f6"),
+        ("timestamp_s '2020-01-01'", "0c03b9515d76cab7"),
+        ("timestamp_ms '2020-01-01'", "5cc11bab891a2a80"),
+        ("7::decimal(38,0)", "50bbf693248f12f6"),
+        ("'a'::enum('b','a')", "2e2a5eb28bffaa98"),
+    ],
+)
+def test_a_result_that_was_always_exact_keeps_its_released_hash(tmp_path, cell, released):
+    with Registry(tmp_path) as registry:
+        assert registry.put(query(f"select {cell} as v")).hash.startswith(released)
+
+
+def test_a_sum_is_a_whole_number_also_after_a_step_in_arrow(registry):
+    sums = query("select unnest([7, 8])::hugeint as v")
+    for stored in (sums, sums.to_arrow_table()):
+        rows = again(registry, stored).aggregate("min(v) // 2, median(v)")
+        assert rows.fetchall() == [(3, 7.5)]
+    decimals = pl.DataFrame({"v": [7]}, {"v": pl.Decimal(38, 0)})
+    assert str(again(registry, decimals).types[0]) == "DECIMAL(38,0)"
 
 
 def test_an_interval_is_a_duration_to_frames(registry):
@@ -234,6 +261,12 @@ def test_a_relation_over_partitions_keeps_their_order_or_refuses():
 def test_partitions_of_duckdbs_own_types_unite_with_others(registry, cells, expected):
     publish(registry, *(query(f"select {cell} as v") for cell in cells))
     assert answer(registry, "select v from n order by partition") == expected
+
+
+def test_diff_reads_categories_whose_order_sql_cannot_keep(registry):
+    for cells in ([0.5], [0.5, 0.25]):
+        registry.publish("n", ordered([0.5, 0.25], cells))
+    assert registry.diff("n").added.fetchall() == [(0.25,)]
 
 
 def test_a_snapshot_holds_a_tuple_as_a_struct(registry, tmp_path):

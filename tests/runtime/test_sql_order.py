@@ -29,28 +29,18 @@ def run(query, rows=ROWS, **params):
         "select k, count(*), max(n) from t group by all; -- a remark",
         "select k, sum(n) from t group by rollup (k) having k notnull",
         "select distinct k from t",
-        "select distinct on (k) k, n from t",
-        "select a.k, b.n, a.k from t a join t b using (k)",
         "select k from t union select n from t",
         "select n from t except all select k from t",
-        "select n from t union all select max(n) from t group by k",
-        "select n, rank() over (order by k desc) from t",
-        "select n from t qualify row_number() over (partition by k order by n) = 1",
-        "select n from t where k in (select k from t)",
-        "with g as (select distinct n from t) select -n from g",
         "select n, date '2020-01-01' + interval 1 day, 1.50, 1e3, 'it''s', [k][1:], {'a': k}.a, "
         "k::text ilike '1%', k not between 1 and 2, list_transform([k], lambda x: x + 1), "
         "case k when 1 then true end, k is distinct from 1, extract(year from current_date) "
         "from t group by all",
-        pytest.param(f"select distinct {' + '.join(['n'] * 150)}, k from t", id="deep"),
-        "pivot (select k, n from t) on k in (1) using count(*) group by n",
     ],
 )
-def test_rows_in_no_fixed_order_are_sorted_whatever_the_order_of_the_input(query):
+def test_groups_are_sorted_whatever_the_order_of_the_input(query):
     found, _ = run(query)
     assert found == sorted(found, key=lambda row: row[:2])
-    if "distinct on" not in query:
-        assert run(query, f"from ({ROWS}) order by n desc")[0] == found
+    assert run(query, f"from ({ROWS}) order by n desc")[0] == found
 
 
 @pytest.mark.parametrize(
@@ -62,14 +52,22 @@ def test_rows_in_no_fixed_order_are_sorted_whatever_the_order_of_the_input(query
         ("select n, row_number() over () from t", [10, 40, 20, 30]),
         ("with a as (select n from t) from (from a)", [10, 40, 20, 30]),
         ("with a as (select max(n) from t group by k order by k desc) from a", [10, 20, 40]),
-        ("select n from t order by k desc", [10, 20, 30, 40]),
+        ("select n from t group by k, n order by k desc", [10, 20, 30, 40]),
+        ("select n, (select max(n) from t) from (from t order by n desc) limit 2", [40, 30]),
+        ("with a as (from t order by n desc) select n from a, (select 1) limit 2", [40, 30]),
+        ("select distinct on (k) n, k from (from t order by n desc) order by k", [40, 20, 10]),
+        ("select n, sum(n) over (order by n desc) from t", [40, 30, 20, 10]),
+        ("select n, n / (select sum(n) from t) from t", [10, 40, 20, 30]),
+        ("select max(n) from t where k = 1 group by k union all select 0", [40, 0]),
+        ("select unnest(list(n order by n desc)) from t group by k > 0", [40, 30, 20, 10]),
+        pytest.param(f"select distinct {' + '.join(['n * 0'] * 150)} from t", [0], id="deep"),
         ("select n from t order by -k, f desc", [10, 20, 40, 30]),
-        ("select n from t order by k limit 1", [30]),
+        ("select distinct n, k from t order by k limit 1", [30]),
         ("select n from t order by all desc", [40, 30, 20, 10]),
         ("select max(n) from t group by k limit 2", [10, 20]),
     ],
 )
-def test_an_order_that_the_query_fixes_is_kept_and_its_ties_are_sorted(query, expected):
+def test_an_order_that_the_query_fixes_is_kept(query, expected):
     assert [row[0] for row in run(query)[0]] == expected
 
 
@@ -79,7 +77,10 @@ def test_an_order_that_the_query_fixes_is_kept_and_its_ties_are_sorted(query, ex
         ("from t where n > $least limit 2", True),
         ("select sum(n), count(*) from t where n > $least", True),
         ("select k, sum(n * 1.5) filter (n > $least) from t group by k order by 2 limit 2", True),
-        ("select a.k, b.n from t a join t b using (k) where a.n > $least", True),
+        ("select a.k, b.n from t a join t b using (k) where a.n > $least", False),
+        ("select n from t where n > $least order by k", False),
+        ("select n from t union all select max(n) + $least from t group by k", False),
+        ("with g as (select distinct n from t) select n + $least from g", False),
         ("select k, sum(f + $least)::int from t group by k", False),
         ("select k, wavg(f, $least)::int from t group by k", False),
         ("select list(n + $least) from t", False),

@@ -10,10 +10,10 @@ from typing import Any
 
 from duckdb.sqltypes import DuckDBPyType
 
-from lazy_dagster.codecs.base import Stored
 from lazy_dagster.codecs.dynamic import CLOSED
-from lazy_dagster.codecs.manifest import Node, Reader, parse
+from lazy_dagster.codecs.manifest import Node, Reader
 from lazy_dagster.codecs.tables.sql_types import (
+    Columns,
     Path,
     identifier,
     literal,
@@ -29,12 +29,8 @@ Casts = Mapping[Place, str | Labels | None]
 """For each place its type, or the labels of its enum, or None if SQL cannot keep its order."""
 
 _POLARS_LABELS = b"_PL_ENUM_VALUES2".hex()
-_MAY_NEED_CASTS = re.compile(rb'"(sql|dictionary|category|month_day_nano_interval)"')
-
-
-def stored_casts(stored: Stored) -> Casts:
-    """`casts_of` a stored table. Most have none, which shows without parsing the manifest."""
-    return casts_of(*parse(stored)) if _MAY_NEED_CASTS.search(stored.manifest) else {}
+MAY_NEED_CASTS = re.compile(rb'"(sql|dictionary|category|month_day_nano_interval)"')
+"""Finds every manifest for which `casts_of` gives any, without parsing it."""
 
 
 def casts_of(node: Node, reader: Reader) -> Casts:
@@ -59,6 +55,12 @@ def casts_of(node: Node, reader: Reader) -> Casts:
                 labels = list(CLOSED.read(stored, reader))
                 casts |= _ordered(name, labels, all(map(_is_spelt_alike, labels)))
     return casts | {(names[at], ()): kind for at, kind in node.get("sql", ())}
+
+
+def huge_integers(types: Columns) -> Casts:
+    """The casts of an Arrow table's HUGEINTs, such as sums, which DuckDB gives it as decimals."""
+    found = ((name, path, part) for name, kind in types.items() for path, part in parts(kind))
+    return {(name, path): "HUGEINT" for name, path, part in found if str(part) == "DECIMAL(38,0)"}
 
 
 def _is_spelt_alike(label: Any) -> bool:
@@ -132,8 +134,11 @@ def unordered(column: str, cell: str) -> str:
     return refusal(f"{cell} ISNULL", cell, problem)
 
 
-def restored(column: str, kind: DuckDBPyType, casts: Casts) -> str:
-    """The SQL for a column, which was read as `kind`, in the type that it was stored with."""
+def restored(column: str, kind: DuckDBPyType, casts: Casts, plain: bool = False) -> str:
+    """The SQL for a column, which was read as `kind`, in the type that it was stored with.
+
+    With `plain`, only text becomes an enum.
+    """
     cell = identifier(column)
     # With `can_have_nan`, DuckDB would answer max() of a bare column with NaN, from statistics.
     if any(part.id in ("float", "double") for _, part in parts(kind)):
@@ -141,6 +146,8 @@ def restored(column: str, kind: DuckDBPyType, casts: Casts) -> str:
 
     def cast(cell: str, own: DuckDBPyType, path: Path) -> str:
         target = casts.get((column, path), "")
+        if plain and own.id != "varchar" and not isinstance(target, str):
+            return cell
         if target is None:
             return unordered(column, cell)
         if isinstance(target, tuple):

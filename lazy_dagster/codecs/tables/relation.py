@@ -12,26 +12,24 @@ import pyarrow as pa
 from lazy_dagster.codecs.base import CodecError
 from lazy_dagster.codecs.manifest import Leaf, Node, Writer
 from lazy_dagster.codecs.tables import arrow
-from lazy_dagster.codecs.tables.column_types import Casts, casts_of, common_order, restored
+from lazy_dagster.codecs.tables.column_types import (
+    Casts,
+    casts_of,
+    common_order,
+    huge_integers,
+    restored,
+)
 from lazy_dagster.codecs.tables.scan import Rows, Scan
-from lazy_dagster.codecs.tables.sql_types import anywhere, identifier, parts, read_parquet
+from lazy_dagster.codecs.tables.sql_types import Columns, anywhere, identifier, parts, read_parquet
 from lazy_dagster.codecs.tables.unite import Union
 from lazy_dagster.codecs.tables.write import pack_table
 
 _BATCH_ROWS = 1 << 15
 # Arrow would get these without their offset, as DuckDB's private bytes, or not at all.
 _LOST = ("time with time zone", "bit", "bignum", "variant")
-# Arrow or parquet holds the values of these as another type, so the node names the column's own.
-_DISGUISED = {
-    "uuid",
-    "hugeint",
-    "uhugeint",
-    "timestamp_s",
-    "timestamp_ms",
-    "geometry",
-    "array",
-    "tuple",
-}
+# As their Arrow types, these would give the next query other answers. The node names the column's
+# own type, which changes the hash; a hint would let a step reuse its result for the other type.
+_DISGUISED = {"uuid", "geometry", "array", "tuple"}
 # The values that would wrap around on their way to Arrow, and the SQL that finds one.
 _TOO_LARGE = {
     "hugeint": ("HUGEINT of over 38 digits", "TRY_CAST({0} AS DECIMAL(38)) ISNULL AND {0} NOTNULL"),
@@ -93,16 +91,17 @@ def read_relation(rows: Rows) -> duckdb.DuckDBPyRelation:
         names = relation.columns
     else:
         relation, names = connection.sql(f"FROM {read_parquet([file[0]])}"), file[1]
-    types, casts = dict(zip(relation.columns, relation.types, strict=True)), _casts(rows)
+    types = dict(zip(relation.columns, relation.types, strict=True))
+    casts = _casts(rows, types)
     cells = (f"{restored(name, types[name], casts)} AS {identifier(name)}" for name in names)
     return relation.project(", ".join(cells))
 
 
-def _casts(rows: Rows) -> Casts:
+def _casts(rows: Rows, types: Columns) -> Casts:
     """Of several tables, the casts that they agree on. An order is kept or refused."""
     scans = list(rows.scans.values()) if isinstance(rows, Union) else [cast(Scan, rows)]
     tables = [(scan.node["columns"], casts_of(scan.node, scan.reader)) for scan in scans]
-    united = {}
+    united = dict(huge_integers(types) if all(s.node["$"] == "arrow" for s in scans) else {})
     for place in {place for _, casts in tables for place in casts}:
         found = dict.fromkeys(casts.get(place, "") for names, casts in tables if place[0] in names)
         orders = [

@@ -12,6 +12,7 @@ import duckdb
 from filelock import FileLock
 
 from lazy_dagster.codecs import CodecError
+from lazy_dagster.codecs.tables.sql_types import identifier
 from lazy_dagster.journal import freshness
 from lazy_dagster.orchestration.dbt.dry_run import copy_database
 from lazy_dagster.orchestration.dbt.graph import Graph, asset_name, source_artifact
@@ -21,7 +22,6 @@ from lazy_dagster.orchestration.dbt.results import DbtResult, results_of
 from lazy_dagster.orchestration.io_manager.errors import listed
 from lazy_dagster.registry import Head, Provenance, Registry, Staged
 from lazy_dagster.registry.query.snapshot import Frozen
-from lazy_dagster.registry.query.text import identifier
 
 
 def run_dbt(

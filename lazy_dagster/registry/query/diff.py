@@ -51,7 +51,8 @@ def diff(registry: Core, old: Head, new: Head) -> Diff:
     with registry.catalog.read() as view:
         session = Session(registry, view, None)
         for side, head in (("older", old), ("newer", new)):
-            session.define((side,), session.selects.of_values(head.name, {"": head.ref}))
+            select = session.selects.of_values(head.name, {"": head.ref}, plain=True)
+            session.define((side,), select)
     connection = session.connection
     types = {side: types_of(connection.sql(f"FROM {side}")) for side in ("older", "newer")}
     before, after = (

@@ -1,12 +1,12 @@
 """Runs a SELECT so that the same input always gives the same rows in the same order.
 
-Rows whose order DuckDB does not fix are sorted. A query whose values could still depend on how
-threads share the work, as a sum of floats does, runs on one thread.
+Groups have no order of their own, so they are sorted. Any other query runs as it is written, on one
+thread if its order or its values could depend on how threads share the work.
 """
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import duckdb
@@ -34,46 +34,25 @@ class Repeatable(str):
 
 def repeatable(connection: DuckDBPyConnection, query: str, params: Params) -> DuckDBPyRelation:
     """The relation of one SELECT. It may limit the connection to one thread."""
-    as_written, select = connection.sql(query, params=params), _parse(connection, query)
-    has_order = bool(_modifiers(select, "ORDER"))
-    needs_sort = has_order or not _keeps_order(select, {})
-    text = _sorted(connection, select, len(as_written.columns)) if needs_sort else query
-    kinds = {part.id for kind in as_written.types for _, part in parts(kind)}
+    types, select = connection.sql(query, params=params).types, _parse(connection, query)
+    text = _sorted(connection, select, len(types)) if _gives_plain_groups(select) else None
+    kinds = {part.id for kind in types for _, part in parts(kind)}
     can_differ = bool(kinds & _EQUAL_BUT_DIFFERENT) or "collate" in query.lower()
-    if not text or not _suits_threads(connection, query, params, needs_sort, can_differ):
+    if not _suits_threads(connection, query, params, bool(text), can_differ):
         connection.execute("SET threads = 1")
-    if text:
-        return connection.sql(text, params=params)
-    return as_written if has_order else as_written.order("ALL")
+    return connection.sql(text or query, params=params)
 
 
-def _keeps_order(node: _Node, named: Mapping[str, bool]) -> bool:
-    """Whether DuckDB promises an order for a query or a table. `named` answers for each WITH."""
-    if _modifiers(node, "ORDER"):
-        return True
-    if _modifiers(node, "DISTINCT") or node.get("sample"):
-        return False
-    for entry in node.get("cte_map", {}).get("map", ()):
-        named = {**named, entry["key"].lower(): _keeps_order(entry["value"]["query_node"], named)}
-    match node["type"]:
-        case "SELECT_NODE":
-            is_grouped = node["group_sets"] or node["aggregate_handling"] == "FORCE_AGGREGATES"
-            moves = any(
-                each.get("class") == "SUBQUERY"
-                or (each.get("class") == "WINDOW" and (each["partitions"] or each["orders"]))
-                for each in _nodes([node["select_list"], node["where_clause"], node["qualify"]])
-            )
-            return not is_grouped and not moves and _keeps_order(node["from_table"], named)
-        case "SET_OPERATION_NODE":
-            appends = node["setop_all"] and node["setop_type"].startswith("UNION")
-            return appends and all(_keeps_order(child, named) for child in node["children"])
-        case "SUBQUERY":
-            return _keeps_order(node["subquery"]["node"], named)
-        case "BASE_TABLE":
-            return named.get(node["table_name"].lower(), True)
-        case "JOIN" if node["ref_type"] == "POSITIONAL":
-            return _keeps_order(node["left"], named) and _keeps_order(node["right"], named)
-    return node["type"] in ("TABLE_FUNCTION", "EXPRESSION_LIST", "EMPTY", "SHOW_REF")
+def _gives_plain_groups(select: _Node) -> bool:
+    """Whether the rows are groups, and nothing but the outermost ORDER BY asks for an order."""
+    own, distinct = _modifiers(select, "ORDER"), _modifiers(select, "DISTINCT")
+    for node in _nodes(select):
+        if node.get("distinct_on_targets") or (node.get("orders") and id(node) not in map(id, own)):
+            return False
+    if select["type"] == "SET_OPERATION_NODE":
+        return not (select["setop_all"] and select["setop_type"].startswith("UNION"))
+    by_all = select.get("aggregate_handling") == "FORCE_AGGREGATES"
+    return bool(distinct or by_all or select.get("group_sets"))
 
 
 def _sorted(connection: DuckDBPyConnection, select: _Node, width: int) -> str | None:

@@ -2,13 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import partial
+from contextlib import suppress
 from typing import NamedTuple
 
 from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
 from lazy_dagster.codecs import Stored
-from lazy_dagster.codecs.tables.column_types import Casts, Place, restored, stored_casts
+from lazy_dagster.codecs.manifest import parse
+from lazy_dagster.codecs.tables.column_types import (
+    MAY_NEED_CASTS,
+    Casts,
+    Place,
+    casts_of,
+    huge_integers,
+    restored,
+)
 from lazy_dagster.codecs.tables.sql_types import Columns, array, identifier, read_parquet, replaced
 from lazy_dagster.registry.catalog import Reader
 from lazy_dagster.registry.errors import CorruptArtifact, MissingArtifact, address
@@ -20,8 +28,8 @@ from lazy_dagster.registry.values.artifacts import Artifacts, Handle, Record, co
 from lazy_dagster.registry.values.parts import NO_ROWS
 
 _SMALL = ""  # The shape of the values that are not tables.
-_TABLE_FILE = """LEFT JOIN parts p ON p.artifact = r.hash AND p.ordinal = 0
-    AND (SELECT is_table FROM artifacts WHERE hash = r.hash) = 1"""
+_TABLE_FILE = """LEFT JOIN artifacts a ON a.hash = r.hash
+    LEFT JOIN parts p ON p.artifact = r.hash AND p.ordinal = 0 AND a.is_table = 1"""
 
 
 class Entry(NamedTuple):
@@ -29,8 +37,13 @@ class Entry(NamedTuple):
 
     partition: str
     hash: str
+    codec: str
+    manifest: bytes | None
     file: str = ""
     shape: str = ""
+
+
+_Entries = Callable[[str], list[Entry]]
 
 
 class Selects:
@@ -49,51 +62,69 @@ class Selects:
 
     def of_name(self, name: str, uses: Uses | None = None) -> str:
         """A name's columns, and at least the partitions that `uses` can want; "" with no head."""
+        source = f"FROM {self._heads} {_TABLE_FILE} WHERE h.name = ?"
 
-        def entries(uses: Uses, label: str) -> list[Entry]:
-            condition, values = restriction(uses, {label: "h.partition"})
-            query = f"""SELECT h.partition, r.hash, coalesce(p.file, ''), coalesce(p.shape, '')
-                FROM {self._heads} {_TABLE_FILE} WHERE h.name = ? AND {condition} ORDER BY 1"""
+        def entries(condition: str, values: Iterable[str]) -> list[Entry]:
+            query = f"""SELECT h.partition, r.hash, a.codec, a.manifest, coalesce(p.file, ''),
+                coalesce(p.shape, '') {source} AND {condition} ORDER BY 1"""
             return list(map(Entry._make, self._db.rows(query, (name, *values))))
 
-        everything = entries([], "")
-        latest = {entry.shape: entry.partition for entry in everything}
-        everything.sort(key=lambda entry: latest[entry.shape])  # Old columns come before new ones.
-        return self._unite(name, everything, {}, partial(entries, uses) if uses else None)
+        # Old columns come before new ones.
+        latest = f"SELECT max(h.partition) {source} GROUP BY p.shape ORDER BY 1"
+        keys = [key for (key,) in self._db.rows(latest, (name,))]
+        return self._unite(
+            name,
+            [entry for key in keys for entry in entries("h.partition = ?", [key])],
+            lambda shape: entries("coalesce(p.shape, '') = ?", [shape]),
+            lambda label: entries(*restriction(uses or [], {label: "h.partition"})),
+            {},
+        )
 
-    def of_values(self, name: str, values: Mapping[str, Handle]) -> str:
-        """Exactly these values, by partition key. The key "" alone makes no partition column."""
+    def of_values(self, name: str, values: Mapping[str, Handle], *, plain: bool = False) -> str:
+        """Exactly these values, by partition key. The key "" alone makes no partition column.
+
+        With `plain`, ordered categories that are not text are read as their values, in no order.
+        """
         refs = {key: self._artifacts.resolve(self._db, handle) for key, handle in values.items()}
         records = self._artifacts.records(self._db, refs.values())
         entries = []
         for key, ref in refs.items():
-            part = records[ref.hash].files[0] if ref.is_table else None
-            entries.append(Entry(key, ref.hash, *((part.file, part.shape or "") if part else ())))
-        return self._unite(name, entries, records)
+            _, manifest, files = records[ref.hash]
+            table = (files[0].file, files[0].shape or "") if ref.is_table else ()
+            entries.append(Entry(key, ref.hash, ref.codec, manifest, *table))
+        shapes = _by_shape(entries)
+        latest = [max(alike, key=lambda entry: entry.partition) for alike in shapes.values()]
+        return self._unite(name, latest, shapes.__getitem__, lambda _: entries, records, plain)
 
     def _unite(
         self,
         name: str,
-        entries: list[Entry],
+        latest: list[Entry],
+        of_shape: _Entries,
+        wanted: _Entries,
         known: Mapping[str, Record],
-        wanted: Callable[[str], list[Entry]] | None = None,
+        plain: bool = False,
     ) -> str:
-        """All `entries` decide the types. Given the key's column, `wanted` picks the tables."""
-        shapes = _by_shape(entries)
-        small = shapes.pop(_SMALL, [])  # All are read, so their types never depend on the query.
-        samples = {shape: self._first_sound(name, alike) for shape, alike in shapes.items()}
+        """Every shape, given by its `latest` value, has a say in the types.
+
+        Given the key's column, `wanted` picks the tables to read. All small values are read, so
+        that their types never depend on the query.
+        """
+        samples = {e.shape: self._sound(name, e, of_shape) for e in latest if e.shape != _SMALL}
+        small = of_shape(_SMALL) if len(samples) < len(latest) else []
         in_file = {shape: types_of(self._rows([entry.file])) for shape, entry in samples.items()}
         columns = as_columns([stored.manifest for stored in self._open(name, small, known)])
         taken = {column.lower() for found in (columns, *in_file.values()) for column in found}
-        label = _free("partition", taken) if any(entry.partition for entry in entries) else ""
-        chosen = _by_shape(wanted(label)) if wanted else shapes
+        label = _free("partition", taken) if any(entry.partition for entry in latest) else ""
+        chosen = _by_shape(wanted(label) if samples else [])
         selects, types, groups = {}, {}, {}
         for shape, sample in samples.items():
-            for casts, alike in self._by_casts(name, chosen[shape] or [sample], known):
+            tables = chosen[shape] or [sample]
+            for casts, alike in self._by_casts(name, tables, in_file[shape], known):
                 scan = self._scan(alike, in_file[shape], label)
                 if not chosen[shape]:  # Its columns are still part of the name's schema.
                     scan += " LIMIT 0"
-                cells = {c: restored(c, kind, casts) for c, kind in in_file[shape].items()}
+                cells = {c: restored(c, kind, casts, plain) for c, kind in in_file[shape].items()}
                 key = shape, alike[0].partition
                 selects[key], types[key], groups[key] = replaced(scan, cells), in_file[shape], alike
                 if casts:
@@ -112,7 +143,7 @@ class Selects:
                 return places
             if places := blank_in(self._rows([groups[key][0].file]), places):
                 # Tables that the query does not want count too, as their casts are not known.
-                unwanted = set(shapes[key[0]]) - set(chosen[key[0]])
+                unwanted = set(of_shape(key[0])) - set(chosen[key[0]])
                 files = {entry.file for entry in (*groups[key], *unwanted)}
                 sound = (file for file in files if not self._artifacts.parts.damage(file, False))
                 return blank_in(self._rows(sound), places)
@@ -124,13 +155,24 @@ class Selects:
         )
 
     def _by_casts(
-        self, name: str, tables: list[Entry], known: Mapping[str, Record]
+        self, name: str, tables: list[Entry], types: Columns, known: Mapping[str, Record]
     ) -> Iterable[tuple[Casts, list[Entry]]]:
-        groups: dict[object, tuple[Casts, list[Entry]]] = {}
-        for entry, stored in zip(tables, self._open(name, tables, known), strict=True):
-            casts = stored_casts(stored)
+        opened = [entry for entry in tables if not self._needs_no_casts(entry)]
+        stored = zip(opened, self._open(name, opened, known), strict=True)
+        own = {entry.hash: casts_of(*parse(value)) for entry, value in stored}
+        huge, groups = huge_integers(types), dict[object, tuple[Casts, list[Entry]]]()
+        for entry in tables:
+            casts = {**(huge if entry.codec == "arrow" else {}), **own.get(entry.hash, {})}
             groups.setdefault(tuple(casts.items()), (casts, []))[1].append(entry)
         return groups.values()
+
+    def _needs_no_casts(self, entry: Entry) -> bool:
+        """Whether a table's file is undamaged, and a glance at its manifest shows no casts."""
+        if entry.manifest and not self._artifacts.parts.damage(entry.file, thorough=False):
+            with suppress(OSError):  # Opening it says what is wrong.
+                manifest = self._artifacts.cipher.decrypt(entry.manifest, entry.hash)
+                return not MAY_NEED_CASTS.search(manifest)
+        return False
 
     def _open(
         self, name: str, entries: list[Entry], known: Mapping[str, Record]
@@ -165,13 +207,15 @@ class Selects:
     def _rows(self, files: Iterable[str]) -> DuckDBPyRelation:
         return self._connection.sql(f"FROM {self._read(files)}")
 
-    def _first_sound(self, name: str, entries: list[Entry]) -> Entry:
-        """The first of these tables whose file is undamaged."""
-        for entry in entries:
-            problem = self._artifacts.parts.damage(entry.file, thorough=False)
-            if problem is None:
+    def _sound(self, name: str, table: Entry, of_shape: _Entries) -> Entry:
+        """This table, or if its file is damaged, an undamaged one of its shape."""
+        damage = self._artifacts.parts.damage
+        if not (problem := damage(table.file, thorough=False)):
+            return table
+        for entry in of_shape(table.shape):
+            if not damage(entry.file, thorough=False):
                 return entry
-        raise corrupt(f"{entry.hash} of {address(name, entry.partition)}", str(problem))
+        raise corrupt(f"{table.hash} of {address(name, table.partition)}", problem)
 
 
 def _by_shape(entries: list[Entry]) -> dict[str, list[Entry]]:

@@ -126,6 +126,13 @@ def sql(
         raise
 
 
+def plain_rows(registry: Core, handle: Handle) -> DuckDBPyRelation:
+    """One value, for a reader of every column, which categories in an odd order must not stop."""
+    with registry.catalog.read() as view:
+        session = Session(registry, view, None)
+        return session.connection.sql(session.selects.of_values("value", {"": handle}, plain=True))
+
+
 def connect(
     registry: Core, wanted: Iterable[str] | None, as_of: AsOf, catalog: bool
 ) -> DuckDBPyConnection:

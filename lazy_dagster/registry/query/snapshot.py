@@ -12,7 +12,7 @@ from duckdb import DuckDBPyConnection
 
 from lazy_dagster.codecs.tables.sql_types import identifier, replaced, rewritten
 from lazy_dagster.registry.backends.local.blobs import sync
-from lazy_dagster.registry.backends.location import Location
+from lazy_dagster.registry.backends.location import Location, absolute
 from lazy_dagster.registry.core import Core
 from lazy_dagster.registry.errors import MissingHead, RegistryError
 from lazy_dagster.registry.heads.revisions import Head
@@ -41,6 +41,7 @@ def freeze(
 ) -> Frozen:
     """See `Registry.freeze`."""
     keys = None if partitions is None else [*partitions, ""]
+    folder = None if export_to is None else _local(export_to)
     with registry.catalog.read() as view, closing(new_connection(registry.encrypted)) as connection:
         chosen = names(view, "", as_of) if wanted is None else wanted
         chosen = [chosen] if isinstance(chosen, str) else chosen
@@ -49,7 +50,7 @@ def freeze(
         if absent and wanted is not None and not allow_missing:
             raise MissingHead(f"Nothing that was asked for is published as {', '.join(absent)}.")
         selects = Selects(
-            view, registry.artifacts, connection, lambda file: _plain(registry, file, export_to)
+            view, registry.artifacts, connection, lambda file: _plain(registry, file, folder)
         )
         texts = {
             name: selects.of_values(name, {key: head.ref for key, head in found.items()})
@@ -63,7 +64,7 @@ def snapshot(
     registry: Core, target: Location, wanted: Iterable[str] | None, as_of: AsOf, catalog: bool
 ) -> Path:
     """See `Registry.snapshot`."""
-    path = Path(target).resolve()
+    path = _local(target)
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as scratch:
         draft = Path(scratch, "draft.duckdb")
@@ -82,6 +83,12 @@ def snapshot(
     return path
 
 
+def _local(location: Location) -> Path:
+    if "://" in (path := absolute(location)):
+        raise RegistryError("A snapshot or an export is written to a local path, not to a URL.")
+    return Path(path)
+
+
 def _without_tuples(connection: DuckDBPyConnection, select: str) -> str:
     """The oldest storage format has no tuples, so they become structs."""
     cells = {
@@ -92,7 +99,7 @@ def _without_tuples(connection: DuckDBPyConnection, select: str) -> str:
     return replaced(select, cells)
 
 
-def _plain(registry: Core, file: str, export_to: Location | None) -> str:
+def _plain(registry: Core, file: str, export_to: Path | None) -> str:
     source = PartSource(registry.artifacts.parts, file)
     if source.path:
         return source.path
@@ -101,7 +108,7 @@ def _plain(registry: Core, file: str, export_to: Location | None) -> str:
             f"Other programs cannot read the files of {registry.location}, which are encrypted or "
             "remote. Pass export_to=, a folder for plain copies, and delete it afterwards."
         )
-    copy = Path(export_to).resolve() / f"{hash_of(file)}.parquet"
+    copy = export_to / f"{hash_of(file)}.parquet"
     if not copy.exists():
         copy.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         descriptor, draft = tempfile.mkstemp(dir=copy.parent)

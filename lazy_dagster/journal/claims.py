@@ -53,7 +53,7 @@ def add(record: PassRecord, basis: Sequence[Checkpoint], claim: Claim) -> Effect
             draft = draft._replace(idempotency_key=_idempotency_key(claim))
             is_cleared = bool(attempts) and attempts[-1].twin == attempts[-1].id
             if not (is_cleared or draft.twin) and (why := holds.reason(tx, draft.plan)):
-                draft = draft._replace(state=EffectState.HELD, note=why, business_id=None)
+                draft = draft._replace(state=EffectState.HELD, note=why)
         for question in attempts:
             if question.state in (EffectState.HELD, EffectState.ADOPTED):
                 if (question.state, question.twin, question.inputs) == (
@@ -63,6 +63,7 @@ def add(record: PassRecord, basis: Sequence[Checkpoint], claim: Claim) -> Effect
                 ):
                     return question
                 effects.change(tx, question, EffectState.NOT_PERFORMED, twin=None)
+        record.mark_running(tx)
         return effects.add(tx, draft, len(attempts) + 1)
 
 
@@ -79,15 +80,9 @@ def resend(record: PassRecord, basis: Sequence[Checkpoint], started: Effect) -> 
 def _idempotency_key(claim: Claim) -> str:
     """It changes only when a person has an effect repeated."""
     if business_id := claim.draft.business_id:
-        parts = [
-            business_id,
-            str(
-                sum(
-                    each.business_id == business_id and each.state.may_have_happened
-                    for each in claim.found
-                )
-            ),
-        ]
+        same = (e for e in [*claim.found, *claim.attempts] if e.business_id == business_id)
+        used = {each.idempotency_key for each in same if each.state.may_have_happened}
+        parts = [business_id, str(len(used))]
     else:
         repeats = sum(attempt.state is EffectState.REPEAT for attempt in claim.attempts)
         parts = [*claim.draft.place, str(repeats)]

@@ -16,29 +16,48 @@ from lazy_dagster.journal.states import EffectState, PassState
 from lazy_dagster.journal.tables import Source, marks
 from lazy_dagster.registry import Registry
 
+_MAY_HAVE_FAILED = """(state <> 'done' OR twin IS NOT NULL OR note IS NOT NULL OR EXISTS (
+    SELECT 1 FROM passes WHERE passes.plan = effects.plan AND passes.key = effects.key
+    AND status IN ('open', 'failed')))"""
+
 
 class Search(NamedTuple):
     """Where to look for twins. A claim looks again, inside its transaction.
 
     `periods` and `keys` are the spellings of the partition. With no `keys`, any key will do.
+    A launch looks `since` some time. If it `is_retry`, a later launch may have done its work.
     """
 
     draft: Effect
     periods: Sequence[str]
     keys: Collection[str] = ()
     since: float = 0.0
+    is_retry: bool = False
 
     def run(self, db: Source) -> list[Effect]:
-        """Every attempt that fits, whatever its state and arguments, newest first."""
-        draft = self.draft
+        """The attempts that fit, whatever their state and arguments, newest first.
+
+        Of this key's own, only those that were compared with another matter.
+        """
+        draft, items = self.draft, scopes.items(self.draft.scope)
         where = f"deed = ? AND period IN ({marks(self.periods)}) AND claimed_at > ?"
-        found = EFFECTS.select(db, where, draft.deed, *self.periods, self.since)
+        where += " AND (plan <> ? OR key <> ? OR twin IS NOT NULL)"
+        where += "" if draft.period or self.is_retry else f" AND {_MAY_HAVE_FAILED}"
+        found = EFFECTS.select(db, where, draft.deed, *self.periods, self.since, *draft.place[:2])
         where, values = self._among_old_records()
-        old = EFFECTS.select(db, f"deed IS NULL AND effect = ? AND {where}", draft.effect, *values)
-        found += [each for each in old if scopes.items(each.scope) == scopes.items(draft.scope)]
+        where += " AND (plan <> ? OR key <> ?) AND (? = '' OR replace(scope, ?, '') <> scope)"
+        last_item = [items[max(items.rfind("["), 0) :]] * 2
+        old = EFFECTS.select(
+            db,
+            f"deed IS NULL AND effect = ? AND {where}",
+            draft.effect,
+            *values,
+            *draft.place[:2],
+            *last_item,
+        )
+        found += [each for each in old if scopes.items(each.scope) == items]
         if draft.business_id:
-            where = "business_id = ? AND state <> 'not_performed'"  # Spelt as its index is.
-            found += EFFECTS.select(db, where, draft.business_id)
+            found += EFFECTS.select(db, "business_id = ?", draft.business_id)
         return sorted({each.id: each for each in found}.values(), key=lambda e: -e.claimed_at)
 
     def _among_old_records(self) -> tuple[str, Sequence[Any]]:
@@ -72,10 +91,7 @@ def of_function(db: Source, draft: Effect) -> list[Effect]:
 def twins(
     registry: Registry, pass_: Pass, found: Sequence[Effect], draft: Effect, is_retry: bool
 ) -> list[Effect]:
-    """Those of `found` that may be the deed of `draft`, if their arguments are the same.
-
-    `is_retry` says that this launch has failed before, so a later one may have done its work.
-    """
+    """Those of `found` that may be the deed of `draft`, if their arguments are the same."""
     own = [each for each in found if (each.plan, each.key) == (draft.plan, draft.key)]
     # A launch's record is settled by any verdict that it is different; others by this effect's own.
     judged = {
@@ -90,7 +106,7 @@ def twins(
     finished = cache(lambda plan: passes.last_finished_launch(registry, plan, draft.key))
 
     def counts(other: Effect) -> bool:
-        if other.idempotency_key in settled or not other.state.may_have_happened:
+        if other in own or other.idempotency_key in settled or not other.state.may_have_happened:
             return False
         if (draft.business_id and other.business_id) or are_different(registry, draft, other):
             return False
@@ -112,7 +128,7 @@ def _launch_counts(
         return True
     cutoff = max(finished(other.plan), finished(pass_.plan))
     launch = other.claimed_at > cutoff and passes.latest(registry, other.plan, other.key)
-    if not launch or launch.partition or launch.launched_at < cutoff or launch.status.has_ended:
+    if not launch or launch.partition or launch.status.has_ended:
         return False
     if launch.status is PassState.FAILED:
         return True

@@ -45,8 +45,8 @@ class Effect(NamedTuple):
     that the plan left it behind. `stamp` changes whenever a field before `deed` does.
 
     `deed` and `period` find the records that may be the same deed; see `duplicates`. `twin` is the
-    one that it was asked about, or has adopted. `runner` names a lock that its run held. `form`
-    says how a person gives its result.
+    one that it was asked about or has adopted, or itself if it was settled on its own. `runner`
+    names a lock that its run held. `form` says how a person gives its result.
     """
 
     id: str
@@ -86,6 +86,10 @@ class Effect(NamedTuple):
     def place(self) -> tuple[str, str, str, str]:
         """What all the attempts at one effect share."""
         return self.plan, self.key, self.effect, self.scope
+
+    @property
+    def is_copy(self) -> bool:
+        return self.twin not in (None, self.id)
 
     @property
     def subject(self) -> Subject:

@@ -105,6 +105,12 @@ class PassRecord:
         where = f"{OF_PASS} AND ended_at IS NOT NULL"
         PASSES.update(tx, where, *self.pass_.id, status=PassState.OPEN, reason=None, ended_at=None)
 
+    def mark_running(self, tx: Writer) -> None:
+        """If a launch is killed from here on, it must not look as if it still waited."""
+        if not self.pass_.partition:
+            where, paused = f"{OF_PASS} AND status = ?", (*self.pass_.id, PassState.PAUSED)
+            PASSES.update(tx, where, *paused, status=PassState.OPEN, reason=None)
+
     def erase(self, tx: Writer, addresses: Iterable[Address]) -> None:
         for address in addresses:
             CHECKPOINTS.delete(tx, AT, *self.pass_.id, *address)

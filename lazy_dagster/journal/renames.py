@@ -1,15 +1,16 @@
-"""Carry the record of a plan or a step over to its new name, once.
+"""Carry the record of a plan or a step over to its new name.
 
 A key that has already run under the new name stays as it is. Its effects are then accounted for
 like those of any rename that was not declared.
 """
 
-from collections.abc import Callable, Container
+from collections.abc import Container, Iterable
 from functools import partial
 
 from lazy_dagster.journal import scopes
 from lazy_dagster.journal.tables import Writer
 from lazy_dagster.registry import Registry
+from lazy_dagster.registry.catalog import rows_in
 from lazy_dagster.registry.schema import SET
 
 _OF_NODES = ("checkpoints", "pauses", "approvals", "effects", "costs")
@@ -18,25 +19,41 @@ _OUTSIDE_STEPS = """scope NOT LIKE '%("%","%")%'"""
 _LISTS_OF_NAMES = {"checkpoints": "inputs", "revisions": "inputs", "passes": "wanted"}
 
 
-def rename_plan(registry: Registry, old: str, new: str, kept: Container[str]) -> None:
-    """Heads that start with the plan's name move too, except those that it has `kept`."""
+def rename_plan(registry: Registry, old: str, new: str, kept: Container[str]) -> bool:
+    """Heads that start with the plan's name move too, except those that it has `kept`.
 
-    def move(tx: Writer) -> None:
+    False if the former name has no key to move.
+    """
+    free = "plan = ? AND key NOT IN (SELECT key FROM passes WHERE plan = ?)"
+    left = """SELECT 1 FROM passes former WHERE plan = ? AND NOT EXISTS (
+        SELECT 1 FROM passes WHERE plan = ? AND key = former.key) LIMIT 1"""
+    if not registry.catalog.rows(left, (old, new)):
+        return False
+    with Writer(registry) as tx:
         made = tx.catalog.rows("SELECT DISTINCT name FROM revisions WHERE plan = ?", (old,))
         for (name,) in made:
             if name.startswith(f"{old}/") and name not in kept:
                 _rename_head(tx, name, new + name.removeprefix(old))
-        free = "plan = ? AND key NOT IN (SELECT key FROM passes WHERE plan = ?)"
         for table in _OF_KEYS:
             tx.catalog.execute(f"UPDATE {table} SET plan = ? WHERE {free}", (new, old, new))
+    return True
 
-    _once(registry, old, new, move)
+
+def is_carried_over(registry: Registry, plan: str, old: str, new: str, keys: Iterable[str]) -> bool:
+    """Whether a node has been renamed, and old code has sent no effect of these keys since."""
+    if not registry.catalog.rows(
+        "SELECT 1 FROM settings WHERE name = ? AND value = ?", (f"renamed {plan}/{old}", new)
+    ):
+        return False
+    sql = "SELECT 1 FROM effects WHERE plan = ? AND anchor IN (?, ?) AND node <> ? AND key IN ({})"
+    return not any(rows_in(registry.catalog, sql, keys, plan, old, f"{old}()", new))
 
 
 def rename_node(registry: Registry, plan: str, old: str, new: str, has_own_id: bool) -> None:
     """An effect that `has_own_id` is not known by its step's name, and keeps that id."""
-
-    def move(tx: Writer) -> None:
+    with Writer(registry) as tx:
+        tx.catalog.execute(SET, (f"renamed {plan}/{old}", new))
+        tx.catalog.execute("DELETE FROM settings WHERE name = ?", (f"renamed {plan}/{new}",))
         _rename_head(tx, f"{plan}/{old}", f"{plan}/{new}")
         replace = partial(_replace, tx, plan, old=old, new=new)
         replace("revisions", "step", "{} = ?")
@@ -52,8 +69,6 @@ def rename_node(registry: Registry, plan: str, old: str, new: str, has_own_id: b
         replace("effects", "anchor", "{} = ?", spelt="{}()")
         for column in () if has_own_id else ("effect", "anchor"):
             replace("effects", column, f"{{}} = ? AND {_OUTSIDE_STEPS}", unique=True)
-
-    _once(registry, f"{plan}/{old}", f"{plan}/{new}", move)
 
 
 def rename_label(registry: Registry, plan: str, key: str, old: str, new: str) -> None:
@@ -79,16 +94,6 @@ def rename_inner_effect(
             free = f"id IN (SELECT id {named}) AND NOT EXISTS (SELECT 1 {named})"
             sql = f"UPDATE effects SET effect = ?, node = ? WHERE {free}"
             tx.catalog.execute(sql, (new, new, *span, old, *span, new))
-
-
-def _once(registry: Registry, old: str, new: str, move: Callable[[Writer], None]) -> None:
-    done = ("SELECT 1 FROM settings WHERE name = ? AND value = ?", (f"renamed {old}", new))
-    if not registry.catalog.rows(*done):
-        with Writer(registry) as tx:
-            if not tx.catalog.rows(*done):
-                move(tx)
-                tx.catalog.execute(SET, done[1])
-                tx.catalog.execute("DELETE FROM settings WHERE name = ?", (f"renamed {new}",))
 
 
 def _rename_head(tx: Writer, old: str, new: str) -> None:

@@ -38,6 +38,14 @@ def shape(scope: str) -> str:
     return re.sub(r"\d+", "", re.sub(_TEXT, '""', declared(scope)))
 
 
+def enclosing(scope: str, other_shape: str) -> str:
+    """The start of a declared scope, as far as it is in the same kinds of map and loop."""
+    parts = _PART.findall(scope)
+    while not other_shape.startswith(shape("".join(parts))):
+        parts.pop()
+    return "".join(parts)
+
+
 def items(scope: str) -> str:
     """The items and rounds of a scope, wherever they lie among the steps' inner work."""
     return "".join(part for part in _PART.findall(scope) if part[0] == "[")

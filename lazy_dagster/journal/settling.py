@@ -103,6 +103,8 @@ def _apply(
     tx: Writer, effect: Effect, verdict: Verdict, value: Any, disputed: effects.Inputs | None
 ) -> None:
     now = time.time()
+    if effect.state is EffectState.HELD and verdict in ("happened", "not_happened"):
+        effects.change(tx, effect, effect.state, twin=effect.id)
     match verdict:
         case "happened" if isinstance(value, ArtifactRef):
             tx.registry.commit(tx.catalog, value)
@@ -113,8 +115,6 @@ def _apply(
             )
         case "same":
             effects.change(tx, effect, EffectState.ADOPTED)
-        case "not_happened" if effect.state is EffectState.HELD:
-            effects.change(tx, effect, EffectState.NOT_PERFORMED, twin=effect.id, ended_at=now)
         case "not_happened" | "different":
             effects.change(tx, effect, EffectState.NOT_PERFORMED, ended_at=now)
         case "repeat":

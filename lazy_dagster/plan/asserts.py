@@ -1,8 +1,7 @@
 """Whether a check would pass anything once `python -O` has removed its `assert` statements."""
 
-import ast
 import inspect
-import textwrap
+import re
 from types import FunctionType
 from typing import Any
 
@@ -17,16 +16,15 @@ def relies_on_assert(check: Any) -> bool:
 
     def asserts(thing: Any) -> bool:
         is_own = type(thing) is FunctionType and project.owns_function(thing)
-        return is_own and _has(thing, ast.Assert)
+        return is_own and _has(thing, "assert")
 
     fn = inspect.unwrap(getattr(check, "func", check))
-    is_silent = type(fn) is FunctionType and not (gives_value(fn.__code__) or _has(fn, ast.Raise))
+    is_silent = type(fn) is FunctionType and not (gives_value(fn.__code__) or _has(fn, "raise"))
     return is_silent or Search(asserts).finds(check)
 
 
-def _has(fn: FunctionType, statement: type[ast.stmt]) -> bool:
+def _has(fn: FunctionType, statement: str) -> bool:
     try:
-        tree = ast.parse(textwrap.dedent(inspect.getsource(fn)))
-    except (OSError, SyntaxError):  # It has no source, or is a lambda, which has no statements.
+        return bool(re.search(rf"(^|[:;])\s*{statement}\b", inspect.getsource(fn), re.MULTILINE))
+    except OSError:  # It has no source.
         return False
-    return any(isinstance(node, statement) for node in ast.walk(tree))

@@ -10,8 +10,9 @@ from types import FunctionType
 from typing import Any
 
 from lazy_dagster.plan.fingerprint.walk import Search
-from lazy_dagster.plan.nodes import Approval, Step, is_effect
+from lazy_dagster.plan.nodes import Approval, Node, Step, is_effect
 from lazy_dagster.plan.policies import AtLeastOnce, AtMostOnce, Check
+from lazy_dagster.plan.sources import FromArtifact
 from lazy_dagster.plan.wired import (
     Read,
     Wired,
@@ -23,6 +24,8 @@ from lazy_dagster.plan.wired import (
     WiredStep,
 )
 
+_INSIDE = "<inside a step>"
+
 
 class Coverage:
     """Looks into a step's code only when asked to, and then once."""
@@ -30,6 +33,7 @@ class Coverage:
     def __init__(self, root: WiredChain) -> None:
         self._parents = {child: node for node in root.walk() for child in node.children}
         self._asks, self._acts, self._checks = map(_reaches, (_is_approval, _is_effect, _is_check))
+        self.has, self._heads = cache(self._has), cache(_heads_read_inside)
         self.beside, self._needs = cache(self._beside), cache(self._needs_after)
 
     @cached_property
@@ -47,6 +51,21 @@ class Coverage:
         """Whether a step's code can reach an approval, or a step with a blocking check."""
         return self._asks(step) or self._checks(step)
 
+    def leads_to_effect(self, step: Wired) -> bool:
+        """Whether a step may run an effect inside itself, or a later one is made from its value."""
+        return self._acts(step) or any(step.name == read.source for read in self._needs(step))
+
+    def heads(self, node: Wired) -> list[Read]:
+        """The artifacts that plans inside later steps read on the way to an effect."""
+        return [read for read in self._needs(node) if read.param == _INSIDE]
+
+    def _has(self, step: Node) -> bool:
+        """Whether the plan has this very step, also inside one of its own."""
+        search = Search(lambda thing: thing is step)
+        return any(
+            n.node is step or (_is_host(n) and search.finds(n.calls[0].fn)) for n in self._parents
+        )
+
     def enclosing(self, step: WiredStep) -> list[Read]:
         """For an approval inside a step: the reads of the values that there were before it."""
         later = {node.name for part in self._after(step) for node in part.walk()}
@@ -57,9 +76,13 @@ class Coverage:
                     n.name for other in parent.nodes if other is not child for n in other.walk()
                 }
         reads = self._needs(step)
-        if self._acts(step) or any(step.name == read.source for read in reads):
+        if self.leads_to_effect(step):
             # An agent's approval of a tool is about that call, whatever it was prompted with.
-            reads = reads if hasattr(step.node.target, "gates") else [*step.reads, *reads]
+            reads = (
+                reads
+                if hasattr(step.node.target, "gates")
+                else [*step.reads, *self._heads(step), *reads]
+            )
         return [read for read in reads if read.source not in later]
 
     def _beside(self, node: Wired) -> list[Read]:
@@ -102,6 +125,7 @@ class Coverage:
                     for n in inside
                     if isinstance(n, WiredApproval) and n.passes_on
                 ]
+                own += [read for n in inside if _is_host(n) for read in self._heads(n)]
                 reads += own
                 sources |= {read.source for read in own}
         # In a map, a yes covers its own item. Only the item's own steps can bring in the list.
@@ -128,6 +152,19 @@ class Coverage:
 def _reaches(is_wanted: Callable[[Any], bool]) -> Callable[[Wired], bool]:
     search = cache(lambda: Search(is_wanted))
     return cache(lambda node: _is_host(node) and search().finds(node.calls[0].fn))
+
+
+def _heads_read_inside(step: Wired) -> list[Read]:
+    found: dict[FromArtifact, None] = {}
+
+    def note(thing: Any) -> bool:
+        if issubclass(type(thing), FromArtifact):
+            found[thing] = None
+        return False
+
+    Search(note).finds(step.calls[0].fn)
+    own = [read.source for read in step.reads]
+    return [Read(_INSIDE, source, Any) for source in found if source not in own]
 
 
 def _is_host(node: Wired) -> bool:

@@ -1,78 +1,110 @@
 """What an effect's function is, whatever its code: its name, and what it was configured with.
 
-Only settings that cannot be changed in place count, and an object's text attributes. Anything
-else may be a counter or a cache, and would make one function look like two, so that its
-duplicate went unnoticed.
+Of a dict or an object that can be changed, little but the text that it was given counts. The rest
+may be a counter or a session, which would make one function look like two and hide its duplicate.
 """
 
 import dis
 import inspect
 import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable
 from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
-from functools import partial
+from functools import cached_property, partial
 from pathlib import PurePath
 from types import FunctionType, MethodType
 from typing import Any
 
+from lazy_dagster.plan.fingerprint import Memo, fingerprint
 from lazy_dagster.plan.fingerprint.state import cells, contents
 
 _PLAIN = (str, bytes, int, float, Decimal, date, time, timedelta, Enum, type(None))
-_SECRET = re.compile("key|token|secret|passw|credential", re.IGNORECASE)
+_SECRET = re.compile(r"(^|api|access|private|auth)_?key$|token|secret|passw|credential", re.I)
 _DEEPEST = 6
 
 
-def describe(target: Any, resources: Mapping[str, Any]) -> str:
+def describe(target: Any, resources: Iterable[Any]) -> str:
     """Equal for two steps that would do the same deed if they were given the same arguments."""
+    settings = _Settings(target)
     return repr(
-        (
-            _setting(target, _DEEPEST),
-            sorted(repr(_setting(each, _DEEPEST)) for each in resources.values()),
-        )
+        (settings.of(target, _DEEPEST), settings.named((("", r) for r in resources), _DEEPEST))
     )
 
 
-def _setting(value: Any, depth: int) -> Any:
-    kind, depth = type(value), depth - 1
-    if issubclass(kind, _PLAIN):
-        return value
-    if issubclass(kind, PurePath):  # Its folder may be that of one release.
-        return value.name
-    if not depth:
-        return None
-    if kind in (tuple, frozenset):
-        settings = [repr(_setting(each, depth)) for each in value]
-        return settings if kind is tuple else sorted(settings)
-    if kind is partial:
-        return _setting((value.func, value.args), depth + 1), _named(value.keywords.items(), depth)
-    if kind is MethodType:
-        return _setting((value.__func__, value.__self__), depth + 1)
-    if kind is FunctionType:
-        return _function(inspect.unwrap(value), depth)
-    attributes = getattr(value, "__dict__", {})
+class _Settings:
+    def __init__(self, target: Any) -> None:
+        self._target = target
+
+    @cached_property
+    def _changed(self) -> Container[int]:
+        """The ids of the objects that the function changes."""
+        fingerprint(self._target, memo=(memo := Memo()))
+        return memo.places.keys
+
+    def of(self, value: Any, depth: int) -> Any:
+        kind = type(value)
+        if issubclass(kind, _PLAIN):
+            return value
+        if issubclass(kind, PurePath):  # Its folder may be that of one release.
+            return value.name
+        if (depth := depth - 1) == 0:
+            return None
+        if kind in (tuple, frozenset):
+            settings = [repr(self.of(each, depth)) for each in value]
+            return settings if kind is tuple else sorted(settings)
+        if kind is partial:
+            return self.of((value.func, value.args), depth + 1), self.named(
+                value.keywords.items(), depth
+            )
+        if kind is MethodType:
+            return self.of((value.__func__, value.__self__), depth + 1)
+        if kind is FunctionType:
+            return self._function(inspect.unwrap(value), depth)
+        if kind is dict:
+            texts = [(str(name), each) for name, each in list(value.items()) if type(each) is str]
+            return self.named(texts, depth) if texts and id(value) not in self._changed else None
+        if kind in (list, set):
+            return None
+        plain = (str, int) if callable(value) and id(value) not in self._changed else (str,)
+        return kind.__qualname__, self.named(_fields(value, plain), depth)
+
+    def named(self, settings: Iterable[tuple[str, Any]], depth: int) -> list[str]:
+        """Without their names, which are code, and without secrets, which are rotated."""
+        found = (self.of(each, depth) for name, each in settings if not _SECRET.search(name))
+        return sorted(repr(each) for each in found if each is not None)
+
+    def _function(self, fn: Any, depth: int) -> Any:
+        if type(fn) is not FunctionType:
+            return self.of(fn, depth)
+        module = fn.__module__ or ""
+        if module == "__main__":  # The same file is a script today, and imported tomorrow.
+            module = PurePath(getattr(sys.modules[module], "__file__", module)).stem
+        assigned = {i.argval for i in dis.get_instructions(fn) if i.opname == "STORE_DEREF"}
+        captured = [(n, contents(cell, None)) for n, cell in cells(fn).items() if n not in assigned]
+        if "<locals>" in fn.__qualname__:  # A factory may bind a value as a default.
+            captured += [
+                (p.name, p.default)
+                for p in inspect.signature(fn).parameters.values()
+                if p.default is not p.empty
+            ]
+        return module.rpartition(".")[2], fn.__qualname__, self.named(captured, depth)
+
+
+def _fields(value: Any, plain: Container[type]) -> list[tuple[str, Any]]:
+    """A model's or a frozen dataclass's fields, or else its constructor's `plain` arguments."""
+    kind = type(value)
     is_frozen = getattr(getattr(kind, "__dataclass_params__", None), "frozen", False)
-    if is_frozen or hasattr(kind, "__pydantic_fields__"):
-        fields = getattr(kind, "__pydantic_fields__", None) or kind.__dataclass_fields__
-        return kind.__qualname__, _named(((n, getattr(value, n, None)) for n in fields), depth)
-    texts = ((name, each) for name, each in attributes.items() if type(each) is str)
-    return None if kind in (list, dict, set) else (kind.__qualname__, _named(texts, depth))
-
-
-def _function(fn: Any, depth: int) -> Any:
-    if type(fn) is not FunctionType:
-        return _setting(fn, depth)
-    module = fn.__module__ or ""
-    if module == "__main__":  # The same file is a script today, and imported tomorrow.
-        module = PurePath(getattr(sys.modules[module], "__file__", module)).stem
-    assigned = {i.argval for i in dis.get_instructions(fn) if i.opname == "STORE_DEREF"}
-    captured = [(n, contents(cell, None)) for n, cell in cells(fn).items() if n not in assigned]
-    return module.rpartition(".")[2], fn.__qualname__, _named(captured, depth)
-
-
-def _named(settings: Iterable[tuple[str, Any]], depth: int) -> list[str]:
-    """Without their names, which are code, and without secrets, which are rotated."""
-    found = (_setting(each, depth) for name, each in settings if not _SECRET.search(name))
-    return sorted(repr(each) for each in found if each is not None)
+    if names := getattr(kind, "__pydantic_fields__", None) or (
+        is_frozen and kind.__dataclass_fields__
+    ):
+        return [(name, getattr(value, name, None)) for name in names]
+    code = getattr(kind.__init__, "__code__", None)
+    given = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if code else ()
+    attributes = getattr(value, "__dict__", {}).items()
+    return [
+        (name, each)
+        for name, each in attributes
+        if type(each) in plain and name.lstrip("_") in given
+    ]

@@ -100,10 +100,12 @@ FORMAT_2 = (
         f"ALTER TABLE effects ADD COLUMN {column} TEXT"
         for column in ("deed", "period", "business_id", "twin", "fate", "runner", "form")
     ),
-    "CREATE INDEX effects_by_deed ON effects (period, deed, claimed_at)",
+    "CREATE INDEX effects_by_deed ON effects (period, deed, claimed_at, plan, key)",
     "CREATE INDEX effects_without_deed ON effects (effect, key) WHERE deed IS NULL",
+    "CREATE INDEX effects_by_business_id ON effects (business_id) WHERE business_id IS NOT NULL",
     """CREATE UNIQUE INDEX effects_once_per ON effects (business_id, idempotency_key)
-        WHERE business_id IS NOT NULL AND state <> 'not_performed'""",
+        WHERE business_id IS NOT NULL AND twin IS NULL
+        AND state NOT IN ('held', 'not_performed')""",
     # Pairs of plans whose effects a person has declared to be different deeds under every key.
     """CREATE TABLE different_plans (
         plan TEXT NOT NULL, other TEXT NOT NULL, PRIMARY KEY (plan, other))""",

@@ -1,18 +1,22 @@
 """`was=`: give a renamed plan or step all that the journal has under its former name."""
 
+from collections.abc import Collection
+
 from lazy_dagster.journal import renames, scopes
 from lazy_dagster.journal.passes import Pass
 from lazy_dagster.plan import Wiring
 from lazy_dagster.registry import Registry
 
 
-def carry_over(wiring: Wiring, registry: Registry) -> None:
-    """Call it before a plan runs or is resumed. Only the first call after a rename writes."""
+def carry_over(wiring: Wiring, registry: Registry, keys: Collection[str] = ()) -> None:
+    """Call it before `keys` run or are resumed. It writes only if there is something to move."""
+    has_new_keys = False
     if old := wiring.root.node.was:
         kept = {node.artifact or "" for node in wiring.published.values()}
-        renames.rename_plan(registry, old, wiring.name, kept)
+        has_new_keys = renames.rename_plan(registry, old, wiring.name, kept)
     for new, old in wiring.former_names.items():
-        renames.rename_node(registry, wiring.name, old, new, _has_own_id(wiring, new))
+        if has_new_keys or not renames.is_carried_over(registry, wiring.name, old, new, keys):
+            renames.rename_node(registry, wiring.name, old, new, _has_own_id(wiring, new))
 
 
 def carry_over_inside(

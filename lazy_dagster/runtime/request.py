@@ -57,7 +57,7 @@ class Request(Settings):
         """
         keys = list(keys)
         nesting.check_may_start(self.wiring, without_key=None in keys)
-        carry_over(self.wiring, self.registry)
+        carry_over(self.wiring, self.registry, [str(key) for key in keys if key])
         if inputs is not None and len(inputs) != len(keys):
             raise ValueError(f"{len(keys)} keys need {len(keys)} inputs, not {len(inputs)}")
         staged = [self._stage(input)] * len(keys) if inputs is None else map(self._stage, inputs)

@@ -8,7 +8,17 @@ from pathlib import Path, PurePath
 
 import pytest
 
-from lazy_dagster import Approval, AtMostOnce, Check, Context, Map, Parallel, Plan, Step
+from lazy_dagster import (
+    Approval,
+    AtMostOnce,
+    Check,
+    Context,
+    Map,
+    Parallel,
+    Plan,
+    Step,
+    from_artifact,
+)
 from lazy_dagster.runtime import DecisionError, Request, inspect_key, pending
 from tests.drivers import KEY, RunFailed
 from tests.runtime.bank import Bank, amount, only_wait, run
@@ -137,6 +147,34 @@ def test_a_step_that_has_had_its_yes_asks_again_when_a_covered_value_changes(reg
     run(plan, registry, select=["payee"], mode="fresh")
     only_wait(run(plan, registry), "approval")
     assert world.log == []
+
+
+def test_a_yes_inside_a_step_covers_what_the_step_has_fetched(registry, world):
+    ask, send = Plan("ask", Approval("ok"), input=int), Plan("send", Bank().step(), input=int)
+
+    def settle(amount: int, ctx: Context) -> str:
+        fee = ctx.checkpoint("fee", lambda: world.get("fee", 1), int)
+        return ctx.run(send, ctx.run(ask, amount) + fee)
+
+    only_wait(run(Plan("p", amount, settle), registry), "approval").approve(by="cfo")
+    world.set("fee", 900)
+    wait = only_wait(run(Plan("p", amount, settle), registry, mode="fresh"), "approval")
+    assert registry.get(wait.covers["fee"]) == 900
+
+
+def test_a_yes_covers_a_head_that_a_later_steps_plan_reads(registry):
+    bank = Bank()
+    send = Plan("send", bank.step(inputs={"amount": from_artifact("desk/fee")}))
+
+    def settle(ctx: Context) -> str:
+        return ctx.run(send)
+
+    plan = Plan("p", amount, Approval("ok"), settle)
+    registry.publish("desk/fee", 1)
+    only_wait(run(plan, registry), "approval").approve(by="cfo")
+    registry.publish("desk/fee", 900)
+    only_wait(run(plan, registry), "approval").approve(by="cfo")
+    assert (run(plan, registry).status, bank.payments) == ("done", [900])
 
 
 def test_parallel_approvals_do_not_wait_for_each_other(registry, world):

@@ -1,5 +1,6 @@
 """A deed that is on record under another plan, key or launch is not sent again unasked."""
 
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
@@ -8,7 +9,7 @@ from functools import partial
 import dagster as dg
 import pytest
 
-from lazy_dagster import AtLeastOnce, AtMostOnce, Context, Map, Plan, Registry, Step
+from lazy_dagster import Approval, AtLeastOnce, AtMostOnce, Context, Map, Plan, Registry, Step
 from lazy_dagster.plan import PlanError
 from lazy_dagster.runtime import DecisionError, due, pending, release
 from tests.drivers import KEY
@@ -91,6 +92,12 @@ def test_plans_that_are_defined_together_differ_unless_they_share_the_step(regis
     plans = [Plan("a", amount, shared), Plan("b", amount, bank.step()), Plan("c", amount, shared)]
     results = [each.run_many([KEY], registry=registry, beside=plans)[0] for each in plans]
     assert [result.status for result in results] == ["done", "done", "paused"]
+
+    def wrapper(ctx: Context) -> str:
+        return ctx.run(plans[0])
+
+    outer = Plan("outer", wrapper)
+    only_wait(outer.run_many([KEY], registry=registry, beside=[*plans, outer])[0], "duplicate")
 
 
 def test_of_two_plans_that_race_for_one_deed_one_pays(registry, bank):
@@ -331,3 +338,76 @@ def test_a_plan_that_is_renamed_and_corrected_at_once_asks(registry, bank, world
     wait.settle("same", by="ops")
     only_wait(run(renamed, registry), "changed")
     assert run(Plan("other", world.source("fee", 5), bank.step()), registry).status == "done"
+
+
+def test_a_map_that_is_lifted_out_of_a_step_adopts_each_item(registry, bank):
+    each = Map(bank.step(), over=[1, 2], key=str)
+    inner = Plan("inner", each)
+
+    def settle(ctx: Context) -> list[str]:
+        return ctx.run(inner)
+
+    def note(ctx: Context) -> str:
+        return ctx.key
+
+    run(Plan("p", settle), registry)
+    lifted = Plan("p", each, Step(note, "settle"))
+    for wait in run(lifted, registry).pending:
+        assert wait.sent == wait.would_send
+        wait.settle("same", by="ops")
+    for wait in run(lifted, registry).pending:
+        wait.settle("keep", by="ops")
+    assert (run(lifted, registry).status, bank.payments) == ("done", [1, 2])
+
+
+def test_a_launch_that_waited_and_was_killed_after_paying_counts(registry, bank):
+    plan = Plan("p", Approval("ok"), bank.step(), input=int)
+
+    def approved(amount):
+        result = run(plan, registry, None, input=amount)
+        result.pending[0].approve(by="cfo")
+        return partial(run, plan, registry, result.key)
+
+    resume = approved(100)
+    assert approved(7)().status == "done"
+    assert killed_at("checkpoint.before", resume, times=2)
+    only_wait(approved(100)(), "duplicate")
+
+
+@pytest.mark.parametrize("way", ["added later", "same", "happened"])
+def test_a_business_id_is_on_record_however_the_deed_came_to_be_done(registry, bank, tmp_path, way):
+    plain = bank.step(AtMostOnce(id="pay"))
+    once = Plan("p", bank.step(AtMostOnce(id="pay", once_per=lambda amount: amount)), input=int)
+    if way == "happened":
+        registry = Registry(registry.backup(tmp_path / "backup"))
+    else:
+        run(Plan("p" if way == "added later" else "old", plain, input=int), registry, input=5)
+    for wait in run(once, registry, input=5).pending:
+        wait.settle(way, by="ops")
+    sent = len(bank.payments)
+    assert [run(once, registry, key, input=5).status for key in (KEY, "next")] == ["done"] * 2
+    assert len(bank.payments) == sent
+
+
+def test_a_clients_address_tells_deeds_apart_and_its_session_does_not(registry):
+    class Client:
+        def __init__(self, url, api_key):
+            self.url, self.api_key, self.session = url, api_key, os.urandom(4).hex()
+
+    def pay(client: dg.ResourceParam[Client]) -> None: ...
+
+    def status(name, *settings):
+        plan = Plan(name, Step(pay, effect=AtMostOnce()))
+        return run(plan, registry, resources={"client": Client(*settings)}).status
+
+    statuses = [status("a", "eu", "old"), status("b", "us", "old"), status("c", "eu", "new")]
+    assert statuses == ["done", "done", "paused"]
+
+
+def test_hours_outside_utc_are_not_taken_for_each_other(registry, bank):
+    hours = dg.HourlyPartitionsDefinition(
+        f"{KEY}-00:00", f"{KEY}-08:00", timezone="America/New_York"
+    )
+    keys = hours.get_partition_keys()
+    Plan("p", amount, bank.step()).run_many(keys, registry=registry, partitions=hours)
+    assert len(bank.payments) == len(keys) == 8

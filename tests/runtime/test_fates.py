@@ -39,7 +39,7 @@ OPEN = [
     with_response(408),
     RuntimeError("the request timed out"),
 ]
-UNKNOWN = [ValueError("odd"), ConnectionError("the bank is down")]
+UNKNOWN = [wrapped(with_response(401)), ValueError("odd"), ConnectionError("the bank is down")]
 
 
 @pytest.mark.parametrize("error", [*REFUSED, *OPEN, *UNKNOWN], ids=repr)
@@ -134,3 +134,15 @@ def test_a_secret_in_an_error_is_neither_stored_nor_reported(registry, monkeypat
     stored = [str(registry.sql(f"FROM catalog.{table}").fetchall()) for table in tables]
     told = " ".join([*stored, str(result.error), result.pending[0].reason, caplog.text])
     assert "GET /rates" in told and secret[:8] not in told and "hunter" not in told
+
+
+@pytest.mark.slow
+def test_an_isolated_step_loses_no_news_of_a_timeout(registry):
+    def pay() -> str:
+        refusal = HTTPError("http://bank.example", 404, "Not Found", None, None)
+        refusal.__context__ = TimeoutError()
+        raise refusal
+
+    plan = Plan("p", Step(pay, effect=AtMostOnce(reconcile=never_came), isolate=True))
+    run(plan, registry)
+    only_wait(run(plan, registry), "doubt")

@@ -151,7 +151,7 @@ def test_random_deploys_pay_each_deed_once_and_as_approved(seed, tmp_path):
 
 
 WITHOUT = {
-    "earlier records": (left_behind, "check_removed", lambda *_: None),
+    "earlier records": (effects.Effect, "must_be_accounted_for", False),
     "records inside steps": (left_behind, "inside_edited_steps", lambda *_: []),
     "duplicates": (duplicates, "twins", lambda *_: []),
     "holding a backup": (holds, "reason", lambda *_: None),

@@ -36,6 +36,8 @@ def test_old_code_that_runs_after_a_rename_pays_nothing_again(registry):
     run(old, registry)
     run(new, registry)
     only_wait(run(old, registry), "duplicate")
+    run(old, registry, "late")
+    assert (run(new, registry, "late").status, len(bank.payments)) == ("done", 2)
 
 
 @pytest.mark.parametrize("id", [None, "payment"])
@@ -48,7 +50,9 @@ def test_a_renamed_step_takes_over_its_own(registry, world, id):
     assert run(new, registry, mode="resume")["wire"] == "receipt 1"
     assert (world.counts["amount"], sorted(registry.names())) == (1, ["p/total", "p/wire"])
     assert run(new, registry, mode="fresh").status == "done"
-    assert bank.payments == [100]
+    run(Plan("p", source, bank.step(AtMostOnce(id))), registry, "by old code")
+    assert run(new, registry, "by old code").status == "done"
+    assert bank.payments == [100, 100]
 
 
 def test_a_rename_can_be_declared_after_the_key_has_paused_for_it(registry):

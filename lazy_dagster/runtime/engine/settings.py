@@ -8,12 +8,14 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Self, TypedDict, get_args
 
+from blake3 import blake3
+
 from lazy_dagster.journal import passes
 from lazy_dagster.journal.freshness import Refs
 from lazy_dagster.journal.opening import Mode
-from lazy_dagster.plan import FromArtifact
+from lazy_dagster.plan import FromArtifact, deeds
 from lazy_dagster.plan.outline import HasWiring
-from lazy_dagster.plan.wired import Call, Wired
+from lazy_dagster.plan.wired import Call, Wired, WiredStep
 from lazy_dagster.registry import Registry
 from lazy_dagster.runtime import tracing
 from lazy_dagster.runtime.calendar import IsoCalendar, as_calendar, period_of
@@ -82,6 +84,7 @@ class Settings:
         self.loop, self.interrupted = EventLoop(), threading.Event()
         self.shared: dict[str, Any] = {}
         self.beside = {other.wiring.name: other.wiring for other in beside}
+        self._functions: dict[Call, str] = {}
         self.began = time.time()
         self.runner = os.urandom(8).hex()  # The lock that is held while the keys run.
         self.tracer = tracing.tracer() if self.only else None
@@ -101,6 +104,16 @@ class Settings:
 
     def code(self, call: Call) -> str:
         return self.codes.get(call) or call.fingerprint()
+
+    def function(self, step: WiredStep) -> str:
+        """A hash of what an effect's function is, whatever its code."""
+        if step.call not in self._functions:
+            resources = map(self.resources.get, step.call.resources.values())
+            described = deeds.describe(step.node.target, resources)
+            name = step.name if "<lambda>" in described else ""  # Every lambda has the same name.
+            hash = blake3(f"{described}{name}".encode(errors="surrogatepass")).hexdigest(16)
+            self._functions[step.call] = self.registry.cipher.disguise(hash)
+        return self._functions[step.call]
 
     def period(self, key: str) -> str:
         """A key that its definition does not have counts as it is spelt."""

@@ -19,7 +19,7 @@ from lazy_dagster.journal.duplicates import Search
 from lazy_dagster.journal.effects import Effect
 from lazy_dagster.journal.reasons import is_among
 from lazy_dagster.journal.states import EffectState, PassState
-from lazy_dagster.plan import AtMostOnce, deeds
+from lazy_dagster.plan import AtMostOnce
 from lazy_dagster.plan.annotations import load_type
 from lazy_dagster.plan.wire_step import inner_effects_id
 from lazy_dagster.plan.wired import WiredStep
@@ -59,11 +59,7 @@ class Accounting:
         """A hash of the effect's id and of what `once_per` gave. 7 and "7" are one invoice."""
         parts = value if isinstance(value, tuple | list) else (value,)
         for part in parts or (None,):
-            if (
-                not isinstance(part, _BUSINESS_ID)
-                or isinstance(part, bool)
-                or not str(part).strip()
-            ):
+            if type(part) is bool or not isinstance(part, _BUSINESS_ID) or not str(part).strip():
                 raise ValueError(
                     "once_per must give text, a whole number, a date, a UUID or a tuple of those, "
                     f"and none of them empty: not {type(part).__name__ if part else repr(part)}"
@@ -83,15 +79,23 @@ class Accounting:
         search = self._search(draft, attempts)
         found = search.run(self.registry)
         if same := self._same_deed(draft, attempts, found):
-            if same.state.is_in_doubt:
+            is_unfinished = same.state is EffectState.STARTED and self.at_most_once
+            if same.state.is_in_doubt or is_unfinished:
                 resolve(same)
                 return None
             draft = _copy(draft, same)
         elif not effects.last_of(attempts) and (twin := self._twin(draft, attempts, found)):
-            draft = draft._replace(state=EffectState.HELD, twin=twin.id, business_id=None)
+            draft = draft._replace(state=EffectState.HELD, twin=twin.id)
         known = (self.engine.wiring.shapes, self.engine.wiring.nodes, self.frame.settings.began)
         claim = claims.Claim(draft, attempts, search, found, *known)
         return claims.add(self.engine.record, self.task.basis, claim)
+
+    def missing_from(self, effect: Effect) -> dict[str, Any]:
+        """The fields by which other keys find a record, where the plan has changed them since."""
+        draft = self._draft
+        if effect.deed is None:
+            return {"deed": draft.deed, "period": draft.period, "inputs": draft.inputs}
+        return {} if effect.deed == draft.deed else {"deed": draft.deed}
 
     def _same_deed(
         self, draft: Effect, attempts: Sequence[Effect], found: Sequence[Effect]
@@ -109,9 +113,11 @@ class Accounting:
         ]
         earlier = effects.last_of(attempts)
         if alike := [other for other in holders if self.has_same_arguments(other)]:
-            return alike[0]
+            return min(
+                alike, key=lambda other: (other.state is not EffectState.DONE, other.is_copy)
+            )
         # With other arguments it is adopted, and then disputed like any effect that has changed.
-        return holders[0] if holders and not earlier else None
+        return min(holders, key=lambda other: other.is_copy) if holders and not earlier else None
 
     def _twin(
         self, draft: Effect, attempts: Sequence[Effect], found: Sequence[Effect]
@@ -128,14 +134,15 @@ class Accounting:
         twins = duplicates.twins(self.registry, pass_, [*found, *rekeyed], draft, is_retry)
         others = [other for other in twins if not self._is_other_step(other)]
         judged = {each.twin for each in attempts if each.state is EffectState.NOT_PERFORMED}
+        moved = [
+            o for o in left_behind.inside_edited_steps(self.engine, self.task) if o.id not in judged
+        ]
+        # With the same function and item, if there is one, since that is most likely this deed.
+        moved.sort(key=lambda other: other.deed != draft.deed)
         candidates = chain(
-            filter(self.has_same_arguments, others),
+            filter(self.has_same_arguments, [*others, *moved]),
             filter(predecessors.has, others if is_partition else ()),
-            (
-                o
-                for o in left_behind.inside_edited_steps(self.engine, self.task)
-                if o.id not in judged
-            ),
+            moved,
         )
         return next(candidates, None)
 
@@ -161,23 +168,26 @@ class Accounting:
         wiring = self.frame.settings.beside.get(other.plan)
         if wiring is None or other.plan == self.place[0]:
             return False
-        own = self.engine.wiring.nodes[self._declared_step].node
-        return all(node.node is not own for node in wiring.nodes.values())
+        own = [self.step.node, self.engine.wiring.nodes[self._declared_step].node]
+        return not any(map(wiring.coverage.has, own))
 
     def _is_retry(self, attempts: Sequence[Effect]) -> bool:
-        return bool(attempts) or self.engine.record.pass_.status is PassState.FAILED
+        """Whether an earlier run of this key has failed, or has tried this effect."""
+        has_tried = any(each.runner != self.frame.settings.runner for each in attempts)
+        return has_tried or self.engine.record.pass_.status is PassState.FAILED
 
     def _search(self, draft: Effect, attempts: Sequence[Effect]) -> Search:
         pass_, period = self.engine.record.pass_, draft.period or ""
         if self._is_message:
             return Search(draft, [period])
         if pass_.partition:
-            keys = {pass_.key, period, *spellings(pass_.key, period)}
-            return Search(draft, list({period, period_of(pass_.key)}), keys)
+            # A week or a month is also what its first day means to a run without a calendar.
+            periods = {period} if ":" in period else {period, period_of(pass_.key)}
+            return Search(draft, list(periods), {pass_.key, *spellings(pass_.key, period)})
         since = passes.last_finished_launch(self.registry, pass_.plan, pass_.key)
-        return Search(
-            draft, [""], since=min(since, pass_.launched_at) if self._is_retry(attempts) else since
-        )
+        if self._is_retry(attempts):
+            return Search(draft, [""], since=min(since, pass_.launched_at), is_retry=True)
+        return Search(draft, [""], since=since)
 
     @property
     def _is_message(self) -> bool:
@@ -190,13 +200,9 @@ class Accounting:
     @cached_property
     def _draft(self) -> Effect:
         frame, settings, id = self.frame, self.frame.settings, self.place[2]
-        resources = {
-            name: settings.resources.get(name) for name in self.step.call.resources.values()
-        }
-        function = deeds.describe(self.step.node.target, resources)
-        # Every lambda has the same name.
-        function = digest(function, self.step.name * ("<lambda>" in function))
         period = settings.period(frame.key) if self.engine.partition else ""
+        if self._is_message:
+            period = f"message {digest(*sorted(self.hashes.values()))}"
         return Effect(
             "",
             *self.place,
@@ -209,10 +215,8 @@ class Accounting:
             inputs=self.hashes,
             files=self.task.files,
             run_id=settings.run_id,
-            deed=duplicates.deed_of(self.registry.cipher.disguise(function), frame.scope),
-            period=f"message {digest(*sorted(self.hashes.values()))}"
-            if self._is_message
-            else period,
+            deed=duplicates.deed_of(settings.function(self.step), frame.scope),
+            period=period,
             runner=settings.runner,
         )
 
@@ -249,5 +253,4 @@ def _copy(draft: Effect, same: Effect) -> Effect:
         answer=same.answer,
         ended_at=time.time() if is_complete else None,
         twin=same.id,
-        business_id=None,
     )

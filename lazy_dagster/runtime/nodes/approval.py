@@ -24,6 +24,7 @@ def run_approval(engine: Engine, gate: WiredApproval, frame: Frame) -> Value:
     declared = gate.node
     # A value from the previous round of a loop that only starts after the gate is not here yet.
     covers = [r for r in gate.covers if not (r.recalled and r.source not in frame.values)]
+    covers += frame.wiring.coverage.heads(gate)
     values = Arguments(engine, frame, gate, covers).values | around(engine, frame, gate)
     if frame.host:
         values = with_outer(values, frame.host.covers())

@@ -66,9 +66,7 @@ class EffectRun:
         if (last := effects.last_of(attempts)) is None:
             self._require_identity()
             return self._send_anew(attempts)
-        if last.state is EffectState.STARTED and self.at_most_once:
-            self._reassess(last, EffectState.DOUBT)  # It was at-least-once when it was sent.
-        elif last.state.is_in_doubt:
+        if last.state.is_in_doubt or (last.state is EffectState.STARTED and self.at_most_once):
             self._reconcile(last)
         elif last.state is EffectState.REPEAT:
             if self._change_since(last) == last.disputed:
@@ -115,7 +113,7 @@ class EffectRun:
         sent = effect.inputs.values()
         new = tuple(label for label, hash in self.task.hashes.items() if hash not in sent)
         what = listed(new or changed_inputs(effect.inputs, change.hashes)) or "a file"
-        where = f" as {self._twin_of(effect)}" if effect.twin else ""
+        where = f" as {self._twin_of(effect)}" if effect.is_copy else ""
         reason = f"it {happened(effect)}{where}, and {what} changed since."
         reason += " Decide to keep it or repeat it."
         return self._pause(
@@ -138,9 +136,14 @@ class EffectRun:
         return effects.by_ids(self.registry, [effect.twin or ""])[effect.twin or ""]
 
     def _recall(self, effect: Effect) -> Outcome:
+        fields = self.accounting.missing_from(effect)
+        if not effect.business_id and (id := self._business_id()):
+            fields |= {"business_id": id, "twin": effect.twin or effect.id}
+        if fields:
+            effect = self._reassess(effect, effect.state, **fields)
         self.files.update(effect.files)
         changes = Changes(effect_taken_back=effect.id if effect.released else None)
-        where = f" as {self._twin_of(effect)}" if effect.twin else ""
+        where = f" as {self._twin_of(effect)}" if effect.is_copy else ""
         return Outcome(
             self._result(effect), f"the effect has already happened{where}", True, changes
         )
@@ -174,6 +177,8 @@ class EffectRun:
 
     def _reconcile(self, effect: Effect) -> None:
         """Ask the receiver about an effect in doubt. If that settles nothing, a person must."""
+        if effect.state is EffectState.STARTED:  # It was at-least-once when it was sent.
+            effect = self._reassess(effect, EffectState.DOUBT)
         is_own = effect.place == self.accounting.place
         if is_own and not effect.form:
             effect = self._reassess(effect, effect.state, form=self._form)
@@ -222,10 +227,13 @@ class EffectRun:
         require_unchanged(self.registry, self.task.files)
         return self.prepare(self.step.call)
 
+    def _business_id(self) -> str | None:
+        if self.step.once_per is None:
+            return None
+        return self.accounting.business_id(self.prepare(self.step.once_per).result())
+
     def _send_anew(self, attempts: list[Effect]) -> Outcome | None:
-        id = self.step.once_per and self.accounting.business_id(
-            self.prepare(self.step.once_per).result()
-        )
+        id = self._business_id()
         # Whoever has the same business id waits here for this call, and then adopts its record.
         with self.registry.catalog.lock(f"deed {id}") if id else nullcontext():
             attempt = self._ready()

@@ -9,6 +9,7 @@ from typing import Any
 from lazy_dagster.codecs import ArtifactRef
 from lazy_dagster.journal import scopes
 from lazy_dagster.plan import MISSING, Wiring
+from lazy_dagster.plan.nodes import is_effect_or_approval
 from lazy_dagster.plan.policies import Duration
 from lazy_dagster.plan.wired import INPUT
 from lazy_dagster.runtime.engine.calls import by_deadline
@@ -18,6 +19,7 @@ from lazy_dagster.runtime.engine.frame import Frame, Host, Value
 from lazy_dagster.runtime.engine.halts import Failed
 from lazy_dagster.runtime.engine.task import COVERED, Outcome, Start, Task
 from lazy_dagster.runtime.nodes import left_behind
+from lazy_dagster.runtime.nodes.covering import with_outer
 from lazy_dagster.runtime.renaming import carry_over_inside
 
 
@@ -31,6 +33,7 @@ class InnerWork:
     files: dict[str, list[str]]
     covered: dict[str, str]
     _entered: set[str] = field(default_factory=set)
+    _results: dict[str, Value] = field(default_factory=dict)
     _caught_up: bool = False
 
     @property
@@ -60,6 +63,10 @@ class InnerWork:
             value = engine.traced(task.name, frame, partial(engine.resolve, task, work))
         except Failed as failure:
             raise failure if failure.final else failure.error.__cause__ or failure.error from None
+        if not (getattr(getattr(fn, "func", fn), "__module__", "") or "").startswith(
+            "lazy_dagster."
+        ):
+            self._results[label] = value  # An agent's turns are not data of the step.
         return value.load(engine.registry, returns)
 
     def run(self, wiring: Wiring, input: Any, label: str) -> Any:
@@ -85,7 +92,10 @@ class InnerWork:
             if failure.final:
                 raise
             raise failure.error from failure.error.__cause__
-        return frame.values[wiring.root.result].load(engine.registry)
+        value = frame.values[wiring.root.result]
+        if not any(map(is_effect_or_approval, wiring.root.node.walk())):
+            self._results[label] = value
+        return value.load(engine.registry)
 
     def call(self, fn: Callable[[], Any], timeout: Duration | None) -> Any:
         frame = self.frame.within(timeout)
@@ -109,14 +119,24 @@ class InnerWork:
             absent=ChainMap(),
             scope=scope,
             guards=tuple(self.task.basis),
-            host=Host(*self.payer, self.salt, self.files, before_effect, self._cover, wiring),
+            host=Host(
+                *self.payer,
+                self.salt,
+                self.files,
+                before_effect,
+                partial(self._cover, wiring),
+                wiring,
+            ),
         )
 
-    def _cover(self) -> dict[str, Value]:
+    def _cover(self, asking: Wiring) -> dict[str, Value]:
         """The step's checkpoint notes these, so that it runs again if one of them changes."""
         values = self.task.covers()
         self.covered.update({COVERED + label: value.hash for label, value in values.items()})
-        return values
+        # A plan that only asks is a gate for what the step does next with all that it has so far.
+        if asking.has_effects or not self.frame.wiring.coverage.leads_to_effect(self.task.node):
+            return values
+        return with_outer(self._results.copy(), values)
 
     def _before_effect(self, scope: str) -> None:
         if self.frame.host:

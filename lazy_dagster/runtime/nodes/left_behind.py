@@ -12,7 +12,7 @@ from lazy_dagster.journal.record import lock_name
 from lazy_dagster.journal.states import EffectState, PauseKind
 from lazy_dagster.plan import Wiring
 from lazy_dagster.plan.wire_step import inner_effects_id
-from lazy_dagster.plan.wired import Wired
+from lazy_dagster.plan.wired import Wired, WiredStep
 from lazy_dagster.runtime.engine.commit import hold
 from lazy_dagster.runtime.engine.engine import Engine
 from lazy_dagster.runtime.engine.frame import Frame
@@ -99,25 +99,41 @@ def inside_edited_steps(engine: Engine, task: Task) -> list[Effect]:
 
     Those steps have been edited, and the run has yet to come to them.
     """
-    frame, record = task.frame, engine.record
-    own = inner_effects_id(frame.host.name if frame.host else task.name)
-    here, found = scopes.declared(frame.scope), []
+    frame, host = task.frame, task.frame.host
+    own, here, found = host.name if host else task.name, scopes.declared(frame.scope), []
     for id, step in engine.wiring.hosts.items():
-        if (id, here) in engine.reached and (frame.host or id != own):
+        if step.owner != frame.owner(task.node):
+            if (id, "edited") not in engine.notes:
+                engine.notes[id, "edited"] = _inside_if_edited(engine, id, step, "")
+            inside = engine.notes[id, "edited"]
+        elif step.name == own:
+            found += [] if host else _inside_if_edited(engine, id, step, scopes.inside(here, own))
             continue
-        for effect in _to_account_for(
-            effects.under(engine.registry, *record.pass_.id[:2], [id], here)
-        ):
-            at = (step.name, scopes.declared(effect.scope))
-            row = record.rows.get(at)
-            is_edited = not row or row.code.partition("+")[0] != frame.settings.code(step.call)
-            lock = lock_name(effect.plan, effect.key, at, record.pass_.number)
-            if is_edited and (
-                id == own
-                or not ((id, at[1]) in engine.reached or engine.registry.catalog.is_locked(lock))
-            ):
-                found.append(effect)
+        else:  # In one map, only the records of the same item.
+            prefix = scopes.enclosing(here, engine.wiring.shapes[id])
+            inside = (
+                []
+                if (id, prefix) in engine.reached
+                else _inside_if_edited(engine, id, step, prefix)
+            )
+        found += [effect for effect in inside if not _is_reached(engine, step, effect)]
     return found
+
+
+def _inside_if_edited(engine: Engine, id: str, step: WiredStep, prefix: str) -> list[Effect]:
+    def is_edited(effect: Effect) -> bool:
+        row = engine.record.rows.get((step.name, scopes.declared(effect.scope)))
+        return not row or row.code.partition("+")[0] != engine.settings.code(step.call)
+
+    found = effects.under(engine.registry, *engine.record.pass_.id[:2], [id], prefix)
+    return list(filter(is_edited, _to_account_for(found)))
+
+
+def _is_reached(engine: Engine, step: WiredStep, effect: Effect) -> bool:
+    """Whether this runner, or one that is at work in it now, has come to an effect's step."""
+    at = (step.name, scopes.declared(effect.scope))
+    lock = lock_name(effect.plan, effect.key, at, engine.record.pass_.number)
+    return (effect.declared_id, at[1]) in engine.reached or engine.registry.catalog.is_locked(lock)
 
 
 def check_removed(engine: Engine, frame: Frame) -> None:

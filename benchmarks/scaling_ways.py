@@ -145,7 +145,11 @@ class Dagster(Way):
 
     def approve(self, plan: Plan, id: str) -> None:
         with self.timing():
-            self._execute(self._defs, f"{plan.name}_decide", decision_config(plan, id, "approve"))
+            self._execute(
+                self._defs,
+                f"{plan.name}_decide",
+                decision_config(plan, id, "approve", by="benchmark"),
+            )
 
     def drain(self, inbox: Inbox, limit: int) -> None:
         with self.timing():

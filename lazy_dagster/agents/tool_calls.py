@@ -78,6 +78,8 @@ class _Call:
     run: Run
     policy: Policy
     progress: Progress
+    function: str = ""
+    """Duplicates are told apart by a step's fields. Without this one, all tools would be alike."""
 
     def __post_init__(self) -> None:
         # Parse first: an invalid call must not ask for approval or use up an effect's number.
@@ -90,8 +92,7 @@ class _Call:
             tables={p: self.run.handles.find(self.arguments[p], table=True) for p in named},
         )
         self.approval = Approval("approval") if tool.approval is True else tool.approval or None
-        # Duplicates are told by a step's text attributes. Without this, all tools would be alike.
-        self.function = deeds.describe(tool.fn, {}) if tool.effect else ""
+        self.function = deeds.describe(tool.fn, ()) if tool.effect else ""
 
     def __fingerprint__(self) -> object:
         return self.tool

@@ -76,3 +76,14 @@ def test_work_per_step_does_not_grow_with_the_plan(registry, build, size):
     small, large = per_step(20), per_step(size)
     assert large["calls"] <= small["calls"] * 1.1
     assert large["sql"] <= small["sql"] * 1.1
+
+
+def test_work_per_key_does_not_grow_with_the_keys_that_have_run(registry):
+    plan = effects(1)
+
+    def sql_of(keys):
+        return work_of(lambda: plan.run_many(list(map(str, keys)), registry=registry))["sql"]
+
+    early = sql_of(range(30))
+    sql_of(range(30, 200))
+    assert sql_of(range(200, 230)) <= early * 1.2

@@ -65,11 +65,13 @@ class Artifacts:
     def stage(self, value: Any, as_: Any) -> Staged:
         """Encode a value and write the files that are not there yet."""
         encoded = codecs.encode(value, as_)
-        rewritable = [None if part.hash is None else part for part in encoded.parts]
-        files = [self.parts.keep(self.catalog, part) for part in encoded.parts]
+        rewritable, files, size = [], [], 0
+        for part in encoded.parts:
+            rewritable.append(None if part.hash is None else part)
+            files.append(self.parts.keep(self.catalog, part))
+            size += files[-1].size
         manifest = encoded.manifest
-        digest = self._hash(manifest, files)
-        size = len(manifest) + sum(file.size for file in files)
+        digest, size = self._hash(manifest, files), size + len(manifest)
         spills = len(manifest) > INLINE_LIMIT
         if spills:
             rewritable.append(spill := _Manifest(manifest, blake3(manifest).hexdigest()))

@@ -58,14 +58,19 @@ class Task(NamedTuple):
         type: Any = Any,
     ) -> "Task":
         """Raises a halt unless each gate before the node has passed."""
-        gates = [frame.need(node, name) for name in node.gates]
-        basis = [value.checkpoint for value in (*values.values(), *gates) if value.checkpoint]
-        inputs = {label: value.hash for label, value in values.items()}
+        files: dict[str, list[str]] = {}
+        sources, inputs = [], {}
+        for label, value in values.items():
+            sources.append(value.checkpoint)
+            inputs[label] = value.hash
+            files.update(value.names)
+        for gate in node.gates:
+            sources.append(frame.need(node, gate).checkpoint)
         if frame.host:
             inputs[HOST] = frame.host.salt
         name = f"{node.name}.{part}" if part else node.name
-        files = {path: file for value in values.values() for path, file in value.names.items()}
-        return cls(frame, node, name, code, values, inputs, [*basis, *frame.guards], type, files)
+        basis = [*filter(None, sources), *frame.guards]
+        return cls(frame, node, name, code, values, inputs, basis, type, files)
 
     @property
     def address(self) -> Address:

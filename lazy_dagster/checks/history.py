@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from decimal import Decimal, localcontext
 from itertools import chain, islice
+from statistics import mean, median
 from typing import Any, ClassVar, Literal, Unpack, get_args
 
 from lazy_dagster.checks.base import Options, Rule
@@ -13,6 +15,7 @@ from lazy_dagster.runtime import Context
 
 Aggregate = Literal["sum", "avg", "min", "max", "median", "count"]
 LOOK_BACK = 31
+_IN_PYTHON: dict[str, Any] = {"sum": sum, "avg": mean, "min": min, "max": max, "median": median}
 # A file holds these types as the others, and a table from an earlier version shows only those.
 _STORED_AS = {
     **dict.fromkeys(["hugeint", "uhugeint", "interval"], "decimal"),
@@ -112,13 +115,20 @@ class _MaxChange(_Comparison):
         if before is None or now is None:
             passed = before is now
         else:
-            passed = abs(float(now) - float(before)) <= self.fraction * abs(float(before))
+            are_exact = isinstance(now, Decimal) and isinstance(before, Decimal)
+            change = float(now - before) if are_exact else float(now) - float(before)
+            passed = abs(change) <= self.fraction * abs(float(before))
         allowed = f"{self.fraction:.1%} is allowed"
         return CheckResult(passed, f"{what} went from {before} ({label}) to {now}; {allowed}")
 
     def _measure(self, table: Table) -> Any:
         if not self.column:
             return table.scalar("count(*)")
+        if table.is_wide(self.column) and self.of in _IN_PYTHON:
+            column = table.column(self.column)
+            texts = table.scalar(f"list({column}) FILTER ({column} NOTNULL)")
+            with localcontext(prec=100):
+                return _IN_PYTHON[self.of](map(Decimal, texts)) if texts else None
         # The sum of decimals with that many places would overflow.
-        wide = "::DOUBLE" if (table.scale(self.column) or 0) > 18 else ""
-        return table.scalar(f"{self.of}({table.values(self.column)}{wide})")
+        cast = "::DOUBLE" if (table.scale(self.column) or 0) > 18 else ""
+        return table.scalar(f"{self.of}({table.values(self.column)}{cast})")

@@ -15,12 +15,14 @@ from lazy_dagster.registry import Registry
 
 _SAMPLE_COLUMNS = 12
 _EXACT = Context(prec=100)
+_BEYOND = Decimal("1e76")  # No wide decimal has that many of its last place.
 
 
 class Table:
     """`types` maps each column to its DuckDB type."""
 
     def __init__(self, registry: Registry, ref: ArtifactRef[Any]) -> None:
+        from lazy_dagster.registry.query.diff import type_names, wide_decimals
         from lazy_dagster.registry.query.session import plain_rows
 
         if not ref.is_table:
@@ -28,7 +30,12 @@ class Table:
         self._registry, self._ref = registry, ref
         self._rows = plain_rows(registry, ref)
         self._kinds = dict(zip(self._rows.columns, self._rows.types, strict=True))
-        self.types = {name: str(kind) for name, kind in self._kinds.items()}
+        self._wide = wide_decimals(registry, ref)
+        self.types = type_names(self._kinds, self._wide)
+
+    def is_wide(self, name: str) -> bool:
+        """Whether a column is a decimal of over 38 digits, which `column` gives as text."""
+        return (name, ()) in self._wide
 
     @cached_property
     def data(self) -> dict[str, str]:
@@ -50,18 +57,26 @@ class Table:
 
         The type of one with no values is only its reader's guess.
         """
+        from duckdb import decimal_type
+
         from lazy_dagster.registry.query.widening import blank_in
 
         cells = ", ".join(f"{self.column(name)} AS {identifier(name)}" for name in self.types)
         found = {(n, at): part for n, kind in self._kinds.items() for at, part in parts(kind)}
+        found |= dict.fromkeys(self._wide, decimal_type(38, 0))
         blank = blank_in(self._rows.project(cells), list(found))
         return {place: kind for place, kind in found.items() if place not in blank}
 
     def values(self, name: str) -> str:
-        """A column as SQL to compute with. A blank one has no type, and a duration is seconds."""
+        """A column as SQL to compute with. A blank one has no type, and a duration is seconds.
+
+        A wide decimal is a whole number of its last place.
+        """
         column = self.column(name)
         if (name, ()) not in self.typed:
             return "NULL"
+        if self.is_wide(name):
+            return f"replace({column}, '.', '')::BIGNUM"
         is_interval = self.types[name] == "INTERVAL"
         return f"(epoch_us({column})::DECIMAL(19, 0) * 0.000001)" if is_interval else column
 
@@ -87,9 +102,14 @@ class Table:
         if isinstance(value, timedelta) and scale is not None:
             micros = timedelta.__floordiv__(value, timedelta(microseconds=1))
             value = Decimal(micros * 1000 + getattr(value, "nanoseconds", 0)).scaleb(-9, _EXACT)
-        if scale is None or type(value) not in (int, float, Decimal):
+        is_number = type(value) in (int, float, Decimal) or self.is_wide(name)
+        if scale is None or not is_number:
             return str(ConstantExpression(value))
         number = Decimal(str(value))
+        if self.is_wide(name):
+            number = Decimal("inf") if number.is_nan() else number  # As DuckDB orders it.
+            units = min(max(number.scaleb(scale, _EXACT), -_BEYOND), _BEYOND)
+            return f"'{int(units.to_integral_value(rounding))}'::BIGNUM"
         if not number.is_finite() or number.adjusted() >= 38 - scale:
             return str(ConstantExpression(float(number) * 2))  # It is beyond every value.
         rounded = number.quantize(Decimal(1).scaleb(-scale), rounding, _EXACT)

@@ -6,7 +6,7 @@ from decimal import Decimal
 import pandas as pd
 import pyarrow as pa
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from lazy_dagster import checks
 from tests.checks.support import verdict
@@ -136,3 +136,38 @@ def test_row_numbers_are_not_data_and_other_indexes_are(registry):
     assert over_days(registry, checks.no_schema_drift(), frame, shuffled)[-1].passed
     for keyed in (shuffled.rename_axis("id"), frame.set_axis(list("abcd"))):
         assert verdict(registry, keyed, checks.unique()).passed
+
+
+def test_checks_see_every_digit_of_a_decimal_of_over_38(registry):
+    class Row(BaseModel):
+        v: Decimal | None = Field(le=THIRD)
+
+    above, low = THIRD.next_plus(), Decimal("-12345678901.01")
+    frame = pd.DataFrame({"v": [THIRD, above, low, Decimal(0), None]})
+    counts = [
+        (checks.unique("v"), 0),
+        (checks.not_null(), 1),
+        (checks.in_range("v", max=THIRD), 1),
+        (checks.in_range("v", min=above), 3),
+        (checks.in_range("v", low, float("inf")), 0),
+        (checks.in_range("v", -9, 1e300), 1),
+        (checks.accepted_values("v", [THIRD, low, 0, Decimal(f"{above}1")]), 1),
+        (checks.matches(Row), 1),
+    ]
+    assert [verdict(registry, frame, c).count for c, _ in counts] == [n for _, n in counts]
+
+
+@pytest.mark.parametrize("of", ["sum", "avg", "max", "median", "count"])
+def test_a_change_in_the_last_of_over_38_digits_is_a_change(registry, of):
+    cells = [[each, Decimal("-12345678901.01"), None] for each in (THIRD, THIRD, THIRD.next_plus())]
+    days = [pd.DataFrame({"v": each}) for each in cells]
+    reports = over_days(registry, checks.max_change(0, "v", of), *days)
+    assert [report.passed for report in reports] == [True, True, of == "count"]
+
+
+def test_a_decimal_that_outgrows_38_digits_is_no_drift(registry):
+    cells = [[THIRD], [THIRD, Decimal("12345678901.01")], [0.5]]
+    reports = over_days(
+        registry, checks.no_schema_drift(), *(pd.DataFrame({"v": c}) for c in cells)
+    )
+    assert [report.passed for report in reports] == [True, True, False]

@@ -21,12 +21,15 @@ from lazy_dagster.codecs.tables.sql_types import (
     refusal,
     rewritten,
 )
+from lazy_dagster.codecs.tables.wide_decimals import too_wide
 
 Labels = tuple[str, ...]
 Place = tuple[str, Path]
 """A column's name, and the path to a part of it, which is empty for the whole."""
 Casts = Mapping[Place, str | Labels | None]
 """For each place its type, or the labels of its enum, or None if SQL cannot keep its order."""
+TOO_WIDE = "too wide"
+"""The cast of a decimal that SQL would round."""
 
 _POLARS_LABELS = b"_PL_ENUM_VALUES2".hex()
 MAY_NEED_CASTS = re.compile(rb'"(sql|dictionary|category|month_day_nano_interval)"')
@@ -150,6 +153,8 @@ def restored(column: str, kind: DuckDBPyType, casts: Casts, plain: bool = False)
             return cell
         if target is None:
             return unordered(column, cell)
+        if target == TOO_WIDE:
+            return too_wide(column, cell)
         if isinstance(target, tuple):
             return f"({cell})::VARCHAR::{enum(target)}" if target else cell
         if target == "INTERVAL" and own.id == "struct":

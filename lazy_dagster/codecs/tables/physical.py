@@ -158,6 +158,8 @@ def _convert(array: pa.Array, kind: pa.DataType) -> pa.Array:
     if is_.is_duration(kind) and array.type == SECONDS:
         counts = array.cast(pa.decimal128(19, _DIGITS[kind.unit])).view(_COUNT)
         return counts.cast(pa.int64()).view(kind)
+    if is_.is_decimal256(array.type) and kind in _TEXT:  # Arrow's cast would write 1E-7.
+        return pa.array([None if n is None else f"{n:f}" for n in array.to_pylist()], kind)
     if not (is_.is_nested(kind) or is_.is_interval(kind)):
         return array.cast(kind)
     if not len(array):

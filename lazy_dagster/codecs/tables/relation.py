@@ -13,6 +13,7 @@ from lazy_dagster.codecs.base import CodecError
 from lazy_dagster.codecs.manifest import Leaf, Node, Writer
 from lazy_dagster.codecs.tables import arrow
 from lazy_dagster.codecs.tables.column_types import (
+    TOO_WIDE,
     Casts,
     casts_of,
     common_order,
@@ -22,6 +23,7 @@ from lazy_dagster.codecs.tables.column_types import (
 from lazy_dagster.codecs.tables.scan import Rows, Scan
 from lazy_dagster.codecs.tables.sql_types import Columns, anywhere, identifier, parts, read_parquet
 from lazy_dagster.codecs.tables.unite import Union
+from lazy_dagster.codecs.tables.wide_decimals import as_text, wide_in
 from lazy_dagster.codecs.tables.write import pack_table
 
 _BATCH_ROWS = 1 << 15
@@ -87,12 +89,16 @@ def read_relation(rows: Rows) -> duckdb.DuckDBPyRelation:
     if not kinds:
         raise CodecError("a relation needs at least one column, and this table has none")
     if file is None or any("duration" in str(kind) for kind in kinds):
-        relation = connection.from_arrow(rows.table())
+        table = rows.table()
+        for at, field in enumerate(table.schema):
+            if "decimal256" in str(field.type):  # DuckDB would refuse the whole table.
+                table = table.set_column(at, field.name, as_text(table[at]))
+        relation = connection.from_arrow(table)
         names = relation.columns
     else:
         relation, names = connection.sql(f"FROM {read_parquet([file[0]])}"), file[1]
     types = dict(zip(relation.columns, relation.types, strict=True))
-    casts = _casts(rows, types)
+    casts = {**_casts(rows, types), **dict.fromkeys(wide_in(names, kinds), TOO_WIDE)}
     cells = (f"{restored(name, types[name], casts)} AS {identifier(name)}" for name in names)
     return relation.project(", ".join(cells))
 

@@ -1,12 +1,15 @@
 """How two values differ, in their columns and in their rows."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from duckdb import DuckDBPyRelation, InvalidInputException
+from duckdb.sqltypes import DuckDBPyType
 
 from lazy_dagster.codecs import ArtifactRef
-from lazy_dagster.codecs.tables.sql_types import identifier, replaced
+from lazy_dagster.codecs.tables.sql_types import Columns, Path, identifier, replaced, rewritten
+from lazy_dagster.codecs.tables.wide_decimals import Wide, wide_in_file
 from lazy_dagster.codecs.values import unnamed_levels
 from lazy_dagster.registry.core import Core
 from lazy_dagster.registry.heads.revisions import Head
@@ -46,19 +49,47 @@ def data_columns(registry: Core, ref: ArtifactRef[Any], types: dict[str, str]) -
     return {name: kind for name, kind in types.items() if name not in numbers} or types
 
 
+def wide_decimals(registry: Core, ref: ArtifactRef[Any]) -> Wide:
+    """The decimals of over 38 digits in a value, which a plain read gives as text."""
+    if not ref.is_table:
+        return {}
+    with registry.artifacts.reading({"": ref}, whole=False) as stored:
+        return wide_in_file(stored[""].parts[0])
+
+
+def type_names(types: Columns, wide: Wide) -> dict[str, str]:
+    """The types of a plain read, in which a column of wide decimals is named as a decimal."""
+    own = {c: f"DECIMAL({k.precision},{k.scale})" for (c, path), k in wide.items() if not path}
+    return {column: own.get(column, str(kind)) for column, kind in types.items()}
+
+
+def _shortest(
+    own: Wide, both: Wide, column: str, cell: str, kind: DuckDBPyType, path: Path
+) -> str | None:
+    """A wide decimal, or a number that is compared with one, as text that shows no scale."""
+    if (column, path) not in (both if kind.id in NUMBERS else own):
+        return None
+    text = rf"regexp_replace(({cell})::VARCHAR, '^(-?)\.', '\10.')"
+    return rf"regexp_replace({text}, '\.0*$|(\.\d*[1-9])0+$', '\1')"
+
+
 def diff(registry: Core, old: Head, new: Head) -> Diff:
     """Compare the values of two revisions."""
+    heads, names = {"older": old, "newer": new}, {}
+    wide = {side: wide_decimals(registry, head.ref) for side, head in heads.items()}
+    both = wide["older"] | wide["newer"]
     with registry.catalog.read() as view:
         session = Session(registry, view, None)
-        for side, head in (("older", old), ("newer", new)):
+        connection = session.connection
+        for side, head in heads.items():
             select = session.selects.of_values(head.name, {"": head.ref}, plain=True)
-            session.define((side,), select)
-    connection = session.connection
-    types = {side: types_of(connection.sql(f"FROM {side}")) for side in ("older", "newer")}
-    before, after = (
-        data_columns(registry, head.ref, {column: str(kind) for column, kind in found.items()})
-        for head, found in zip((old, new), types.values(), strict=True)
-    )
+            own = types_of(connection.sql(select))
+            names[side] = type_names(own, wide[side])
+            shortest = partial(_shortest, wide[side], both)
+            texts = {c: rewritten(identifier(c), own[c], partial(shortest, c)) for c in own}
+            session.define((side,), replaced(select, texts))
+    types = {side: types_of(connection.sql(f"FROM {side}")) for side in heads}
+    before, after = (data_columns(registry, head.ref, names[side]) for side, head in heads.items())
     shared = [column for column in after if column in before]
     changed = {c: (before[c], after[c]) for c in shared if before[c] != after[c]}
     widened = widenings(

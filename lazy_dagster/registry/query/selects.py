@@ -11,6 +11,7 @@ from lazy_dagster.codecs import Stored
 from lazy_dagster.codecs.manifest import parse
 from lazy_dagster.codecs.tables.column_types import (
     MAY_NEED_CASTS,
+    TOO_WIDE,
     Casts,
     Place,
     casts_of,
@@ -18,6 +19,7 @@ from lazy_dagster.codecs.tables.column_types import (
     restored,
 )
 from lazy_dagster.codecs.tables.sql_types import Columns, array, identifier, read_parquet, replaced
+from lazy_dagster.codecs.tables.wide_decimals import read_as_text, wide_in_file
 from lazy_dagster.registry.catalog import Reader
 from lazy_dagster.registry.errors import CorruptArtifact, MissingArtifact, address
 from lazy_dagster.registry.heads.store import AsOf, current
@@ -25,7 +27,7 @@ from lazy_dagster.registry.query.references import Uses, restriction
 from lazy_dagster.registry.query.small_values import as_columns, as_select
 from lazy_dagster.registry.query.widening import blank_in, types_of, widenings
 from lazy_dagster.registry.values.artifacts import Artifacts, Handle, Record, corrupt
-from lazy_dagster.registry.values.parts import NO_ROWS
+from lazy_dagster.registry.values.parts import NO_ROWS, PartSource
 
 _SMALL = ""  # The shape of the values that are not tables.
 _TABLE_FILE = """LEFT JOIN artifacts a ON a.hash = r.hash
@@ -60,8 +62,11 @@ class Selects:
         self._db, self._artifacts, self._connection = db, artifacts, connection
         self._locate, self._heads = locate, current(as_of)
 
-    def of_name(self, name: str, uses: Uses | None = None) -> str:
-        """A name's columns, and at least the partitions that `uses` can want; "" with no head."""
+    def of_name(self, name: str, uses: Uses | None = None, *, wide_as_text: bool = False) -> str:
+        """A name's columns, and at least the partitions that `uses` can want; "" with no head.
+
+        A decimal of over 38 digits fails the query that reads it, or with `wide_as_text` is text.
+        """
         source = f"FROM {self._heads} {_TABLE_FILE} WHERE h.name = ?"
 
         def entries(condition: str, values: Iterable[str]) -> list[Entry]:
@@ -78,12 +83,14 @@ class Selects:
             lambda shape: entries("coalesce(p.shape, '') = ?", [shape]),
             lambda label: entries(*restriction(uses or [], {label: "h.partition"})),
             {},
+            wide_as_text=wide_as_text,
         )
 
     def of_values(self, name: str, values: Mapping[str, Handle], *, plain: bool = False) -> str:
         """Exactly these values, by partition key. The key "" alone makes no partition column.
 
-        With `plain`, ordered categories that are not text are read as their values, in no order.
+        With `plain`, ordered categories that are not text are read as their values, in no order,
+        and decimals of over 38 digits as text.
         """
         refs = {key: self._artifacts.resolve(self._db, handle) for key, handle in values.items()}
         records = self._artifacts.records(self._db, refs.values())
@@ -94,7 +101,9 @@ class Selects:
             entries.append(Entry(key, ref.hash, ref.codec, manifest, *table))
         shapes = _by_shape(entries)
         latest = [max(alike, key=lambda entry: entry.partition) for alike in shapes.values()]
-        return self._unite(name, latest, shapes.__getitem__, lambda _: entries, records, plain)
+        return self._unite(
+            name, latest, shapes.__getitem__, lambda _: entries, records, plain, wide_as_text=plain
+        )
 
     def _unite(
         self,
@@ -104,6 +113,8 @@ class Selects:
         wanted: _Entries,
         known: Mapping[str, Record],
         plain: bool = False,
+        *,
+        wide_as_text: bool,
     ) -> str:
         """Every shape, given by its `latest` value, has a say in the types.
 
@@ -120,8 +131,12 @@ class Selects:
         selects, types, groups = {}, {}, {}
         for shape, sample in samples.items():
             tables = chosen[shape] or [sample]
-            for casts, alike in self._by_casts(name, tables, in_file[shape], known):
-                scan = self._scan(alike, in_file[shape], label)
+            has_doubles = any("DOUBLE" in str(kind) for kind in in_file[shape].values())
+            wide = wide_in_file(self._source(sample)) if has_doubles else {}
+            texts = {column for column, _ in wide if wide_as_text}
+            for own, alike in self._by_casts(name, tables, in_file[shape], known):
+                casts = {**own, **dict.fromkeys(wide, "VARCHAR" if texts else TOO_WIDE)}
+                scan = self._scan(alike, in_file[shape], label, texts)
                 if not chosen[shape]:  # Its columns are still part of the name's schema.
                     scan += " LIMIT 0"
                 cells = {c: restored(c, kind, casts, plain) for c, kind in in_file[shape].items()}
@@ -189,17 +204,30 @@ class Selects:
                 where = address(name, entry.partition)
                 raise CorruptArtifact(f"{where} cannot be read. {error}") from None
 
-    def _scan(self, entries: list[Entry], types: Columns, label: str) -> str:
-        """The rows in the files of tables of one shape, with their keys as `label`."""
-        if len(entries) > 1 and "file_index" in map(str.lower, types):  # It hides DuckDB's own.
-            return " UNION ALL ".join(f"({self._scan([entry], types, label)})" for entry in entries)
+    def _scan(self, entries: list[Entry], types: Columns, label: str, texts: set[str]) -> str:
+        """The rows in the files of tables of one shape, with their keys as `label`.
+
+        The columns in `texts` are read into memory, with their wide decimals as text.
+        """
+        # A column named file_index hides DuckDB's own.
+        if len(entries) > 1 and (texts or "file_index" in map(str.lower, types)):
+            return " UNION ALL ".join(f"({self._scan([e], types, label, texts)})" for e in entries)
         files = self._read(entry.file for entry in entries)
+        if texts:
+            view = f"digits of {entries[0].hash}"
+            self._connection.register(view, read_as_text(self._source(entries[0]), texts))
+            cells = (identifier("texts" if c in texts else "file", c) for c in types)
+            both = f"{files} file POSITIONAL JOIN {identifier(view)} texts"
+            files = f"(SELECT {', '.join(cells)} FROM {both})"
         if not label:
             return f"FROM {files}"
         # DuckDB skips the files for which a filter on an expression of file_index is false.
         position = "file_index::BIGINT + 1" if len(entries) > 1 else "1"
         keys = array([entry.partition or None for entry in entries], "VARCHAR")
         return f"SELECT ({keys})[{position}] AS {identifier(label)}, * FROM {files}"
+
+    def _source(self, table: Entry) -> PartSource:
+        return PartSource(self._artifacts.parts, table.file)
 
     def _read(self, files: Iterable[str]) -> str:
         return read_parquet(map(self._locate, files))

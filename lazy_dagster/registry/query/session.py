@@ -127,7 +127,7 @@ def sql(
 
 
 def plain_rows(registry: Core, handle: Handle) -> DuckDBPyRelation:
-    """One value, for a reader of every column, which categories in an odd order must not stop."""
+    """One value, for a reader of every column, which odd orders and wide decimals must not stop."""
     with registry.catalog.read() as view:
         session = Session(registry, view, None)
         return session.connection.sql(session.selects.of_values("value", {"": handle}, plain=True))

@@ -70,7 +70,8 @@ def snapshot(
         draft = Path(scratch, "draft.duckdb")
         with registry.catalog.read() as view:
             session = Session(registry, view, as_of, str(draft))
-            tables = {at: session.selects.of_name(n) for n, at in session.paths(wanted).items()}
+            paths = session.paths(wanted).items()
+            tables = {at: session.selects.of_name(name, wide_as_text=True) for name, at in paths}
             for table in catalog_tables.TABLES if catalog else ():
                 tables[catalog_tables.SCHEMA, table] = session.catalog_table(table, [])
         with closing(session.connection) as connection:

@@ -7,7 +7,9 @@ import dagster as dg
 
 from lazy_dagster.cli.errors import CliError
 from lazy_dagster.cli.workspace import users_code
+from lazy_dagster.orchestration.config import plans_in
 from lazy_dagster.orchestration.deployment import Deployment
+from lazy_dagster.orchestration.registry_guard import RegistryGuard
 from lazy_dagster.orchestration.resource import REGISTRY_KEY, RegistryResource
 from lazy_dagster.plan import FromAsset
 from lazy_dagster.registry import Registry
@@ -35,6 +37,14 @@ def in_module(module: ModuleType, attribute: str | None) -> list[dg.Definitions]
     found = {id(each): each for each in candidates if isinstance(each, dg.Definitions | lazy)}
     with users_code(f"Loading the definitions of {module.__name__}"):
         return [each() if callable(each) else each for each in found.values()]
+
+
+def guard_for(deployment: Deployment, registry: Registry) -> RegistryGuard:
+    """The guard that the plan's ops have, on the instance at `$DAGSTER_HOME`."""
+    plans = plans_in(deployment.definitions.resolve_asset_graph())
+    specs = next(each for each in plans if each.plan.name == deployment.plan.name)
+    with users_code("Opening the Dagster instance at $DAGSTER_HOME"):
+        return RegistryGuard(dg.DagsterInstance.get(), registry, specs)
 
 
 def instance_for(deployment: Deployment) -> dg.DagsterInstance | None:

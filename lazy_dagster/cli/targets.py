@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from dagster import Definitions
 
     from lazy_dagster.orchestration.deployment import Deployment
+    from lazy_dagster.orchestration.registry_guard import RegistryGuard
 
 
 @dataclass
@@ -55,6 +57,16 @@ class Target:
             return nullcontext({"registry": registry})
         return self.deployment.options(self._instance, registry=registry, resources=resources)
 
+    def guard(self, registry: Registry) -> RegistryGuard | None:
+        """What holds the plan's effects if the registry lacks one that Dagster has seen."""
+        if not (self.plan.wiring.root.effect_ids and os.environ.get("DAGSTER_HOME")):
+            return None
+        if not (deployment := self.deployment or self._workspace_deployment()):
+            return None
+        from lazy_dagster.cli.locations import guard_for
+
+        return guard_for(deployment, registry)
+
     @cached_property
     def partitions(self) -> dict[str, int] | None:
         """The plan's keys in order, each with its position, if Dagster has them."""
@@ -65,6 +77,13 @@ class Target:
 
     def has_key(self, key: str) -> bool:
         return self.partitions is None or key in self.partitions
+
+    def are_former_keys(self, registry: Registry, keys: Sequence[str]) -> bool:
+        """Whether all of these have run, and none is a partition any more."""
+        name = self.plan.name
+        return bool(keys) and all(
+            not self.has_key(key) and passes.latest(registry, name, key) for key in keys
+        )
 
     def last_key(self, registry: Registry) -> str | None:
         """The greatest partition key that has run."""

@@ -167,5 +167,6 @@ class Opening:
 def respelled(plan: str, key: str, known: str) -> ValueError:
     return ValueError(
         f"{plan} [{key}]: this plan has run that date as {known!r}, and another spelling would "
-        "perform its effects again. Use that key."
+        "perform its effects again. Use that key. If it is no longer a partition, finish it with "
+        "`lazy-dagster run PLAN --key KEY --mode resume`, or restore the earlier format."
     )

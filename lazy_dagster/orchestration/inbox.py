@@ -66,7 +66,7 @@ def build_inbox_definitions(
         registry, outage = context.resources.registry, None
         follow_renames(context, inbox)
         # Once it has stored a message, a new registry looks like one that has run the plan.
-        RegistryGuard(context.instance, registry, specs).check()
+        RegistryGuard(context.instance, registry, specs, context.code_location_origin).check()
         try:
             inbox.collect(registry, limit=limit, within=COLLECT_SECONDS)
         except MailboxError as error:

@@ -6,7 +6,9 @@ The instance outlives a release's folder and a restored disk, so the note is in 
 import json
 import threading
 import time
-from typing import NamedTuple
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import dagster as dg
 
@@ -16,8 +18,11 @@ from lazy_dagster.orchestration.config import names_of
 from lazy_dagster.orchestration.safety import REGISTRY_TAG
 from lazy_dagster.registry import Registry
 from lazy_dagster.registry.schema import HOLD
+from lazy_dagster.runtime import NodeReport
 
 _RECENT_RUNS = 25
+_INDEX = f"{REGISTRY_TAG} index"
+"""Cursors cannot be listed, so this one has each note's code location, plan and effects."""
 
 
 class _Note(NamedTuple):
@@ -31,15 +36,30 @@ class _Note(NamedTuple):
 
 
 class RegistryGuard:
-    """Call `check` before a plan's effects may be sent, and `note_effects` after."""
+    """Run a plan inside `watching`, with `on_node`. `origin` is Dagster's, of a job or a sensor."""
 
-    def __init__(self, instance: dg.DagsterInstance, registry: Registry, specs: PlanSpecs) -> None:
+    def __init__(
+        self, instance: dg.DagsterInstance, registry: Registry, specs: PlanSpecs, origin: Any = None
+    ) -> None:
         self._instance, self._registry, self._specs = instance, registry, specs
+        self._location: str | None = origin.location_name if origin else None
         self._plan, self._names = specs.plan.name, names_of(specs.plan)
         # Plans of one name under different prefixes are different plans, as their assets are.
         prefix = specs.options.key_prefix
         self._cursors = [f"{REGISTRY_TAG} {json.dumps([prefix, name])}" for name in self._names]
         self._lock, self._noted_up_to = threading.Lock(), 0.0
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        self.check()
+        try:
+            yield
+        finally:
+            self._note_effects()
+
+    def on_node(self, key: str, report: NodeReport) -> None:
+        if (node := self._specs.wiring.nodes.get(report.name)) and node.effect_ids:
+            self._note_effects(key)
 
     def check(self) -> None:
         """The old note stays until a person releases the hold, so that it is safe to go back."""
@@ -47,7 +67,7 @@ class RegistryGuard:
             return
         registry, here = self._registry, self._registry.identity
         stored = self._read()
-        note = stored or _Note(self._registry_of_last_run())
+        note = stored or self._note_of_predecessor() or _Note(self._registry_of_last_run())
         releases = decisions.about(registry, [HOLD]) if note.held == here else []
         is_released = any(release.at.timestamp() > note.held_at for release in releases)
         if not is_released and (why := self._reason_to_hold(note)):
@@ -57,10 +77,11 @@ class RegistryGuard:
             note = _Note(here)
         if note != stored:
             self._write(note)
+        self._add_to_index()
         self._noted_up_to = note.claimed_at
-        self.note_effects()
+        self._note_effects()
 
-    def note_effects(self, key: str | None = None) -> None:
+    def _note_effects(self, key: str | None = None) -> None:
         """Note the last effect of the plan, or of one key, unless a later one is noted."""
         if not self._specs.wiring.root.effect_ids:
             return
@@ -70,11 +91,13 @@ class RegistryGuard:
                 self._noted_up_to = last.claimed_at
                 if not (note := self._read()) or last.claimed_at > note.claimed_at:
                     self._write(_Note(self._registry.identity, last.id, last.claimed_at))
+                    self._add_to_index()  # Two plans that start together may lose an entry.
 
     def _reason_to_hold(self, note: _Note) -> str | None:
         registry = self._registry
         if note.registry != registry.identity:
-            why = f"Dagster last ran {self._plan} with another registry, {note.registry}"
+            why = f"Dagster last ran {self._plan}, or a plan that it may replace, with another "
+            why += f"registry, {note.registry}"
             if note.held == registry.identity or not passes.has_run(registry, self._plan):
                 return why
         else:
@@ -82,6 +105,44 @@ class RegistryGuard:
         if note.effect and not effects.by_ids(registry, [note.effect]):
             return why
         return next(filter(None, (holds.reason(registry, old) for old in self._names[1:])), None)
+
+    def _note_of_predecessor(self) -> _Note | None:
+        """A note with an effect that this registry lacks, from another name or key prefix.
+
+        The plans of one code location share a registry, and those of another may have their own.
+        A run in process has no location, so there a plan's name or an effect's must be the same.
+        """
+        own_effects = set(self._specs.wiring.root.effect_ids)
+        cursors = [
+            cursor
+            for cursor, (location, plan, its_effects) in self._index().items()
+            if (
+                location == self._location
+                if location and self._location
+                else plan in self._names or own_effects.intersection(its_effects)
+            )
+        ]
+        releases = decisions.about(self._registry, [HOLD])
+        since = max((release.at.timestamp() for release in releases), default=0.0)
+        lacking = [
+            _Note(note.registry, note.effect, note.claimed_at)
+            for note in self._notes(cursors)
+            if note.effect and note.claimed_at > since
+            if not effects.by_ids(self._registry, [note.effect])
+        ]
+        return max(lacking, key=lambda note: note.claimed_at, default=None)
+
+    def _index(self) -> dict[str, list[Any]]:
+        found = self._instance.daemon_cursor_storage.get_cursor_values({_INDEX})
+        return dict(json.loads(found.get(_INDEX, "{}")))
+
+    def _add_to_index(self) -> None:
+        index, cursor = self._index(), self._cursors[0]
+        location = self._location or index.get(cursor, [None])[0]
+        entry = [location, self._plan, list(self._specs.wiring.root.effect_ids)]
+        if index.get(cursor) != entry:
+            pair = {_INDEX: json.dumps({**index, cursor: entry})}
+            self._instance.daemon_cursor_storage.set_cursor_values(pair)
 
     def _registry_of_last_run(self) -> str:
         """For want of a note. Runs that began together with this one have this registry's tag."""
@@ -101,9 +162,11 @@ class RegistryGuard:
         return min({run.tags.get(REGISTRY_TAG, here) for run in runs} - {here}, default=here)
 
     def _read(self) -> _Note | None:
-        found = self._instance.daemon_cursor_storage.get_cursor_values(set(self._cursors))
-        notes = [_Note(**json.loads(found[name])) for name in self._cursors if name in found]
-        return max(notes, key=lambda note: note.claimed_at, default=None)
+        return max(self._notes(self._cursors), key=lambda note: note.claimed_at, default=None)
+
+    def _notes(self, cursors: list[str]) -> list[_Note]:
+        found = self._instance.daemon_cursor_storage.get_cursor_values(set(cursors))
+        return [_Note(**json.loads(found[name])) for name in cursors if name in found]
 
     def _write(self, note: _Note) -> None:
         # Under each name, for a deploy that is rolled back. Dagster cannot mix new and old keys.

@@ -66,8 +66,18 @@ def build_sensor(
         launches = Launches(context, plan, job.name)
         resumes = launches.resumes(wake.key for wake in ready)
         ready = [wake for wake in ready if wake.key in resumes]
-        batches = list(islice(_batches(context, specs, ready, resumes), MAX_RUNS_PER_TICK))
+        positions = _positions(context.instance, specs, ready)
         problems = launches.refusals()
+        if keys := [wake.key for wake in ready if wake.key not in positions]:
+            problems.append(
+                f"Not resumed, as they are not partitions: {', '.join(keys[:20])}. Restore those "
+                f"partitions, or finish each with `lazy-dagster run {plan.name} --key KEY --mode "
+                "resume`."
+            )
+            context.log.warning(problems[-1])
+        batches = list(
+            islice(_batches(context, specs, ready, resumes, positions), MAX_RUNS_PER_TICK)
+        )
         if keys := [wake.key for wake in wakes if wake.attempts >= attempts]:
             problems.append(
                 f"Gave up on {len(keys)} keys; materialise them by hand: {', '.join(keys[:20])}"
@@ -105,25 +115,27 @@ def _not_running(
     ]
 
 
+def _positions(instance: dg.DagsterInstance, specs: PlanSpecs, wakes: list[Wake]) -> dict[str, int]:
+    """The keys that a run can be given, numbered so that neighbours can share a range."""
+    if not (wakes and specs.partitions):
+        return {wake.key: n for n, wake in enumerate(wakes)}
+    known = specs.partitions.get_partition_keys(dynamic_partitions_store=instance)
+    # A range of multi-dimensional keys is a rectangle, so none of them are neighbours.
+    gap = 2 if isinstance(specs.partitions, dg.MultiPartitionsDefinition) else 1
+    return {key: n * gap for n, key in enumerate(known)}
+
+
 def _batches(
     context: dg.SensorEvaluationContext,
     specs: PlanSpecs,
     wakes: list[Wake],
     resumes: Mapping[str, Resume],
+    positions: Mapping[str, int],
 ) -> Iterator[tuple[list[str], Resume, list[Wake]]]:
     """Neighbouring keys with the same steps left, config and tags. A range holds no other key."""
     if not wakes:
         return
-    partitions, calendar = specs.partitions, None
-    positions = {wake.key: n for n, wake in enumerate(wakes)}
-    if partitions:
-        calendar = calendar_of(partitions, context.instance)
-        known = partitions.get_partition_keys(dynamic_partitions_store=context.instance)
-        # A range of multi-dimensional keys is a rectangle, so none of them are neighbours.
-        gap = 2 if isinstance(partitions, dg.MultiPartitionsDefinition) else 1
-        positions = {key: n * gap for n, key in enumerate(known)}
-    if unknown := [wake.key for wake in wakes if wake.key not in positions]:
-        context.log.warning(f"Not resumed, as they are not partitions: {', '.join(unknown[:20])}")
+    calendar = specs.partitions and calendar_of(specs.partitions, context.instance)
     wakes = sorted((w for w in wakes if w.key in positions), key=lambda wake: positions[wake.key])
     with Request(specs.plan, context.resources.registry, only=(), partitions=calendar) as request:
 

@@ -169,3 +169,47 @@ def test_a_blank_form_has_the_required_fields():
     assert blank_form(Entry.model_json_schema()) == (
         '{"day": <date>, "side": <"buy" or "sell">, "fee": <integer> or <null>, "parts": [<JSON>]}'
     )
+
+
+DEPLOYED = """
+import dagster as dg
+from lazy_dagster import Approval, AtMostOnce, Context, Plan, Step, build_definitions
+
+def wire(ctx: Context) -> None:
+    with open("calls", "a") as file:
+        print(ctx.date, file=file)
+
+days = dg.DailyPartitionsDefinition({start!r}, fmt={fmt!r})
+plan = Plan("wages", {gate} Step(wire, effect=AtMostOnce()))
+defs = build_definitions(plan, partitions_def=days)
+"""
+
+
+def write_wages(project, start="2015-01-01", fmt="%Y-%m-%d", gate=""):
+    (project / "wages.py").write_text(DEPLOYED.format(start=start, fmt=fmt, gate=gate))
+
+
+@pytest.mark.slow
+def test_the_dagster_instance_remembers_what_the_command_sent(cli, project, calls, monkeypatch):
+    write_wages(project)
+    (project / "dagster.yaml").write_text("telemetry:\n  enabled: false\n")
+    monkeypatch.setenv("DAGSTER_HOME", str(project))
+    assert cli("run wages.py 2015-01-05 --registry one").code == 0
+    held = cli("run wages.py 2015-01-05 --registry two")
+
+    assert held.code == 75 and "another" in held.out
+    assert cli("run wages.py 2015-01-06 --registry one").code == 0
+    assert calls() == ["2015-01-05", "2015-01-06"]
+
+
+def test_a_resume_finishes_a_key_in_an_earlier_format(cli, project, calls):
+    write_wages(project, gate="Approval('ok'),")
+    assert cli("run wages.py 2015-01-05").code == 75
+    write_wages(project, "01.01.2015", "%d.%m.%Y", "Approval('ok'),")
+    assert cli("approve wages 2015-01-05 --by ann -y").code == 0
+
+    assert "another spelling" in cli("run wages.py 05.01.2015").err
+    for refused in ("2015-01-05", "2015-01-06 --mode resume"):
+        assert "has no partition" in cli(f"run wages.py {refused}").err
+    assert cli("run wages.py 2015-01-05 --mode resume").code == 0
+    assert calls() == ["2015-01-05"]

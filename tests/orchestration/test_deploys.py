@@ -3,12 +3,14 @@
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import dagster as dg
 import pytest
 
 from lazy_dagster import Approval, AtMostOnce, Context, Plan, Registry, Step
-from lazy_dagster.orchestration import build_definitions, deployments
+from lazy_dagster.orchestration import AssetOptions, build_definitions, deployments
+from lazy_dagster.orchestration.assets.specs import PlanSpecs
 from lazy_dagster.orchestration.registry_guard import RegistryGuard
 from lazy_dagster.runtime import Request, release
 from tests.orchestration.support import D1, D2, D3, JANUARY, Site
@@ -130,18 +132,21 @@ def deploy(tmp_path, world):
     """Gives a site with the registry in some folder. All have one Dagster instance."""
     opened = []
 
-    def deploy(folder, name="p", **settings):
+    def deploy(folder, name="p", prefix=(), **settings):
         while opened:
             opened.pop().close()
         opened.append(Registry(tmp_path / folder))
-        return Site(opened[0], instance, "plan").load(paying(world, name, **settings))
+        options = AssetOptions(key_prefix=prefix)
+        return Site(opened[0], instance, "plan").load(
+            paying(world, name, **settings), options=options
+        )
 
     with dg.DagsterInstance.ephemeral() as instance:
         yield deploy
     opened.pop().close()
 
 
-@pytest.mark.parametrize("renamed", [{}, {"name": "q", "was": "p"}])
+@pytest.mark.parametrize("renamed", [{}, {"name": "q", "was": "p"}, {"name": "q"}])
 def test_another_registry_holds_its_effects_until_it_is_released(deploy, world, renamed):
     deploy("one").run(D1)
     site = deploy("two", **renamed)
@@ -155,6 +160,55 @@ def test_another_registry_holds_its_effects_until_it_is_released(deploy, world, 
     click(site, site.run(D2).observed[f"{site.plan.name}/pay", D2], "release the registry")
     site.resume(), site.run(D3)
     assert payments(world) == [D1, D2, D3]
+
+
+def test_a_new_key_prefix_is_held_only_in_a_registry_that_forgot(deploy, world):
+    deploy("one").run(D1)
+    deploy("one", prefix="books").run(D2)
+    (site := deploy("two", prefix="ledger")).run(D2)
+
+    assert kinds(site) == ["held"] and payments(world) == [D1, D2]
+
+
+def test_a_plan_that_is_added_after_a_release_is_not_held(deploy, world):
+    deploy("one").run(D1)
+    (site := deploy("two", "q")).run(D2)
+    release(site.registry, by="ops")
+    deploy("two", "r").run(D3)
+
+    assert payments(world) == [D1, D3]
+
+
+@pytest.mark.parametrize(
+    ("location", "effect", "is_held"),
+    [("east", "wire", True), ("west", "pay", False), (None, "wire", False), (None, "pay", True)],
+)
+def test_a_new_plan_may_have_its_own_registry_in_its_own_location(
+    one_site, tmp_path, location, effect, is_held
+):
+    def sent() -> str:
+        return "sent"
+
+    def send(registry, name, effect, location):
+        plan = Plan(name, Step(sent, effect, effect=AtMostOnce()))
+        origin = location and SimpleNamespace(location_name=location)
+        specs = PlanSpecs(plan, None, AssetOptions())
+        guard = RegistryGuard(one_site.instance, registry, specs, origin)
+        with guard.watching(), Request(plan, registry) as request:
+            return request.run_all(request.open([D1]))[0].status
+
+    assert send(one_site.registry, "p", "pay", "east") == "done"
+    with Registry(tmp_path / "own") as own:
+        assert send(own, "q", effect, location) == ("paused" if is_held else "done")
+
+
+def test_the_sensor_names_a_key_whose_format_has_changed(one_site, world):
+    one_site.load(plan := paying(world, "p", Approval("gate"))).run(D1)
+    one_site.load(plan, days=dg.DailyPartitionsDefinition("01.01.2015", fmt="%d.%m.%Y"))
+    one_site.pending()[0].approve(by="ops")
+
+    message = one_site.tick().skip_message
+    assert D1 in message and "lazy-dagster run p --key KEY --mode resume" in message
 
 
 def test_going_back_is_held_only_if_the_other_registry_has_sent_something(deploy, world):

@@ -6,7 +6,7 @@ import time
 import uuid
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import redirect_stdout
+from contextlib import nullcontext, redirect_stdout
 from itertools import chain, takewhile
 from typing import Annotated, Any
 
@@ -84,7 +84,10 @@ def run(
         raise CliError(f"{target.plan.name} takes no input: leave out --input.")
     registry = target.registry(home, create=True)
     carry_over(target.plan.wiring, registry)
-    target.check_keys(registry, keys)
+    # The plan's partitions cannot read such keys, so they are finished without them.
+    former = mode == "resume" and target.are_former_keys(registry, keys)
+    if not former:
+        target.check_keys(registry, keys)
     given = MISSING if input is None else parse_input("--input", input, wanted, registry)
     if given is MISSING and wanted is not MISSING:
         # A key that has run has its input on record, and so has the launch that a resume joins.
@@ -104,11 +107,15 @@ def run(
 
     many, started = len(keys) > 1, time.perf_counter()
     batch = uuid.uuid4().hex if many else None
+    guard = target.guard(registry)
+    own: dict[str, Any] = {"mode": mode, "select": select or None, "batch": batch}
+    own |= {"on_node": guard.on_node} if guard else {}
+    own |= {"partitions": None} if former else {}
     with (
         step_logs(logging.WARNING if many else logging.INFO),
         redirect_stdout(sys.stderr if json else sys.stdout),
         target.options(registry) as options,
-        Request(target.plan, mode=mode, select=select or None, batch=batch, **options) as request,
+        Request(target.plan, **options | own) as request,
         progress(target.plan.name, len(keys) or 1) as advance,
     ):
         opened = request.open(keys or [None], input=given)
@@ -119,7 +126,8 @@ def run(
             advance(result)
 
         try:
-            results = request.run_all(opened, concurrency, on_result)
+            with guard.watching() if guard else nullcontext():
+                results = request.run_all(opened, concurrency, on_result)
         except KeyboardInterrupt:
             note("Interrupted. What had finished is kept.")
             # The keys that it never reached are as they were, so a resume would not run them.

@@ -94,11 +94,10 @@ def _run(
     loader = AssetLoader(
         registry, job.asset_layer, job.resource_defs, context.load_asset_value, context.instance
     )
-    guard = RegistryGuard(context.instance, registry, specs)
+    guard = RegistryGuard(context.instance, registry, specs, context.run.remote_job_origin)
 
     def on_node(key: str, report: NodeReport) -> None:
-        if specs.wiring.nodes[report.name].effect_ids:
-            guard.note_effects(key)
+        guard.on_node(key, report)
         reporter.on_node(key, report)
 
     request = Request(
@@ -126,14 +125,12 @@ def _run(
             if selection.only:
                 opened = request.open(keys, input=input, launch=launch, has_config=has_config)
                 require_same_code(context, request, opened)
-                guard.check()
-                try:
-                    results = request.run_all(opened, config["concurrency"], reporter.on_result)
-                except BaseException:
-                    request.interrupted.set()  # A step with a timeout is still in its thread.
-                    raise
-                finally:
-                    guard.note_effects()
+                with guard.watching():
+                    try:
+                        results = request.run_all(opened, config["concurrency"], reporter.on_result)
+                    except BaseException:
+                        request.interrupted.set()  # A step with a timeout is still in its thread.
+                        raise
     except (KeyboardInterrupt, dg.DagsterExecutionInterruptedError):
         was_terminated(context.instance, context.run.run_id)  # Asking notes it.
         reporter.on_interrupt(opened)

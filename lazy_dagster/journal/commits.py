@@ -7,7 +7,7 @@ from typing import NamedTuple
 from lazy_dagster.journal import approvals, checkpoints, effects, pauses
 from lazy_dagster.journal.checkpoints import CHECKPOINTS, Address, Checkpoint
 from lazy_dagster.journal.opening import Product
-from lazy_dagster.journal.passes import OF_PASS, PASSES
+from lazy_dagster.journal.passes import OF_PASS, PASSES, mark_failed
 from lazy_dagster.journal.pauses import Pause
 from lazy_dagster.journal.record import PassRecord, Superseded
 from lazy_dagster.journal.states import PassState, PauseKind
@@ -101,6 +101,8 @@ def finish(record: PassRecord, ending: Ending) -> None:
         ignored = () if status.has_ended else ending.others
         if not (record.is_latest(tx) and record.matches_stored(tx, ignored)):
             return
+        if status is PassState.FAILED:
+            mark_failed(tx, record.pass_.plan, record.pass_.key)
         _withdraw(tx, record, ending.skipped)
         for head in ending.stopped:  # Their checkpoints stay, to stop a resume too.
             _unpublish(tx, record, head)

@@ -1,8 +1,8 @@
 """The records under other plans and keys that may be the same deed as an effect yet to be sent.
 
-`Effect.deed` is made by `deed_of`. `Effect.period` is the partition in one
-spelling, empty for a launch without a key, or for a message a hash of the arguments. A record of
-format 1 has neither, and is found by its effect's id.
+`Effect.deed` is made by `deed_of`. `Effect.period` is the partition in one spelling, empty for a
+launch without a key, or for a message a hash of the arguments. A record of format 1 has neither,
+and is found by its effect's id.
 """
 
 from collections.abc import Callable, Collection, Sequence
@@ -10,15 +10,15 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from lazy_dagster.journal import checkpoints, passes, scopes
-from lazy_dagster.journal.effects import EFFECTS, Effect
+from lazy_dagster.journal.effects import EFFECTS, IN_DOUBT, Effect
 from lazy_dagster.journal.passes import Pass
 from lazy_dagster.journal.states import EffectState, PassState
 from lazy_dagster.journal.tables import Source, marks
 from lazy_dagster.registry import Registry
 
-_MAY_HAVE_FAILED = """(state <> 'done' OR twin IS NOT NULL OR note IS NOT NULL OR EXISTS (
+_MAY_HAVE_FAILED = """(state <> 'done' OR EXISTS (
     SELECT 1 FROM passes WHERE passes.plan = effects.plan AND passes.key = effects.key
-    AND status IN ('open', 'failed')))"""
+    AND (status = 'open' OR has_failed = 1)))"""
 
 
 class Search(NamedTuple):
@@ -26,6 +26,7 @@ class Search(NamedTuple):
 
     `periods` and `keys` are the spellings of the partition. With no `keys`, any key will do.
     A launch looks `since` some time. If it `is_retry`, a later launch may have done its work.
+    Its `doubts` count whatever their age and their function's settings.
     """
 
     draft: Effect
@@ -33,6 +34,7 @@ class Search(NamedTuple):
     keys: Collection[str] = ()
     since: float = 0.0
     is_retry: bool = False
+    doubts: Sequence[Effect] = ()
 
     def run(self, db: Source) -> list[Effect]:
         """The attempts that fit, whatever their state and arguments, newest first.
@@ -47,15 +49,9 @@ class Search(NamedTuple):
         where, values = self._among_old_records()
         where += " AND (plan <> ? OR key <> ?) AND (? = '' OR replace(scope, ?, '') <> scope)"
         last_item = [items[max(items.rfind("["), 0) :]] * 2
-        old = EFFECTS.select(
-            db,
-            f"deed IS NULL AND effect = ? AND {where}",
-            draft.effect,
-            *values,
-            *draft.place[:2],
-            *last_item,
-        )
-        found += [each for each in old if scopes.items(each.scope) == items]
+        values = (draft.effect, *values, *draft.place[:2], *last_item)
+        old = EFFECTS.select(db, f"deed IS NULL AND effect = ? AND {where}", *values)
+        found += [each for each in (*old, *self.doubts) if scopes.items(each.scope) == items]
         if draft.business_id:
             found += EFFECTS.select(db, "business_id = ?", draft.business_id)
         return sorted({each.id: each for each in found}.values(), key=lambda e: -e.claimed_at)
@@ -64,11 +60,16 @@ class Search(NamedTuple):
         if self.keys:
             return f"key IN ({marks(self.keys)})", list(self.keys)
         if self.draft.period:
-            return "plan = ? AND inputs LIKE ?", [
-                self.draft.plan,
-                f"%{min(self.draft.inputs.values())}%",
-            ]
+            one_hash = min(self.draft.inputs.values())
+            return "plan = ? AND inputs LIKE ?", [self.draft.plan, f"%{one_hash}%"]
         return "key LIKE 'launch-%' AND claimed_at > ?", [self.since]
+
+
+def launches_in_doubt(db: Source, draft: Effect) -> list[Effect]:
+    """The unsettled attempts of other launches at this deed, or at this effect of this plan."""
+    where = f"{IN_DOUBT} AND key LIKE 'launch-%'"
+    where += " AND (deed = ? OR (plan = ? AND effect = ? AND scope = ?))"
+    return EFFECTS.select(db, where, draft.deed, draft.plan, draft.effect, draft.scope)
 
 
 def deed_of(function: str, scope: str) -> str:
@@ -108,7 +109,7 @@ def twins(
     def counts(other: Effect) -> bool:
         if other in own or other.idempotency_key in settled or not other.state.may_have_happened:
             return False
-        if (draft.business_id and other.business_id) or are_different(registry, draft, other):
+        if are_different(registry, draft, other):
             return False
         return bool(draft.period) or _launch_counts(registry, pass_, other, finished, is_retry)
 
@@ -126,16 +127,15 @@ def _launch_counts(
 ) -> bool:
     if is_retry and other.claimed_at > pass_.launched_at:
         return True
+    is_alive = bool(other.runner and registry.catalog.is_locked(other.runner))
+    if other.state.is_in_doubt and not (is_alive and other.state is EffectState.CLAIMED):
+        return True
     cutoff = max(finished(other.plan), finished(pass_.plan))
     launch = other.claimed_at > cutoff and passes.latest(registry, other.plan, other.key)
     if not launch or launch.partition or launch.status.has_ended:
         return False
-    if launch.status is PassState.FAILED:
-        return True
-    if other.runner and registry.catalog.is_locked(other.runner):
-        return False
+    if launch.has_failed or is_alive or launch.status is PassState.PAUSED:
+        return launch.has_failed
     rows = checkpoints.of_pass(registry, launch, top_level=True)
-    if launch.status is PassState.PAUSED:  # It waits as planned, unless it was left in doubt.
-        return other.state is not EffectState.DONE or bool(other.twin or other.note)
     # It has died, unless it was only asked for the steps that it has finished.
     return not all((row := rows.get((name, ""))) and row.is_done for name in launch.wanted or [""])

@@ -44,7 +44,7 @@ class Effect(NamedTuple):
     holds other inputs that a person is asked about. It is `released` once a person has accepted
     that the plan left it behind. `stamp` changes whenever a field before `deed` does.
 
-    `deed` and `period` find the records that may be the same deed; see `duplicates`. `twin` is the
+    `deed`, `module` and `period` find the records that may be the same deed. `twin` is the
     one that it was asked about or has adopted, or itself if it was settled on its own. `runner`
     names a lock that its run held. `form` says how a person gives its result.
     """
@@ -71,6 +71,7 @@ class Effect(NamedTuple):
     claimed_at: float = 0.0
     ended_at: float | None = None
     deed: str | None = None
+    module: str | None = None
     period: str | None = None
     business_id: str | None = None
     twin: str | None = None
@@ -128,6 +129,7 @@ EFFECTS = _Effects(
     fate=stored_as(Fate)._replace(null=Fate.OPEN),
     form=JSON,
 )
+IN_DOUBT = "state IN ('claimed', 'doubt', 'timed_out')"  # Spelt as the index `effects_open` is.
 _OF_KEY = "plan = ? AND key = ?"
 _IN_SCOPE = f"{_OF_KEY} AND scope >= ? AND scope < ?"
 
@@ -172,8 +174,7 @@ def undeclared(db: Source, plan: str, key: str, declared: Collection[str]) -> li
 
 def unresolved(db: Source, plan: str | None, key: str | None) -> list[Effect]:
     """Every attempt that is under way or in doubt, or only those of a plan or a key."""
-    where = "state IN ('claimed', 'doubt', 'timed_out')"  # Spelt as the index `effects_open` is.
-    where += " AND plan = coalesce(?, plan) AND key = coalesce(?, key)"
+    where = f"{IN_DOUBT} AND plan = coalesce(?, plan) AND key = coalesce(?, key)"
     return EFFECTS.select(db, f"{where} ORDER BY plan, key, node, scope", plan, key)
 
 

@@ -49,6 +49,7 @@ class Opening:
     calendar: str | None
     batch: str | None
     run_id: str | None
+    resources: str | None
 
     def check(self, db: Source, asked: RequestedKey, current: Pass | None) -> str | None:
         """Raise `ValueError` if the key cannot be run. Gives the hash of the input to run it on."""
@@ -88,6 +89,8 @@ class Opening:
             run_id=self.run_id,
             code=self.code,
             period=asked.period,
+            resources=self.resources,
+            has_failed=bool(current and current.has_failed and not current.status.has_ended),
         )
         for address, row in rows.items():
             if row.owner not in self.unselected:
@@ -117,6 +120,8 @@ class Opening:
         changes: dict[str, Any] = {"wanted": self._wanted(current), "code": self.code}
         changes["batch"] = current.batch or self.batch
         changes["asked_by"] = self._asked_by(asked, current)
+        if self.resources and (self.mode != "resume" or not current.resources):
+            changes["resources"] = self.resources
         if (joined := current._replace(**changes)) != current:
             PASSES.update(tx, OF_PASS, *current.id, **changes)
         return joined

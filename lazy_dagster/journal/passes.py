@@ -22,7 +22,9 @@ class Pass(NamedTuple):
     `wanted` lists the nodes that its runs selected, or is `None` for all of them. `code` is a hash
     of the plan of the last run that worked in it. `period` is what the key means, in one spelling.
     `asked_by` gives, for each node, the id of the last run that selected it and whether that run
-    had config of its own.
+    had config of its own. `resources` is a hash of the settings of those that it was launched with,
+    after the word `dagster` or `python`. A launch `has_failed` if any run of it did, or if a person
+    was asked about one of its effects.
     """
 
     plan: str
@@ -42,6 +44,8 @@ class Pass(NamedTuple):
     code: str | None = None
     period: str | None = None
     asked_by: Mapping[str, Sequence[Any]] | None = None
+    resources: str | None = None
+    has_failed: bool = False
 
     @property
     def id(self) -> tuple[str, str, int]:
@@ -61,6 +65,7 @@ PASSES = Table(
     reason=NOTE,
     wanted=JSON,
     asked_by=JSON,
+    has_failed=stored_as(bool, int),
 )
 OF_PASS = "plan = ? AND key = ? AND pass = ?"
 IS_LATEST = (
@@ -103,10 +108,15 @@ def launch_before(db: Source, plan: str, launched_at: float, as_of: float) -> Pa
 
 
 def last_finished_launch(db: Source, plan: str, besides: str) -> float:
-    """When the newest unpartitioned launch that is done was launched, or 0."""
-    where = "plan = ? AND partition = '' AND status = ? AND key <> ? ORDER BY launched_at DESC"
+    """When the newest unpartitioned launch that ran to its end was launched, or 0."""
+    where = "plan = ? AND partition = '' AND status = ? AND reason IS NULL AND key <> ?"
+    where += " ORDER BY launched_at DESC"
     found = PASSES.first(db, where, plan, PassState.DONE, besides)
     return found.launched_at if found else 0.0
+
+
+def mark_failed(tx: Writer, plan: str, key: str) -> None:
+    PASSES.update(tx, "plan = ? AND key = ? AND partition = ''", plan, key, has_failed=True)
 
 
 def other_spelling(db: Source, plan: str, key: str, period: str, spellings: Set[str]) -> str | None:

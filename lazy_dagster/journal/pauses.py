@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from blake3 import blake3
 
 from lazy_dagster.journal.checkpoints import Address
+from lazy_dagster.journal.passes import mark_failed
 from lazy_dagster.journal.record import PassRecord
 from lazy_dagster.journal.states import PauseKind
 from lazy_dagster.journal.tables import JSON, NOTE, Source, Table, Writer, stored_as
@@ -68,6 +69,8 @@ def hold(record: PassRecord, pause: Pause) -> None:
 
 def save(tx: Writer, pause: Pause) -> None:
     """Store a pause. If it is the same as before, it keeps its age and its count of wakes."""
+    if "record" in pause.condition:  # It is about an effect.
+        mark_failed(tx, pause.plan, pause.key)
     if earlier := find(tx, pause.plan, pause.key, pause.address):
         PAUSES.delete(tx, AT, *pause[:4])
         if earlier.id == pause.id:

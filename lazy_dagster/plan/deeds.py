@@ -33,6 +33,14 @@ def describe(target: Any, resources: Iterable[Any]) -> str:
     )
 
 
+def module_of(target: Any) -> str:
+    """The last name of a function's module. A file may be a script today, and imported tomorrow."""
+    module = getattr(getattr(target, "func", target), "__module__", None) or ""
+    if module == "__main__":
+        return PurePath(getattr(sys.modules[module], "__file__", module)).stem
+    return module.rpartition(".")[2]
+
+
 class _Settings:
     def __init__(self, target: Any) -> None:
         self._target = target
@@ -55,9 +63,9 @@ class _Settings:
             settings = [repr(self.of(each, depth)) for each in value]
             return settings if kind is tuple else sorted(settings)
         if kind is partial:
-            return self.of((value.func, value.args), depth + 1), self.named(
-                value.keywords.items(), depth
-            )
+            args = tuple(map(self._frozen, value.args))
+            keywords = [(name, self._frozen(each)) for name, each in value.keywords.items()]
+            return self.of((value.func, args), depth + 1), self.named(keywords, depth)
         if kind is MethodType:
             return self.of((value.__func__, value.__self__), depth + 1)
         if kind is FunctionType:
@@ -75,12 +83,18 @@ class _Settings:
         found = (self.of(each, depth) for name, each in settings if not _SECRET.search(name))
         return sorted(repr(each) for each in found if each is not None)
 
+    def _frozen(self, argument: Any) -> Any:
+        """A list that is passed to a partial is a setting, unless the function changes it."""
+        is_list = type(argument) is list and all(isinstance(each, _PLAIN) for each in argument)
+        return (
+            tuple(argument)
+            if is_list and argument and id(argument) not in self._changed
+            else argument
+        )
+
     def _function(self, fn: Any, depth: int) -> Any:
         if type(fn) is not FunctionType:
             return self.of(fn, depth)
-        module = fn.__module__ or ""
-        if module == "__main__":  # The same file is a script today, and imported tomorrow.
-            module = PurePath(getattr(sys.modules[module], "__file__", module)).stem
         assigned = {i.argval for i in dis.get_instructions(fn) if i.opname == "STORE_DEREF"}
         captured = [(n, contents(cell, None)) for n, cell in cells(fn).items() if n not in assigned]
         if "<locals>" in fn.__qualname__:  # A factory may bind a value as a default.
@@ -89,7 +103,7 @@ class _Settings:
                 for p in inspect.signature(fn).parameters.values()
                 if p.default is not p.empty
             ]
-        return module.rpartition(".")[2], fn.__qualname__, self.named(captured, depth)
+        return fn.__qualname__, self.named(captured, depth)
 
 
 def _fields(value: Any, plain: Container[type]) -> list[tuple[str, Any]]:
@@ -99,7 +113,13 @@ def _fields(value: Any, plain: Container[type]) -> list[tuple[str, Any]]:
     if names := getattr(kind, "__pydantic_fields__", None) or (
         is_frozen and kind.__dataclass_fields__
     ):
-        return [(name, getattr(value, name, None)) for name in names]
+        fields = [(name, getattr(value, name, None), names[name].default) for name in names]
+        # A default is code. Leaving it out lets a class gain a field.
+        return [
+            (n, each)
+            for n, each, default in fields
+            if not (isinstance(each, _PLAIN) and each == default)
+        ]
     code = getattr(kind.__init__, "__code__", None)
     given = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if code else ()
     attributes = getattr(value, "__dict__", {}).items()

@@ -93,12 +93,15 @@ FORMAT_2 = (
     "ALTER TABLE checkpoints ADD COLUMN redo BIGINT NOT NULL DEFAULT 0",
     "ALTER TABLE revisions ADD COLUMN outdated TEXT",
     "ALTER TABLE passes ADD COLUMN period TEXT",
+    "ALTER TABLE passes ADD COLUMN resources TEXT",
+    "ALTER TABLE passes ADD COLUMN has_failed BIGINT NOT NULL DEFAULT 0",
+    "UPDATE passes SET has_failed = 1 WHERE partition = '' AND status = 'failed'",
     "CREATE INDEX passes_by_period ON passes (plan, period) WHERE period IS NOT NULL",
     "ALTER TABLE approvals ADD COLUMN files TEXT",
     # See `Effect` in journal/effects.py.
     *(
         f"ALTER TABLE effects ADD COLUMN {column} TEXT"
-        for column in ("deed", "period", "business_id", "twin", "fate", "runner", "form")
+        for column in ("deed", "module", "period", "business_id", "twin", "fate", "runner", "form")
     ),
     "CREATE INDEX effects_by_deed ON effects (period, deed, claimed_at, plan, key)",
     "CREATE INDEX effects_without_deed ON effects (effect, key) WHERE deed IS NULL",

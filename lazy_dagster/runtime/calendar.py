@@ -28,7 +28,10 @@ def period_of(key: str, definition: Any = None) -> str:
             period_of(values[each.name], each.partitions_def) for each in definition.partitions_defs
         ]
         # Dagster orders them by their dimensions' names. Two lists may have the same values.
-        is_ambiguous = definition.has_partition_key("|".join(reversed(key.split("|"))))
+        swapped = "|".join(reversed(key.split("|")))
+        is_ambiguous = not definition.has_time_window_dimension and definition.has_partition_key(
+            swapped
+        )
         return "|".join(parts if is_ambiguous else sorted(parts))
     if hasattr(definition, "cron_schedule"):
         start, end = definition.time_window_for_partition_key(key)

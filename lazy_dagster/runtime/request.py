@@ -193,6 +193,7 @@ def opening_of(settings: Settings) -> Opening:
         calendar=settings.calendar.name,
         batch=settings.batch,
         run_id=settings.run_id,
+        resources=settings.resource_settings,
     )
 
 

@@ -8,10 +8,21 @@ from functools import partial
 
 import dagster as dg
 import pytest
+from pydantic import create_model
 
-from lazy_dagster import Approval, AtLeastOnce, AtMostOnce, Context, Map, Plan, Registry, Step
+from lazy_dagster import (
+    Approval,
+    AtLeastOnce,
+    AtMostOnce,
+    Context,
+    Map,
+    NotPerformed,
+    Plan,
+    Registry,
+    Step,
+)
 from lazy_dagster.plan import PlanError
-from lazy_dagster.runtime import DecisionError, due, pending, release
+from lazy_dagster.runtime import DecisionError, Request, due, pending, release
 from tests.drivers import KEY
 from tests.runtime.bank import Bank, amount, only_wait, run, shown
 from tests.runtime.processes import killed_at
@@ -411,3 +422,95 @@ def test_hours_outside_utc_are_not_taken_for_each_other(registry, bank):
     keys = hours.get_partition_keys()
     Plan("p", amount, bank.step()).run_many(keys, registry=registry, partitions=hours)
     assert len(bank.payments) == len(keys) == 8
+
+
+def test_each_rerun_of_a_batch_knows_what_all_the_earlier_ones_paid(registry, bank, world):
+    def pay(amount: int, ctx: Context) -> str:
+        if world.get(f"refuse {amount}"):
+            raise NotPerformed
+        return bank.take(ctx, amount)
+
+    plan = Plan("p", Map(Step(pay, effect=AtMostOnce()), over=[1, 2], key=str))
+    world.set("refuse 2")
+    run(plan, registry, None)
+    world.set("refuse 2", False)
+    assert [len(run(plan, registry, None).pending) for _ in range(2)] == [1, 2]
+    assert bank.payments == [1, 2]
+
+
+def test_a_doubt_counts_until_a_verdict_whatever_finishes_or_is_configured(registry, bank):
+    def pay(timeout, amount: int, ctx: Context) -> str:
+        return bank.take(ctx, amount)
+
+    def launch(amount, timeout=60):
+        plan = Plan("p", Step(partial(pay, timeout), effect=AtMostOnce()), input=int)
+        return plan, run(plan, registry, None, input=amount)
+
+    bank.error = TimeoutError()
+    launch(100, timeout=5)
+    assert launch(7)[1].status == "done"
+    plan, again = launch(100)
+    only_wait(again, "duplicate").settle("different", by="ops")
+    assert [run(plan, registry, again.key).status, launch(100)[1].status] == ["done", "done"]
+
+
+def test_a_function_in_another_module_is_another_unless_the_plan_is_the_same(registry, bank, world):
+    def plan(name, source):
+        step = bank.step()
+        step.target.__module__ = name
+        return Plan(name, source, step)
+
+    run(plan("billing", amount), registry)
+    only_wait(run(plan("invoicing", amount), registry), "duplicate")
+    assert run(plan("payroll", world.source("amount", 100)), registry).status == "done"
+
+
+class Desk:
+    def __init__(self, url):
+        self.url = url
+
+
+def test_the_same_steps_on_other_resources_or_recipients_are_other_deeds(registry, bank):
+    def owed(desk: dg.ResourceParam[Desk]) -> int:
+        return len(desk.url)
+
+    def mail(to) -> None: ...
+
+    for url in ("eu", "asia"):
+        plan = Plan(url, owed, bank.step(), Step(partial(mail, to=[url]), effect=AtMostOnce()))
+        assert run(plan, registry, resources={"desk": Desk(url)}).status == "done"
+
+
+@pytest.mark.parametrize(("launched_by", "resumed_by"), [(None, "run 2"), ("run 1", None)])
+def test_a_resume_between_python_and_dagster_keeps_to_its_resources(
+    registry, world, launched_by, resumed_by
+):
+    def pay(desk: dg.ResourceParam[Desk]) -> None:
+        world.did(desk.url)
+
+    def attempt(url, run_id, mode):
+        with Request(plan, registry, mode=mode, run_id=run_id, resources={"desk": Desk(url)}) as r:
+            return r.run(*r.open([KEY]))
+
+    plan = Plan("p", Approval("ok"), Step(pay, effect=AtMostOnce()))
+    attempt("sandbox", launched_by, "auto").pending[0].approve(by="cfo")
+    assert "with other resources" in attempt("production", resumed_by, "resume").reason
+    assert (attempt("sandbox", resumed_by, "resume").status, world.log) == ("done", ["sandbox"])
+
+
+def test_a_reminder_is_a_duplicate_after_its_model_has_gained_a_field(registry):
+    class Mail(Plan):
+        keys_are_messages = True
+
+    def plan(**fields):
+        model = create_model("Invoice", number=(int, ...), **fields)
+
+        def invoice() -> model:
+            return model(number=7)
+
+        def pay(invoice: model) -> None: ...
+
+        return Mail("p", invoice, Step(pay, effect=AtMostOnce()))
+
+    run(plan(), registry, "first")
+    only_wait(run(plan(currency=(str, "EUR")), registry, "reminder"), "duplicate")

@@ -111,9 +111,21 @@ class Settings:
             resources = map(self.resources.get, step.call.resources.values())
             described = deeds.describe(step.node.target, resources)
             name = step.name if "<lambda>" in described else ""  # Every lambda has the same name.
-            hash = blake3(f"{described}{name}".encode(errors="surrogatepass")).hexdigest(16)
-            self._functions[step.call] = self.registry.cipher.disguise(hash)
+            self._functions[step.call] = self._hash(described + name)
         return self._functions[step.call]
+
+    @cached_property
+    def resource_settings(self) -> str | None:
+        """See `Pass.resources`. `None` unless the plan may have effects, and has its resources."""
+        names = {name for call in self.wiring.calls for name in call.resources.values()}
+        if not (names and self.wiring.root.effect_ids and names <= self.resources.keys()):
+            return None
+        described = deeds.describe(None, [self.resources[name] for name in names])
+        return f"{'dagster' if self.run_id else 'python'} {self._hash(described)}"
+
+    def _hash(self, text: str) -> str:
+        plain = blake3(text.encode(errors="surrogatepass")).hexdigest(16)
+        return self.registry.cipher.disguise(plain)
 
     def period(self, key: str) -> str:
         """A key that its definition does not have counts as it is spelt."""

@@ -4,7 +4,7 @@ It ends in a claim to send, in a copy of the record that is this deed, or in a q
 """
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import date
 from enum import Enum
@@ -18,8 +18,8 @@ from lazy_dagster.journal import claims, duplicates, effects, passes
 from lazy_dagster.journal.duplicates import Search
 from lazy_dagster.journal.effects import Effect
 from lazy_dagster.journal.reasons import is_among
-from lazy_dagster.journal.states import EffectState, PassState
-from lazy_dagster.plan import AtMostOnce
+from lazy_dagster.journal.states import EffectState
+from lazy_dagster.plan import AtMostOnce, deeds
 from lazy_dagster.plan.annotations import load_type
 from lazy_dagster.plan.wire_step import inner_effects_id
 from lazy_dagster.plan.wired import WiredStep
@@ -94,8 +94,9 @@ class Accounting:
         """The fields by which other keys find a record, where the plan has changed them since."""
         draft = self._draft
         if effect.deed is None:
-            return {"deed": draft.deed, "period": draft.period, "inputs": draft.inputs}
-        return {} if effect.deed == draft.deed else {"deed": draft.deed}
+            return {name: getattr(draft, name) for name in ("deed", "module", "period", "inputs")}
+        now = {"deed": draft.deed, "module": draft.module}
+        return {} if [effect.deed, effect.module] == [*now.values()] else now
 
     def _same_deed(
         self, draft: Effect, attempts: Sequence[Effect], found: Sequence[Effect]
@@ -140,11 +141,21 @@ class Accounting:
         # With the same function and item, if there is one, since that is most likely this deed.
         moved.sort(key=lambda other: other.deed != draft.deed)
         candidates = chain(
-            filter(self.has_same_arguments, [*others, *moved]),
-            filter(predecessors.has, others if is_partition else ()),
+            (other for other in others if self._is_alike(draft, other)),
+            filter(self.has_same_arguments, moved),
+            (o for o in others if is_partition and not _have_ids(draft, o) and predecessors.has(o)),
             moved,
         )
         return next(candidates, None)
+
+    def _is_alike(self, draft: Effect, other: Effect) -> bool:
+        # Equal arguments give another business id only if `once_per` reads the key, or was edited.
+        if _have_ids(draft, other) and self.step.once_per and self.step.once_per.contexts:
+            return False
+        is_elsewhere = other.module not in (None, draft.module) and other.plan != draft.plan
+        return self.has_same_arguments(other) and (
+            not is_elsewhere or self._predecessors.has(other)
+        )
 
     @property
     def _declared_step(self) -> str:
@@ -174,7 +185,7 @@ class Accounting:
     def _is_retry(self, attempts: Sequence[Effect]) -> bool:
         """Whether an earlier run of this key has failed, or has tried this effect."""
         has_tried = any(each.runner != self.frame.settings.runner for each in attempts)
-        return has_tried or self.engine.record.pass_.status is PassState.FAILED
+        return has_tried or self.engine.record.pass_.has_failed
 
     def _search(self, draft: Effect, attempts: Sequence[Effect]) -> Search:
         pass_, period = self.engine.record.pass_, draft.period or ""
@@ -185,9 +196,13 @@ class Accounting:
             periods = {period} if ":" in period else {period, period_of(pass_.key)}
             return Search(draft, list(periods), {pass_.key, *spellings(pass_.key, period)})
         since = passes.last_finished_launch(self.registry, pass_.plan, pass_.key)
-        if self._is_retry(attempts):
-            return Search(draft, [""], since=min(since, pass_.launched_at), is_retry=True)
-        return Search(draft, [""], since=since)
+        is_retry, doubts = (
+            self._is_retry(attempts),
+            duplicates.launches_in_doubt(self.registry, draft),
+        )
+        # Far enough back to find any verdict on those doubts.
+        starts = [since, *(doubt.claimed_at for doubt in doubts), *[pass_.launched_at] * is_retry]
+        return Search(draft, [""], since=min(starts), is_retry=is_retry, doubts=doubts)
 
     @property
     def _is_message(self) -> bool:
@@ -202,7 +217,7 @@ class Accounting:
         frame, settings, id = self.frame, self.frame.settings, self.place[2]
         period = settings.period(frame.key) if self.engine.partition else ""
         if self._is_message:
-            period = f"message {digest(*sorted(self.hashes.values()))}"
+            period = f"message {digest(*sorted(self._hashes_without_defaults()))}"
         return Effect(
             "",
             *self.place,
@@ -216,9 +231,23 @@ class Accounting:
             files=self.task.files,
             run_id=settings.run_id,
             deed=duplicates.deed_of(settings.function(self.step), frame.scope),
+            module=deeds.module_of(self.step.node.target),
             period=period,
             runner=settings.runner,
         )
+
+    def _hashes_without_defaults(self) -> Iterator[str]:
+        """Of the arguments, so that a model can gain a field between a message and its reminder."""
+        from pydantic import TypeAdapter
+
+        for value in self.task.values.values():
+            hash = value.hash
+            if not value.handle(self.registry).is_table:
+                with suppress(Exception):  # Pydantic does not know its type.
+                    loaded = value.load(self.registry)
+                    plain = TypeAdapter(value.type).dump_python(loaded, exclude_defaults=True)
+                    hash = self.registry.stage(plain).ref.hash
+            yield hash
 
     def _reread(self, effect: Effect) -> dict[str, str]:
         """The hashes that an effect's arguments have when they are read as today's types."""
@@ -240,6 +269,10 @@ class Accounting:
                     self.registry.get(ref, as_=declared), as_=declared
                 ).ref.hash
         return None
+
+
+def _have_ids(one: Effect, other: Effect) -> bool:
+    return bool(one.business_id and other.business_id)
 
 
 def _copy(draft: Effect, same: Effect) -> Effect:

@@ -1,13 +1,15 @@
 """Recognise a plan that was renamed without `was=`, also where its data has been corrected since.
 
-Another plan's key is a predecessor if it had the same input and made this effect's arguments with
-the same code. Its records may then be this deed, whatever their arguments and item keys.
+Another plan's key is a predecessor if it had the same input and resources, and made this effect's
+arguments with the same code. Its records may then be this deed, whatever their arguments, item keys
+and module.
 """
 
 from collections.abc import Iterator
 
 from lazy_dagster.journal import checkpoints, duplicates, passes, scopes
 from lazy_dagster.journal.effects import Effect
+from lazy_dagster.journal.passes import Pass
 from lazy_dagster.plan import Wiring
 from lazy_dagster.plan.wired import ITEM, Call, WiredApproval, WiredMap, WiredStep
 from lazy_dagster.runtime.engine.engine import Engine
@@ -26,7 +28,7 @@ class Predecessors:
         if key not in self._verdicts:
             pass_ = record.plan != engine.wiring.name and passes.latest(engine.registry, *key)
             self._verdicts[key] = False
-            if pass_ and pass_.partition and pass_.input == engine.record.pass_.input:
+            if pass_ and _given(pass_) == _given(engine.record.pass_):
                 rows = checkpoints.of_pass(engine.registry, pass_).values()
                 own = set(map(engine.settings.code, _sources(engine.wiring, self._step)))
                 self._verdicts[key] = own <= {row.code.partition("+")[0] for row in rows}
@@ -46,6 +48,10 @@ class Predecessors:
         ]
 
 
+def _given(pass_: Pass) -> tuple[str | None, str]:
+    return pass_.input, (pass_.resources or "").partition(" ")[2]
+
+
 def _sources(wiring: Wiring, step: str) -> Iterator[Call]:
     """The calls that a step's arguments come from, or its own if it reads no other node."""
     maps = {ITEM.format(name): node for name, node in wiring.nodes.items()}
@@ -56,14 +62,8 @@ def _sources(wiring: Wiring, step: str) -> Iterator[Call]:
         if (name := waiting.pop()) in seen:
             continue
         seen.add(name)
-        nodes = (
-            [maps[name]]
-            if name in maps
-            else wiring.nodes[name].walk()
-            if name in wiring.nodes
-            else ()
-        )
-        for node in nodes:
+        inside = wiring.nodes[name].walk() if name in wiring.nodes else ()
+        for node in [maps[name]] if name in maps else inside:
             if isinstance(node, WiredApproval):
                 waiting.append(node.passes_on or "")
                 continue

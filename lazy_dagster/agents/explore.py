@@ -18,7 +18,10 @@ def table_tools(limits: SqlLimits) -> list[Tool]:
     """Describe, sample and query."""
 
     def ours(query: str, table: str, handles: Handles) -> str:
-        found = handles.registry.sql(query, tables={"t": handles.find(table, table=True)})
+        from lazy_dagster.registry.query.session import plain_rows
+
+        found = plain_rows(handles.registry, handles.find(table, table=True)).query("t", query)
+        assert found is not None
         return as_csv(found, limits.rows, handles.chars - _NOTE_CHARS)
 
     def describe_table(table: str, run: Run) -> str:

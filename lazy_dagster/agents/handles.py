@@ -67,11 +67,13 @@ class Handles:
 
     def contents(self, name: str) -> Iterator[str]:
         """All that a handle holds, uncut. A table comes in parts, as tab-separated lines."""
+        from lazy_dagster.registry.query.session import plain_rows
+
         ref = self.refs[name]
         if not ref.is_table:
             yield self.registry.get(ref)
             return
-        table = self.registry.sql("select columns(*)::varchar from t", tables={"t": ref})
+        table = plain_rows(self.registry, ref).project("columns(*)::varchar")
         yield "\t".join(table.columns)
         for part in table.to_arrow_reader(_ROWS_IN_A_PART):
             rows = zip(*(column.fill_null("").to_pylist() for column in part.columns), strict=True)

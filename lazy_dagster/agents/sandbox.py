@@ -96,14 +96,21 @@ def _send_tables(
     # Through a pipe, so that an encrypted registry's tables never lie on disk in the clear.
     import pyarrow as pa
 
+    from lazy_dagster.codecs.tables.column_types import TOO_WIDE, restored
+    from lazy_dagster.registry.query.diff import wide_decimals
     from lazy_dagster.registry.query.session import plain_rows
 
     sent = 0
     for ref in tables.values():
         rows = plain_rows(registry, ref)
-        types = {"types": json.dumps(list(map(str, rows.types)))}  # To Arrow, an enum is text.
+        casts = dict.fromkeys(wide_decimals(registry, ref), TOO_WIDE)
+        kinds = dict(zip(rows.columns, rows.types, strict=True))
+        refused = {name for name, _ in casts}
+        # To Arrow, an enum is text.
+        casts |= {(name, ()): str(kind) for name, kind in kinds.items() if name not in refused}
+        cells = {"cells": json.dumps([restored(*column, casts) for column in kinds.items()])}
         batches = rows.to_arrow_reader(65_536)
-        with pa.ipc.new_stream(pipe, batches.schema.with_metadata(types)) as stream:
+        with pa.ipc.new_stream(pipe, batches.schema.with_metadata(cells)) as stream:
             for batch in batches:
                 sent += batch.nbytes
                 if sent > limit:

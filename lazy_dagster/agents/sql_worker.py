@@ -91,8 +91,8 @@ def _open_sandbox(job: dict[str, Any]) -> Any:
     held = 0
     for name in job["tables"]:
         table = pa.ipc.open_stream(sys.stdin.buffer).read_all()
-        types = zip(table.column_names, json.loads(table.schema.metadata[b"types"]), strict=True)
-        cells = (f"{identifier(column)}::{kind} AS {identifier(column)}" for column, kind in types)
+        sent = zip(table.column_names, json.loads(table.schema.metadata[b"cells"]), strict=True)
+        cells = (f"{cell} AS {identifier(column)}" for column, cell in sent)
         connection.from_arrow(table).project(", ".join(cells)).create_view(name)
         held += table.nbytes
 

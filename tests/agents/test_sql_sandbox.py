@@ -1,5 +1,7 @@
 """Each way in which a model's SQL might reach beyond the tables that it was handed."""
 
+from decimal import Decimal
+
 import pandas as pd
 import pytest
 
@@ -43,6 +45,14 @@ def test_a_query_sees_the_stored_types(reg):
     tables = {"t": reg.put(reg.sql(f"select {cells}"))}
     answer = run_query('select max(risk), min("a sum") // 2 from t', tables, reg, SqlLimits(), 999)
     assert answer.splitlines()[1] == "high,3"
+
+
+def test_a_query_that_reads_a_decimal_of_over_38_digits_is_refused(reg):
+    fees = [Decimal(1) / 3, Decimal("12345678901.01")]
+    tables = {"t": reg.put(pd.DataFrame({"n": [1, 2], "fee": fees}))}
+    assert run_query("select sum(n) as n from t", tables, reg, SqlLimits(), 999) == "n\n3\n"
+    with pytest.raises(ToolError, match="'fee' is a decimal of over 38 digits"):
+        run_query("select max(fee) from t", tables, reg, SqlLimits(), 999)
 
 
 def test_a_result_keeps_its_rows_apart_and_null_apart_from_text(ask):

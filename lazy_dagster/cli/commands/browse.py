@@ -87,7 +87,9 @@ def _print_origin(head: Head) -> None:
 
 def _print_whole(registry: Registry, ref: ArtifactRef[Any]) -> None:
     if ref.is_table:
-        rows.print_csv(registry.sql("FROM shown", tables={"shown": ref}))
+        from lazy_dagster.registry.query.session import plain_rows
+
+        rows.print_csv(plain_rows(registry, ref))
     elif ref.codec in ("bytes", "file"):
         if sys.stdout.isatty():
             raise CliError("This value is binary. Send it to a file: ... --raw > FILE")

@@ -514,3 +514,12 @@ def test_a_reminder_is_a_duplicate_after_its_model_has_gained_a_field(registry):
 
     run(plan(), registry, "first")
     only_wait(run(plan(currency=(str, "EUR")), registry, "reminder"), "duplicate")
+
+
+def test_items_whose_key_has_changed_can_adopt_their_payments(registry, bank):
+    run(Plan("p", Map(bank.step(), over=[1, 2], key=str)), registry)
+    rekeyed = Plan("p", Map(bank.step(), over=[1, 2, 3], key=hex))
+    for verdict in ("keep", "same"):
+        for wait in run(rekeyed, registry).pending:
+            wait.settle(verdict, by="ops")
+    assert (run(rekeyed, registry).status, bank.payments) == ("done", [1, 2, 3])

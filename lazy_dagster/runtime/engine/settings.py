@@ -85,6 +85,7 @@ class Settings:
         self.shared: dict[str, Any] = {}
         self.beside = {other.wiring.name: other.wiring for other in beside}
         self._functions: dict[Call, str] = {}
+        self.is_deployed = run_id is not None  # A sensor can then resume it as it was launched.
         self.began = time.time()
         self.runner = os.urandom(8).hex()  # The lock that is held while the keys run.
         self.tracer = tracing.tracer() if self.only else None
@@ -121,7 +122,7 @@ class Settings:
         if not (names and self.wiring.root.effect_ids and names <= self.resources.keys()):
             return None
         described = deeds.describe(None, [self.resources[name] for name in names])
-        return f"{'dagster' if self.run_id else 'python'} {self._hash(described)}"
+        return f"{'dagster' if self.is_deployed else 'python'} {self._hash(described)}"
 
     def _hash(self, text: str) -> str:
         plain = blake3(text.encode(errors="surrogatepass")).hexdigest(16)

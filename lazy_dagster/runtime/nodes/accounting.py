@@ -4,8 +4,8 @@ It ends in a claim to send, in a copy of the record that is this deed, or in a q
 """
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from datetime import date
 from enum import Enum
 from functools import cached_property
@@ -13,21 +13,18 @@ from itertools import chain
 from typing import Any
 from uuid import UUID
 
-from lazy_dagster.codecs import CodecError
-from lazy_dagster.journal import claims, duplicates, effects, passes
+from lazy_dagster.journal import claims, duplicates, effects, passes, scopes
 from lazy_dagster.journal.duplicates import Search
 from lazy_dagster.journal.effects import Effect
-from lazy_dagster.journal.reasons import is_among
 from lazy_dagster.journal.states import EffectState
 from lazy_dagster.plan import AtMostOnce, deeds
-from lazy_dagster.plan.annotations import load_type
 from lazy_dagster.plan.wire_step import inner_effects_id
 from lazy_dagster.plan.wired import WiredStep
-from lazy_dagster.registry import MissingArtifact
 from lazy_dagster.runtime.calendar import period_of, spellings
 from lazy_dagster.runtime.engine.engine import Engine
 from lazy_dagster.runtime.engine.task import Task, digest
 from lazy_dagster.runtime.nodes import left_behind
+from lazy_dagster.runtime.nodes.effect_arguments import EffectArguments
 from lazy_dagster.runtime.nodes.predecessors import Predecessors
 
 _BUSINESS_ID = (str, int, date, UUID, Enum)
@@ -41,19 +38,12 @@ class Accounting:
     ) -> None:
         self.engine, self.registry, self.frame = engine, engine.registry, task.frame
         self.task, self.step, self.hashes = task, step, hashes
+        self.arguments = EffectArguments(task, step, hashes)
         self.at_most_once = isinstance(step.node.effect, AtMostOnce)
         self.place = (engine.wiring.name, task.frame.key, step.effect_id or "", task.frame.scope)
 
     def attempts(self) -> list[Effect]:
         return effects.attempts(self.registry, *self.place)
-
-    def has_same_arguments(self, effect: Effect) -> bool:
-        """Renaming a source or a parameter changes nothing, nor does a new field with a default."""
-        if effect.deed is None and effect.inputs == self.task.hashes:  # Format 1 names sources.
-            return True
-        if len(effect.inputs) != len(self.hashes):
-            return False
-        return is_among(self.hashes, effect.inputs) or is_among(self.hashes, self._reread(effect))
 
     def business_id(self, value: Any) -> str:
         """A hash of the effect's id and of what `once_per` gave. 7 and "7" are one invoice."""
@@ -113,7 +103,7 @@ class Accounting:
             and other.place != draft.place
         ]
         earlier = effects.last_of(attempts)
-        if alike := [other for other in holders if self.has_same_arguments(other)]:
+        if alike := [other for other in holders if self.arguments.match(other)]:
             return min(
                 alike, key=lambda other: (other.state is not EffectState.DONE, other.is_copy)
             )
@@ -126,7 +116,7 @@ class Accounting:
         # A question stays open until it is answered, whatever has finished since.
         for asked in attempts[-1:]:
             is_open = asked.state is EffectState.HELD and asked.twin
-            if is_open and self.has_same_arguments(asked) and (twin := self._successor(asked)):
+            if is_open and self.arguments.match(asked) and (twin := self._successor(asked)):
                 return twin
         pass_ = self.engine.record.pass_
         is_retry, predecessors = self._is_retry(attempts), self._predecessors
@@ -142,20 +132,34 @@ class Accounting:
         moved.sort(key=lambda other: other.deed != draft.deed)
         candidates = chain(
             (other for other in others if self._is_alike(draft, other)),
-            filter(self.has_same_arguments, moved),
+            filter(self.arguments.match, moved),
             (o for o in others if is_partition and not _have_ids(draft, o) and predecessors.has(o)),
             moved,
+            (o for o in self._under_other_item_keys() if o.id not in judged),
         )
         return next(candidates, None)
+
+    def _under_other_item_keys(self) -> Iterator[Effect]:
+        """This effect's records that were left behind, perhaps only because their key changed."""
+        plan, key, id, scope = self.place
+        if not (self.hashes and scopes.items(scope)):
+            return
+        if (id, "left behind") not in self.engine.notes:
+            by_values = defaultdict(list)
+            for record in effects.of_key(self.registry, plan, key):
+                if record.released and record.effect == id:
+                    by_values[frozenset(record.inputs.values())].append(record)
+            self.engine.notes[id, "left behind"] = by_values
+        for record in self.engine.notes[id, "left behind"].get(frozenset(self.hashes.values()), ()):
+            if scopes.items(record.scope) not in self.engine.items and record.scope != scope:
+                yield record
 
     def _is_alike(self, draft: Effect, other: Effect) -> bool:
         # Equal arguments give another business id only if `once_per` reads the key, or was edited.
         if _have_ids(draft, other) and self.step.once_per and self.step.once_per.contexts:
             return False
         is_elsewhere = other.module not in (None, draft.module) and other.plan != draft.plan
-        return self.has_same_arguments(other) and (
-            not is_elsewhere or self._predecessors.has(other)
-        )
+        return self.arguments.match(other) and (not is_elsewhere or self._predecessors.has(other))
 
     @property
     def _declared_step(self) -> str:
@@ -217,7 +221,7 @@ class Accounting:
         frame, settings, id = self.frame, self.frame.settings, self.place[2]
         period = settings.period(frame.key) if self.engine.partition else ""
         if self._is_message:
-            period = f"message {digest(*sorted(self._hashes_without_defaults()))}"
+            period = f"message {digest(*sorted(self.arguments.hashes_without_defaults()))}"
         return Effect(
             "",
             *self.place,
@@ -235,40 +239,6 @@ class Accounting:
             period=period,
             runner=settings.runner,
         )
-
-    def _hashes_without_defaults(self) -> Iterator[str]:
-        """Of the arguments, so that a model can gain a field between a message and its reminder."""
-        from pydantic import TypeAdapter
-
-        for value in self.task.values.values():
-            hash = value.hash
-            if not value.handle(self.registry).is_table:
-                with suppress(Exception):  # Pydantic does not know its type.
-                    loaded = value.load(self.registry)
-                    plain = TypeAdapter(value.type).dump_python(loaded, exclude_defaults=True)
-                    hash = self.registry.stage(plain).ref.hash
-            yield hash
-
-    def _reread(self, effect: Effect) -> dict[str, str]:
-        """The hashes that an effect's arguments have when they are read as today's types."""
-        hashes, reads = dict(effect.inputs), self.step.call.reads
-        unmatched = [label for label in hashes if label not in self.hashes]
-        for read in (read for read in reads if read.param in self.hashes):
-            source = self.task.values.get(read.source) if isinstance(read.source, str) else None
-            declared = load_type(read.type, source.type) if source else read.type
-            for label in [read.param] if read.param in hashes else unmatched:
-                now = self.hashes[read.param]
-                if hashes[label] != now and self._hash_as(hashes[label], declared) == now:
-                    hashes[label] = now
-        return hashes
-
-    def _hash_as(self, hash: str, declared: Any) -> str | None:
-        with suppress(CodecError, MissingArtifact):
-            if not (ref := self.registry.ref(hash)).is_table:
-                return self.registry.stage(
-                    self.registry.get(ref, as_=declared), as_=declared
-                ).ref.hash
-        return None
 
 
 def _have_ids(one: Effect, other: Effect) -> bool:

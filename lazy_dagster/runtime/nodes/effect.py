@@ -95,7 +95,7 @@ class EffectRun:
     def _change_since(self, effect: Effect) -> Inputs | None:
         """What the effect would be given now, if that is not what it was given."""
         changed = contents.changed(effect.files, self.registry)
-        if self.accounting.has_same_arguments(effect) and not changed:
+        if self.accounting.arguments.match(effect) and not changed:
             return None
         files = {**effect.files, **{path: [hash, ""] for path, hash in changed.items()}}
         # A repeat that was allowed in format 1 names the sources.

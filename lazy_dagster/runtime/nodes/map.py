@@ -14,7 +14,6 @@ from lazy_dagster.runtime.nodes import left_behind
 from lazy_dagster.runtime.nodes.groups import run_all
 from lazy_dagster.runtime.nodes.step import run_part
 
-_GONE = "no longer has that item (if only its key has changed, it will be sent again)"
 Items = list[tuple[str, ArtifactRef[Any]]]
 
 
@@ -36,7 +35,7 @@ def run_map(engine: Engine, each: WiredMap, frame: Frame) -> Value:
     by_scope = {scopes.item(frame.scope, key): ref for key, ref in items.load(registry, Items)}
     if each.effect_ids:
         engine.items.update(map(scopes.items, by_scope))
-    left_behind.check_scopes(engine, frame, each, by_scope, _GONE)
+    left_behind.check_scopes(engine, frame, each, by_scope, "no longer has that item")
     inside = (frame._replace(unkeyed=each.name) if each.node.key is None else frame).guarded_by(
         items
     )

@@ -25,6 +25,11 @@ class Ui:
         self.page.get_by_role("button", name="Materialize all").click()
         dialog = self.page.get_by_role("dialog")
         choice = dialog.get_by_placeholder(re.compile("^ex"))
+        # Dagster asks first if it has never materialised an upstream asset.
+        confirm = dialog.get_by_role("button", name="Confirm")
+        choice.or_(confirm).first.wait_for()
+        if confirm.is_visible():
+            confirm.click()
         choice.fill(day)
         choice.press("Enter")
         with self.runs(1):

@@ -9,16 +9,18 @@ from collections.abc import Callable, Collection, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-from lazy_dagster.journal import checkpoints, passes, scopes
+from lazy_dagster.journal import checkpoints, passes, pauses, scopes
 from lazy_dagster.journal.effects import EFFECTS, IN_DOUBT, Effect
 from lazy_dagster.journal.passes import Pass
-from lazy_dagster.journal.states import EffectState, PassState
+from lazy_dagster.journal.states import EffectState, PassState, PauseKind
 from lazy_dagster.journal.tables import Source, marks
 from lazy_dagster.registry import Registry
 
 _MAY_HAVE_FAILED = """(state <> 'done' OR EXISTS (
     SELECT 1 FROM passes WHERE passes.plan = effects.plan AND passes.key = effects.key
-    AND (status = 'open' OR has_failed = 1)))"""
+    AND (status = 'open' OR has_failed = 1)) OR EXISTS (
+    SELECT 1 FROM pauses WHERE pauses.plan = effects.plan AND pauses.key = effects.key
+    AND kind = 'duplicate'))"""
 
 
 class Search(NamedTuple):
@@ -134,8 +136,12 @@ def _launch_counts(
     launch = other.claimed_at > cutoff and passes.latest(registry, other.plan, other.key)
     if not launch or launch.partition or launch.status.has_ended:
         return False
-    if launch.has_failed or is_alive or launch.status is PassState.PAUSED:
-        return launch.has_failed
+    # One that is asked about a duplicate may well be the rerun of a failed one.
+    waits = pauses.listed(registry, launch.plan, launch.key)
+    if launch.has_failed or any(wait.kind is PauseKind.DUPLICATE for wait in waits):
+        return True
+    if is_alive or launch.status is PassState.PAUSED:
+        return False
     rows = checkpoints.of_pass(registry, launch, top_level=True)
     # It has died, unless it was only asked for the steps that it has finished.
     return not all((row := rows.get((name, ""))) and row.is_done for name in launch.wanted or [""])

@@ -46,7 +46,8 @@ class Effect(NamedTuple):
 
     `deed`, `module` and `period` find the records that may be the same deed. `twin` is the
     one that it was asked about or has adopted, or itself if it was settled on its own. `runner`
-    names a lock that its run held. `form` says how a person gives its result.
+    names a lock that its run held. `form` says how a person gives its result. Once a person has
+    kept it for other `inputs`, `sent` has those that it was sent with.
     """
 
     id: str
@@ -78,6 +79,7 @@ class Effect(NamedTuple):
     fate: Fate = Fate.OPEN
     runner: str | None = None
     form: Mapping[str, Any] | None = None
+    sent: Mapping[str, str] | None = None
     stamp: str = ""
 
     def __str__(self) -> str:
@@ -128,6 +130,7 @@ EFFECTS = _Effects(
     note=NOTE,
     fate=stored_as(Fate)._replace(null=Fate.OPEN),
     form=JSON,
+    sent=JSON,
 )
 IN_DOUBT = "state IN ('claimed', 'doubt', 'timed_out')"  # Spelt as the index `effects_open` is.
 _OF_KEY = "plan = ? AND key = ?"

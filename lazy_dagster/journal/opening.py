@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 from lazy_dagster.codecs import ArtifactRef
 from lazy_dagster.journal import checkpoints, freshness, passes
 from lazy_dagster.journal.checkpoints import Checkpoints
-from lazy_dagster.journal.passes import OF_PASS, PASSES, Pass
+from lazy_dagster.journal.passes import OF_PASS, PASSES, LaunchResources, Pass
 from lazy_dagster.journal.record import PassRecord, Superseded
 from lazy_dagster.journal.states import PassState
 from lazy_dagster.journal.tables import Source, Writer
@@ -49,7 +49,7 @@ class Opening:
     calendar: str | None
     batch: str | None
     run_id: str | None
-    resources: str | None
+    resources: LaunchResources | None
 
     def check(self, db: Source, asked: RequestedKey, current: Pass | None) -> str | None:
         """Raise `ValueError` if the key cannot be run. Gives the hash of the input to run it on."""
@@ -99,8 +99,9 @@ class Opening:
 
     def _must_join(self, db: Source, asked: RequestedKey) -> bool:
         """A launch opens one pass of a key. Its other ops and its retries join that."""
-        if self.mode == "resume":
-            return True
+        return self.mode == "resume" or self._has_launched(db, asked)
+
+    def _has_launched(self, db: Source, asked: RequestedKey) -> bool:
         sql = "SELECT 1 FROM launches WHERE plan = ? AND launch = ? AND key = ?"
         return bool(asked.launch and db.catalog.rows(sql, (self.plan, asked.launch, asked.key)))
 
@@ -116,10 +117,13 @@ class Opening:
         return unfinished and bool(freshness.why_not_current(current, rows, self.selected))
 
     def _join(self, asked: RequestedKey, chosen: Pass, tx: Writer) -> Pass:
+        is_later_op = not chosen.partition and self._has_launched(tx, asked)
         current = self._begin(tx, asked, chosen.number) or chosen
         changes: dict[str, Any] = {"wanted": self._wanted(current), "code": self.code}
         changes["batch"] = current.batch or self.batch
         changes["asked_by"] = self._asked_by(asked, current)
+        if current.status is PassState.OPEN and not (current.partition or is_later_op):
+            changes["has_failed"] = True  # Its last run came to no end.
         if self.resources and (self.mode != "resume" or not current.resources):
             changes["resources"] = self.resources
         if (joined := current._replace(**changes)) != current:

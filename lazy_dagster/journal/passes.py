@@ -1,5 +1,6 @@
 """The numbered passes of each key, and the launches that have worked in them."""
 
+import json
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence, Set
@@ -16,15 +17,22 @@ MAX_KEY_LENGTH = 1000
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
+class LaunchResources(NamedTuple):
+    """Who gave a key its resources, and hashes of their settings: of all, and of its effects'."""
+
+    origin: str
+    of_plan: str
+    of_effects: str
+
+
 class Pass(NamedTuple):
     """One pass of a key. `partition` is the key again, or empty for an unpartitioned launch.
 
     `wanted` lists the nodes that its runs selected, or is `None` for all of them. `code` is a hash
     of the plan of the last run that worked in it. `period` is what the key means, in one spelling.
     `asked_by` gives, for each node, the id of the last run that selected it and whether that run
-    had config of its own. `resources` is a hash of the settings of those that it was launched with,
-    after the word `dagster` or `python`. A launch `has_failed` if any run of it did, or if a person
-    was asked about one of its effects.
+    had config of its own. A launch `has_failed` if a run of it has failed or died, or if it has
+    adopted the record of one that had.
     """
 
     plan: str
@@ -44,7 +52,7 @@ class Pass(NamedTuple):
     code: str | None = None
     period: str | None = None
     asked_by: Mapping[str, Sequence[Any]] | None = None
-    resources: str | None = None
+    resources: LaunchResources | None = None
     has_failed: bool = False
 
     @property
@@ -65,6 +73,7 @@ PASSES = Table(
     reason=NOTE,
     wanted=JSON,
     asked_by=JSON,
+    resources=JSON._replace(decode=lambda _, text: LaunchResources(*json.loads(text))),
     has_failed=stored_as(bool, int),
 )
 OF_PASS = "plan = ? AND key = ? AND pass = ?"

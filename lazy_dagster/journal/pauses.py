@@ -69,7 +69,7 @@ def hold(record: PassRecord, pause: Pause) -> None:
 
 def save(tx: Writer, pause: Pause) -> None:
     """Store a pause. If it is the same as before, it keeps its age and its count of wakes."""
-    if "record" in pause.condition:  # It is about an effect.
+    if pause.kind is PauseKind.DOUBT:
         mark_failed(tx, pause.plan, pause.key)
     if earlier := find(tx, pause.plan, pause.key, pause.address):
         PAUSES.delete(tx, AT, *pause[:4])

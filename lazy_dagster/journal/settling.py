@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from lazy_dagster.codecs import ArtifactRef
-from lazy_dagster.journal import approvals, decisions, effects, holds, pauses
+from lazy_dagster.journal import approvals, decisions, effects, holds, passes, pauses
 from lazy_dagster.journal.decisions import DecisionError
 from lazy_dagster.journal.effects import Effect
 from lazy_dagster.journal.pauses import Pause
@@ -115,12 +115,14 @@ def _apply(
             )
         case "same":
             effects.change(tx, effect, EffectState.ADOPTED)
+            passes.mark_failed(tx, effect.plan, effect.key)
         case "not_happened" | "different":
             effects.change(tx, effect, EffectState.NOT_PERFORMED, ended_at=now)
         case "repeat":
             effects.change(tx, effect, EffectState.REPEAT)
         case "keep" if disputed:
             kept = {"inputs": disputed.hashes, "files": disputed.files, "disputed": None}
+            kept["sent"] = effect.sent or effect.inputs
             effects.change(tx, effect, EffectState.DONE, ended_at=effect.ended_at or now, **kept)
         case "keep":
             effects.change(tx, effect, effect.state, released=True)

@@ -22,7 +22,7 @@ from lazy_dagster.runtime import NodeReport
 
 _RECENT_RUNS = 25
 _INDEX = f"{REGISTRY_TAG} index"
-"""Cursors cannot be listed, so this one has each note's code location, plan and effects."""
+"""Cursors cannot be listed, so this one has each note's code location and plan."""
 
 
 class _Note(NamedTuple):
@@ -110,17 +110,12 @@ class RegistryGuard:
         """A note with an effect that this registry lacks, from another name or key prefix.
 
         The plans of one code location share a registry, and those of another may have their own.
-        A run in process has no location, so there a plan's name or an effect's must be the same.
+        A run in process has no location, so there the plan's name must be the same.
         """
-        own_effects = set(self._specs.wiring.root.effect_ids)
         cursors = [
             cursor
-            for cursor, (location, plan, its_effects) in self._index().items()
-            if (
-                location == self._location
-                if location and self._location
-                else plan in self._names or own_effects.intersection(its_effects)
-            )
+            for cursor, (location, plan) in self._index().items()
+            if (location == self._location if location and self._location else plan in self._names)
         ]
         releases = decisions.about(self._registry, [HOLD])
         since = max((release.at.timestamp() for release in releases), default=0.0)
@@ -139,7 +134,7 @@ class RegistryGuard:
     def _add_to_index(self) -> None:
         index, cursor = self._index(), self._cursors[0]
         location = self._location or index.get(cursor, [None])[0]
-        entry = [location, self._plan, list(self._specs.wiring.root.effect_ids)]
+        entry = [location, self._plan]
         if index.get(cursor) != entry:
             pair = {_INDEX: json.dumps({**index, cursor: entry})}
             self._instance.daemon_cursor_storage.set_cursor_values(pair)

@@ -22,6 +22,7 @@ from lazy_dagster.plan.fingerprint.state import cells, contents
 
 _PLAIN = (str, bytes, int, float, Decimal, date, time, timedelta, Enum, type(None))
 _SECRET = re.compile(r"(^|api|access|private|auth)_?key$|token|secret|passw|credential", re.I)
+_TUNING = re.compile(r"timeout|retr(y|ies)|attempts|delay|backoff|batch_size|pool_|verbose|debug")
 _DEEPEST = 6
 
 
@@ -79,8 +80,9 @@ class _Settings:
         return kind.__qualname__, self.named(_fields(value, plain), depth)
 
     def named(self, settings: Iterable[tuple[str, Any]], depth: int) -> list[str]:
-        """Without their names, which are code, and without secrets, which are rotated."""
-        found = (self.of(each, depth) for name, each in settings if not _SECRET.search(name))
+        """Without their names, secrets and tuning, which a deploy changes for the same deed."""
+        kept = (each for n, each in settings if not (_SECRET.search(n) or _TUNING.search(n)))
+        found = (self.of(each, depth) for each in kept)
         return sorted(repr(each) for each in found if each is not None)
 
     def _frozen(self, argument: Any) -> Any:

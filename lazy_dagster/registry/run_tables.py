@@ -101,7 +101,17 @@ FORMAT_2 = (
     # See `Effect` in journal/effects.py.
     *(
         f"ALTER TABLE effects ADD COLUMN {column} TEXT"
-        for column in ("deed", "module", "period", "business_id", "twin", "fate", "runner", "form")
+        for column in (
+            "deed",
+            "module",
+            "period",
+            "business_id",
+            "twin",
+            "fate",
+            "runner",
+            "form",
+            "sent",
+        )
     ),
     "CREATE INDEX effects_by_deed ON effects (period, deed, claimed_at, plan, key)",
     "CREATE INDEX effects_without_deed ON effects (effect, key) WHERE deed IS NULL",

@@ -69,7 +69,7 @@ class Pending:
         effect = self._effect(self.id)
         if effect and not effect.state.may_have_happened:
             effect = self._effect(effect.twin)
-        return self._refs(effect.inputs if effect else {})
+        return self._refs(effect.sent or effect.inputs if effect else {})
 
     @property
     def would_send(self) -> dict[str, ArtifactRef[Any]]:

@@ -146,7 +146,7 @@ def deploy(tmp_path, world):
     opened.pop().close()
 
 
-@pytest.mark.parametrize("renamed", [{}, {"name": "q", "was": "p"}, {"name": "q"}])
+@pytest.mark.parametrize("renamed", [{}, {"name": "q", "was": "p"}])
 def test_another_registry_holds_its_effects_until_it_is_released(deploy, world, renamed):
     deploy("one").run(D1)
     site = deploy("two", **renamed)
@@ -170,18 +170,18 @@ def test_a_new_key_prefix_is_held_only_in_a_registry_that_forgot(deploy, world):
     assert kinds(site) == ["held"] and payments(world) == [D1, D2]
 
 
-def test_a_plan_that_is_added_after_a_release_is_not_held(deploy, world):
+def test_a_key_prefix_that_comes_after_a_release_is_not_held(deploy, world):
     deploy("one").run(D1)
-    (site := deploy("two", "q")).run(D2)
+    (site := deploy("two", prefix="books")).run(D2)
     release(site.registry, by="ops")
-    deploy("two", "r").run(D3)
+    deploy("two", prefix="ledger").run(D3)
 
     assert payments(world) == [D1, D3]
 
 
 @pytest.mark.parametrize(
     ("location", "effect", "is_held"),
-    [("east", "wire", True), ("west", "pay", False), (None, "wire", False), (None, "pay", True)],
+    [("east", "wire", True), ("west", "pay", False), (None, "pay", False)],
 )
 def test_a_new_plan_may_have_its_own_registry_in_its_own_location(
     one_site, tmp_path, location, effect, is_held

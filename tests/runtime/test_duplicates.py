@@ -495,6 +495,7 @@ def test_a_resume_between_python_and_dagster_keeps_to_its_resources(
     plan = Plan("p", Approval("ok"), Step(pay, effect=AtMostOnce()))
     attempt("sandbox", launched_by, "auto").pending[0].approve(by="cfo")
     assert "with other resources" in attempt("production", resumed_by, "resume").reason
+    assert [wake.key for wake in due(registry, "p")] == [KEY]
     assert (attempt("sandbox", resumed_by, "resume").status, world.log) == ("done", ["sandbox"])
 
 
@@ -523,3 +524,44 @@ def test_items_whose_key_has_changed_can_adopt_their_payments(registry, bank):
         for wait in run(rekeyed, registry).pending:
             wait.settle(verdict, by="ops")
     assert (run(rekeyed, registry).status, bank.payments) == ("done", [1, 2, 3])
+
+
+def test_a_killed_launch_counts_after_it_has_been_resumed_to_a_wait(registry, bank):
+    plan = Plan("p", bank.step(), Approval("ok"), input=int)
+    assert killed_at("checkpoint.after", lambda: run(plan, registry, None, input=100))
+    only_wait(run(plan, registry, None, mode="resume"), "approval")
+    only_wait(run(plan, registry, None, input=100), "duplicate")
+
+
+def test_launches_that_were_told_to_be_different_pass_no_question_on(registry, bank, world):
+    plan = Plan("p", amount, bank.step(), reporting(world), Approval("ok"))
+    world.breaks("report")
+    run(plan, registry, None)
+    world.mends("report")
+    for asked in [run(plan, registry, None) for _ in range(3)]:
+        only_wait(asked, "duplicate").settle("different", by="ops")
+        only_wait(run(plan, registry, asked.key), "approval")
+    only_wait(run(plan, registry, None), "approval")
+    assert len(bank.payments) == 5
+
+
+def test_a_longer_timeout_makes_no_other_deed(registry, bank, world):
+    def pay(amount: int, ctx: Context, timeout=0) -> str:
+        return bank.take(ctx, amount)
+
+    def plan(timeout):
+        step = Step(partial(pay, timeout=timeout), effect=AtMostOnce())
+        return Plan("p", amount, step, reporting(world))
+
+    world.breaks("report")
+    run(plan(5), registry, None)
+    only_wait(run(plan(60), registry, None), "duplicate")
+
+
+def test_what_was_sent_is_still_shown_after_a_correction_was_kept(registry, bank):
+    plan = Plan("p", bank.step(), input=int)
+    run(plan, registry, input=100)
+    only_wait(run(plan, registry, input=5), "changed").settle("keep", by="ops")
+    wait = only_wait(run(plan, registry, input=7), "changed")
+    registry.gc(keep=1, grace=0)
+    assert shown(wait) == [{"amount": 100}, {"amount": 7}]

@@ -118,6 +118,7 @@ def run(
         Request(target.plan, **options | own) as request,
         progress(target.plan.name, len(keys) or 1) as advance,
     ):
+        request.origin = "the command"
         opened = request.open(keys or [None], input=given)
         left = dict.fromkeys(opened)
 

@@ -115,8 +115,8 @@ def _run(
         on_node=on_node,
         beside=beside,
     )
-    # A job that is executed in process may have been handed other resources than its own.
-    request.is_deployed = context.run.job_code_origin is not None
+    if context.run.job_code_origin is None:  # It may have been handed other resources than its own.
+        request.origin = "execute_in_process"
     given = _dagster.config_of_run(context.get_step_execution_context())
     has_config = bool(own_config(given, specs.plan, job.resource_defs))
     opened: list[str] = []

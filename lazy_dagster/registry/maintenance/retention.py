@@ -32,6 +32,7 @@ _HELD_BY_RUNS = (
     f"SELECT value, inputs FROM checkpoints JOIN ({_LIVE_PASSES}) live USING (plan, key, pass)",
     "SELECT NULL, covers FROM approvals",
     "SELECT value, inputs FROM effects",
+    "SELECT NULL, sent FROM effects WHERE sent IS NOT NULL",
 )
 # A revision goes once it is `keep` or more behind its head and was replaced before a cutoff.
 _KEPT_REVISIONS = """

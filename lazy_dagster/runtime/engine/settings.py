@@ -13,6 +13,7 @@ from blake3 import blake3
 from lazy_dagster.journal import passes
 from lazy_dagster.journal.freshness import Refs
 from lazy_dagster.journal.opening import Mode
+from lazy_dagster.journal.passes import LaunchResources
 from lazy_dagster.plan import FromArtifact, deeds
 from lazy_dagster.plan.outline import HasWiring
 from lazy_dagster.plan.wired import Call, Wired, WiredStep
@@ -85,7 +86,7 @@ class Settings:
         self.shared: dict[str, Any] = {}
         self.beside = {other.wiring.name: other.wiring for other in beside}
         self._functions: dict[Call, str] = {}
-        self.is_deployed = run_id is not None  # A sensor can then resume it as it was launched.
+        self.origin = "Dagster" if run_id else "Python"  # Who provides the resources.
         self.began = time.time()
         self.runner = os.urandom(8).hex()  # The lock that is held while the keys run.
         self.tracer = tracing.tracer() if self.only else None
@@ -116,13 +117,18 @@ class Settings:
         return self._functions[step.call]
 
     @cached_property
-    def resource_settings(self) -> str | None:
-        """See `Pass.resources`. `None` unless the plan may have effects, and has its resources."""
-        names = {name for call in self.wiring.calls for name in call.resources.values()}
-        if not (names and self.wiring.root.effect_ids and names <= self.resources.keys()):
+    def resource_settings(self) -> LaunchResources | None:
+        """`None` unless the plan may have effects, and has its resources."""
+        wiring = self.wiring
+        names = {name for call in wiring.calls for name in call.resources.values()}
+        if not (names and wiring.root.effect_ids and names <= self.resources.keys()):
             return None
-        described = deeds.describe(None, [self.resources[name] for name in names])
-        return f"{'dagster' if self.is_deployed else 'python'} {self._hash(described)}"
+        senders = (n for n in wiring.nodes.values() if isinstance(n, WiredStep) and n.effect_ids)
+        of_effects = {name for step in senders for name in step.call.resources.values()}
+        described = (
+            deeds.describe(None, map(self.resources.get, each)) for each in (names, of_effects)
+        )
+        return LaunchResources(self.origin, *map(self._hash, described))
 
     def _hash(self, text: str) -> str:
         plain = blake3(text.encode(errors="surrogatepass")).hexdigest(16)

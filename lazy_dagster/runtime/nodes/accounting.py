@@ -188,7 +188,8 @@ class Accounting:
 
     def _is_retry(self, attempts: Sequence[Effect]) -> bool:
         """Whether an earlier run of this key has failed, or has tried this effect."""
-        has_tried = any(each.runner != self.frame.settings.runner for each in attempts)
+        sends = (each for each in attempts if each.twin is None)
+        has_tried = any(each.runner != self.frame.settings.runner for each in sends)
         return has_tried or self.engine.record.pass_.has_failed
 
     def _search(self, draft: Effect, attempts: Sequence[Effect]) -> Search:
@@ -252,6 +253,7 @@ def _copy(draft: Effect, same: Effect) -> Effect:
         state=EffectState.DONE if is_complete else EffectState.STARTED,
         idempotency_key=same.idempotency_key,
         inputs=same.inputs,
+        sent=same.sent,
         value=same.value,
         answer=same.answer,
         ended_at=time.time() if is_complete else None,

@@ -225,14 +225,6 @@ class EffectRun:
 
     def _ready(self) -> Attempt:
         require_unchanged(self.registry, self.task.files)
-        # Dagster resumes its own runs with their config. Between it and Python, nothing is passed.
-        launched, now = self.engine.record.pass_.resources, self.frame.settings.resource_settings
-        if launched and now and set(launched.split()).isdisjoint(now.split()):
-            problem = (
-                f"this key was launched from {launched.split()[0].capitalize()} with other "
-                'resources. Resume it there, or run it with mode="auto" to send with these.'
-            )
-            raise self.frame.failed(self.task.name, problem, final=True)
         return self.prepare(self.step.call)
 
     def _business_id(self) -> str | None:

@@ -48,8 +48,8 @@ class Predecessors:
         ]
 
 
-def _given(pass_: Pass) -> tuple[str | None, str]:
-    return pass_.input, (pass_.resources or "").partition(" ")[2]
+def _given(pass_: Pass) -> tuple[str | None, str | None]:
+    return pass_.input, pass_.resources.of_plan if pass_.resources else None
 
 
 def _sources(wiring: Wiring, step: str) -> Iterator[Call]:

@@ -7,7 +7,7 @@ from lazy_dagster.runtime import tracing
 from lazy_dagster.runtime.engine.ending import conclude
 from lazy_dagster.runtime.engine.engine import Engine, Runners, unless_overtaken
 from lazy_dagster.runtime.engine.frame import Frame
-from lazy_dagster.runtime.engine.halts import Halt, Stopped
+from lazy_dagster.runtime.engine.halts import Halt, Refused, Stopped
 from lazy_dagster.runtime.nodes import left_behind
 from lazy_dagster.runtime.nodes.approval import run_approval
 from lazy_dagster.runtime.nodes.fallback import run_fallback
@@ -55,9 +55,24 @@ def _run(engine: Engine) -> Result:
 
 
 def _run_nodes(engine: Engine, frame: Frame) -> None:
+    _require_launch_resources(engine, frame)
     left_behind.check_removed(engine, frame)
     try:
         engine.run_node(engine.wiring.root, frame)
     except Stopped:
         left_behind.check_unreached(engine, frame)
         raise
+
+
+def _require_launch_resources(engine: Engine, frame: Frame) -> None:
+    """Dagster resumes its own runs with their config. Between other interfaces none is passed."""
+    settings, pass_ = engine.settings, engine.record.pass_
+    if settings.mode != "resume" or pass_.status.has_ended or not frame.runnable:
+        return
+    launched, now = pass_.resources, settings.resource_settings
+    if launched and now and launched.origin != now.origin and launched.of_effects != now.of_effects:
+        problem = (
+            f"this key was launched by {launched.origin}, with other resources for its effects. "
+            'Resume it there, or run it in the mode "auto" to send with these.'
+        )
+        raise Refused(frame.failed(settings.first_live.name, problem).error, final=True)

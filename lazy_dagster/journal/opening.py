@@ -78,6 +78,7 @@ class Opening:
         rows = checkpoints.of_pass(registry, current) if current else {}
         if current and given == current.input and self._joins(registry, asked, current, rows):
             return PassRecord(registry, current, rows, partial(self._join, asked, current))
+        unfinished = current if current and not current.status.has_ended else None
         new = Pass(
             self.plan,
             asked.key,
@@ -89,8 +90,8 @@ class Opening:
             run_id=self.run_id,
             code=self.code,
             period=asked.period,
-            resources=self.resources,
-            has_failed=bool(current and current.has_failed and not current.status.has_ended),
+            resources=self._resources(unfinished),
+            has_failed=bool(unfinished and unfinished.has_failed),
         )
         for address, row in rows.items():
             if row.owner not in self.unselected:
@@ -124,8 +125,7 @@ class Opening:
         changes["asked_by"] = self._asked_by(asked, current)
         if current.status is PassState.OPEN and not (current.partition or is_later_op):
             changes["has_failed"] = True  # Its last run came to no end.
-        if self.resources and (self.mode != "resume" or not current.resources):
-            changes["resources"] = self.resources
+        changes["resources"] = self._resources(current)
         if (joined := current._replace(**changes)) != current:
             PASSES.update(tx, OF_PASS, *current.id, **changes)
         return joined
@@ -163,6 +163,13 @@ class Opening:
         if not self.unselected or earlier is None:
             return None
         return sorted({*earlier, *self.selected})
+
+    def _resources(self, unfinished: Pass | None) -> LaunchResources | None:
+        """A resume keeps those of the launch. So does any run that `_asked_by` passes over."""
+        earlier = unfinished.resources if unfinished else None
+        runs = (unfinished.asked_by or {}).values() if unfinished else ()
+        keeps = self.mode == "resume" or (not self.run_id and any(run[1] for run in runs))
+        return (earlier or self.resources) if keeps else (self.resources or earlier)
 
     def _asked_by(self, asked: RequestedKey, unfinished: Pass | None) -> dict[str, Any] | None:
         """A run without an id has no config to resume with, so it replaces no run that has."""

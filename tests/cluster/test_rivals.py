@@ -36,7 +36,7 @@ def slow_payment(world):
     def never_came() -> int:
         raise NotPerformed
 
-    return Plan("p", Step(pay, effect=AtMostOnce(reconcile=never_came)))
+    return Plan("p", Step(pay, effect=AtMostOnce(reconcile=never_came, settles_after=0)))
 
 
 def run(world, location, lease):

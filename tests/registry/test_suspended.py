@@ -132,6 +132,7 @@ def write_slowly(number, location, seconds):
         time.sleep(seconds)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("writers", "seconds"), [(2, 2 * SHORTEST_PATIENCE), (14, 0.25)])
 def test_a_long_transaction_and_a_long_queue_are_waited_for(location, writers, seconds):
     with Registry(location) as registry:

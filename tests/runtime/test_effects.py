@@ -83,7 +83,7 @@ def test_a_timeout_leaves_it_in_doubt_whatever_the_receiver_says_meanwhile(regis
             raise NotPerformed
         return True
 
-    plan = Plan("p", Step(pay, effect=AtMostOnce(reconcile=ask), timeout=1))
+    plan = Plan("p", Step(pay, effect=AtMostOnce(reconcile=ask, settles_after=0), timeout=1))
     with pytest.raises(PlanFailed, match=r"in doubt \(StepTimeout"):
         plan.run(KEY, registry=registry)
     assert plan.run(KEY, registry=registry).status == "paused"

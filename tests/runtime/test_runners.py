@@ -138,9 +138,11 @@ def test_the_effect_of_a_superseded_runner_is_recorded_and_wakes_the_key(impatie
     def never_came() -> int:
         raise NotPerformed
 
-    plan = hanging(world, effect=AtMostOnce(reconcile=never_came))
+    plan = hanging(world, effect=AtMostOnce(reconcile=never_came, settles_after=0))
     with suspended(plan, impatient, world) as late:
-        deployed = hanging(world, effect=AtMostOnce(reconcile=never_came), version=2)
+        deployed = hanging(
+            world, effect=AtMostOnce(reconcile=never_came, settles_after=0), version=2
+        )
         (doubt,) = deployed.run(KEY, registry=impatient, mode="fresh").pending
         with pytest.raises(DecisionError, match="its runner is still alive"):
             doubt.settle("not_happened", by="ops")
@@ -159,7 +161,7 @@ def test_a_runner_that_was_passed_over_does_not_resend_what_its_rival_is_sending
     def never_came() -> bool:
         raise NotPerformed
 
-    plan = Plan("p", Step(pay, effect=AtMostOnce(reconcile=never_came)))
+    plan = Plan("p", Step(pay, effect=AtMostOnce(reconcile=never_came, settles_after=0)))
 
     def sleeper():
         def hang_once(*args):

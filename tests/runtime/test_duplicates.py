@@ -565,3 +565,19 @@ def test_what_was_sent_is_still_shown_after_a_correction_was_kept(registry, bank
     wait = only_wait(run(plan, registry, input=7), "changed")
     registry.gc(keep=1, grace=0)
     assert shown(wait) == [{"amount": 100}, {"amount": 7}]
+
+
+def test_a_renamed_plan_with_a_new_item_key_asks_although_another_map_has_the_old(registry, bank):
+    def bills() -> list[int]:
+        return [1]
+
+    def note(given: int) -> None: ...
+
+    def plan(name, key):
+        noting = Map(Step(note, effect=AtMostOnce()), over="bills", key=str)
+        return Plan(name, bills, noting, Map(bank.step(), over="bills", key=key))
+
+    run(plan("old", str), registry)
+    for _ in range(2):
+        only_wait(run(plan("new", hex), registry), "duplicate").settle("same", by="ops")
+    assert (run(plan("new", hex), registry).status, bank.payments) == ("done", [1])

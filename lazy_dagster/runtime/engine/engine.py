@@ -1,7 +1,7 @@
 """One run of one key: give each node its value, from a checkpoint or by running it."""
 
 import time
-from collections import ChainMap
+from collections import ChainMap, defaultdict
 from collections.abc import Callable, Collection, Hashable, Mapping
 from contextlib import AbstractContextManager
 from functools import cached_property, partial
@@ -58,7 +58,8 @@ class Engine:
         self.reached: set[tuple[str, str]] = set()
         self.owed: dict[str, Due] = {}
         self.early: set[Address] = set()
-        self.items: set[str] = set()  # The items of the maps that it has come to.
+        # The items that it has come to, by an effect's id and the step that its map runs inside.
+        self.items: dict[tuple[str, str], set[str]] = defaultdict(set)
         self.notes: dict[Hashable, Any] = {}  # What nodes have worked out once for this run.
         self._approved_artifacts: dict[FromArtifact, Refs | Exception] = {}
 

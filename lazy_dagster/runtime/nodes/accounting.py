@@ -121,7 +121,8 @@ class Accounting:
         pass_ = self.engine.record.pass_
         is_retry, predecessors = self._is_retry(attempts), self._predecessors
         is_partition = pass_.partition and not self._is_message
-        rekeyed = predecessors.of_other_items(draft) if is_partition else []
+        other_items = predecessors.of_other_items(draft) if is_partition else []
+        rekeyed = filter(self._has_lost_its_item, other_items)
         twins = duplicates.twins(self.registry, pass_, [*found, *rekeyed], draft, is_retry)
         others = [other for other in twins if not self._is_other_step(other)]
         judged = {each.twin for each in attempts if each.state is EffectState.NOT_PERFORMED}
@@ -151,8 +152,14 @@ class Accounting:
                     by_values[frozenset(record.inputs.values())].append(record)
             self.engine.notes[id, "left behind"] = by_values
         for record in self.engine.notes[id, "left behind"].get(frozenset(self.hashes.values()), ()):
-            if scopes.items(record.scope) not in self.engine.items and record.scope != scope:
+            if self._has_lost_its_item(record) and record.scope != scope:
                 yield record
+
+    def _has_lost_its_item(self, record: Effect) -> bool:
+        """Whether none of the maps around this effect has a record's item."""
+        host = self.frame.host.name if self.frame.host else ""
+        maps = [(self.place[2], host), (self._draft.declared_id, "")]
+        return all(scopes.items(record.scope) not in self.engine.items[each] for each in maps)
 
     def _is_alike(self, draft: Effect, other: Effect) -> bool:
         # Equal arguments give another business id only if `once_per` reads the key, or was edited.

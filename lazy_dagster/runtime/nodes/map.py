@@ -33,8 +33,8 @@ def run_map(engine: Engine, each: WiredMap, frame: Frame) -> Value:
     items = run_part(engine, frame, each, "items", each.call, store)
     named_in_list = items.checkpoint.files if items.checkpoint else {}
     by_scope = {scopes.item(frame.scope, key): ref for key, ref in items.load(registry, Items)}
-    if each.effect_ids:
-        engine.items.update(map(scopes.items, by_scope))
+    for id in each.effect_ids:
+        engine.items[id, frame.host.name if frame.host else ""].update(map(scopes.items, by_scope))
     left_behind.check_scopes(engine, frame, each, by_scope, "no longer has that item")
     inside = (frame._replace(unkeyed=each.name) if each.node.key is None else frame).guarded_by(
         items

@@ -7,7 +7,7 @@ and module.
 
 from collections.abc import Iterator
 
-from lazy_dagster.journal import checkpoints, duplicates, passes, scopes
+from lazy_dagster.journal import checkpoints, duplicates, passes
 from lazy_dagster.journal.effects import Effect
 from lazy_dagster.journal.passes import Pass
 from lazy_dagster.plan import Wiring
@@ -35,17 +35,12 @@ class Predecessors:
         return self._verdicts[key]
 
     def of_other_items(self, draft: Effect) -> list[Effect]:
-        """Their records of the same function, under item keys that this run has not come to."""
+        """Their records of the same function, under other item keys."""
         function = duplicates.function_of(draft)
         if function not in self._records:
             found = duplicates.of_function(self._engine.registry, draft)
             self._records[function] = list(filter(self.has, found))
-        known = self._engine.items
-        return [
-            each
-            for each in self._records[function]
-            if scopes.items(each.scope) not in known and each.deed != draft.deed
-        ]
+        return [each for each in self._records[function] if each.deed != draft.deed]
 
 
 def _given(pass_: Pass) -> tuple[str | None, str | None]:

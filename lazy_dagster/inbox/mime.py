@@ -2,13 +2,12 @@
 
 import email.policy
 import re
-from contextlib import suppress
 from email import errors
-from email.message import EmailMessage
-from functools import cache
+from email.header import decode_header
+from email.message import Message
 from typing import Any, NamedTuple
 
-import webencodings
+from w3lib.encoding import html_to_unicode, resolve_encoding
 
 from lazy_dagster.inbox.headers import MAX_HEAD
 from lazy_dagster.inbox.renderings import Body, distinct
@@ -16,17 +15,16 @@ from lazy_dagster.inbox.renderings import Body, distinct
 MAX_PARTS = 1_000
 MAX_DEPTH = 20
 MAX_PARSED_HEADER = 4_000
+_AS_WRITTEN: Any = email.policy.default.clone(header_factory=lambda name, value: value.strip())
 _DAMAGE = (
     errors.InvalidBase64CharactersDefect,
     errors.InvalidBase64LengthDefect,
     errors.MultipartInvariantViolationDefect,
+    errors.UndecodableBytesDefect,
 )
-# The charset label of an encoded word, or of a parameter such as filename*=.
-_LABEL = re.compile(r"(?<==\?)[\w.:-]+(?=(?:\*[\w-]+)?\?[bBqQ]\?[^?]*\?=)|(?<=\*=)[\w.:-]+(?=')")
-_QUOTED_OR_BARE_VALUE = re.compile(
-    r'"[^"]*"|(?<=boundary=)([^\s";(),]+)|(?<=name=)([^\s";][^";]*)(?=;|$)', re.IGNORECASE
-)
-_SURROGATE = re.compile("[\ud800-\udfff]")
+_WORD = r"=\?[\w.:*-]+\?(?:q\?[ ->@-~]*|b\?(?:[a-z\d+/]{4})*(?:[a-z\d+/]{2,3})?=*)\?="
+_ENCODED_WORD = re.compile(rf"({_WORD})(?:\s+(?={_WORD}))?", re.ASCII | re.IGNORECASE)
+_VALUE = re.compile(r'(?i)"(?:\\.|[^"\\])*"|(?:(?<=boundary=)|(?<=charset=))[^\s";(),]+')
 
 
 class File(NamedTuple):
@@ -40,14 +38,11 @@ def take_apart(raw: bytes) -> tuple[str, str, list[File]]:
 
     If any part does not decode cleanly, the last file is the whole message.
     """
-    # Left to itself, the library parses a header anew each time that it looks at it.
-    policy = email.policy.default.clone(header_factory=cache(email.policy.default.header_factory))
-    mail: Any = email.message_from_bytes(raw, _Part, policy=policy)
+    mail: Any = email.message_from_bytes(raw, _Part, policy=_AS_WRITTEN)
     files: list[File] = []
+    subject = mail.header_text(mail.get("Subject", ""))
     text = "\n".join(body.text for body in _read(mail, files) if body.text)
-    defects = (defect for part in mail.walk() for defect in part.defects)
-    subject = str(mail.get("Subject", ""))
-    if "\ufffd" in subject + text or any(isinstance(defect, _DAMAGE) for defect in defects):
+    if any(isinstance(defect, _DAMAGE) for part in mail.walk() for defect in part.defects):
         files.append(File("original.eml", "message/rfc822", raw))
     return subject, text, files
 
@@ -59,7 +54,10 @@ def _read(part: Any, files: list[File]) -> list[Body]:
         inner = [_read(each, files) for each in part.get_payload()]
         kept = distinct(inner) if kind == "multipart/alternative" else inner
         return [body for bodies in kept for body in bodies]
-    content, name = part.get_payload(decode=True), part.get_filename("")
+    # `filename*=` has every character, and the library lists it after `filename=`.
+    given = dict(part.get_params([]) + part.get_params([], "Content-Disposition"))
+    name = part.header_text(given.get("filename", given.get("name", ""))).strip()
+    content = part.get_payload(decode=True)
     # A multipart whose boundary never comes is one piece of text.
     is_text = kind in ("text/plain", "text/html") or kind.startswith("multipart/")
     is_body = is_text and not (part.get_content_disposition() or "").startswith("attachment")
@@ -67,39 +65,40 @@ def _read(part: Any, files: list[File]) -> list[Body]:
         files.append(File(name, kind, content))
     if not is_body:
         return []
-    text = content.decode(_codec(part.get_content_charset("")), "replace")
-    text = _SURROGATE.sub("\ufffd", text).removeprefix("\ufeff").replace("\r\n", "\n")
+    text = part.text(content, part.get_content_charset()).replace("\r\n", "\n")
     return [Body(text, is_html=kind == "text/html")]
 
 
-def _codec(label: str) -> str:
-    """The codec for a charset label: what it means to a browser, else to Python, else UTF-8."""
-    # Only Python's own UTF-16 reads a byte-order mark.
-    known = None if label.lower() == "utf-16" else webencodings.lookup(label)
-    for name in (known.codec_info.name if known else label, label):
-        with suppress(LookupError, ValueError):
-            b"\xff".decode(name, "replace")  # This also turns away codecs that are no charsets.
-            return str(name)
-    return "utf-8"
-
-
-def _quoted(found: re.Match[str]) -> str:
-    """Scripts leave quotes out, and the parser would cut such a value at a space or a "="."""
-    return f'"{found[0].rstrip()}"' if found.lastindex else found[0]
-
-
-class _Part(EmailMessage):
+class _Part(Message):
     """Stops the parser at the limits, past which its time grows faster than the message."""
 
     def __init__(self, policy: Any = None) -> None:
         super().__init__(policy)
         self.root, self.depth, self.parts, self.characters = self, 0, 1, 0
 
+    def text(self, content: bytes, label: str | None) -> str:
+        """Bytes as a browser reads them. Those that their label does not explain are a defect."""
+        charset = resolve_encoding(label or "utf-8")
+        _, text = html_to_unicode(f"charset={charset or 'utf-8'}", content)
+        if not charset or "\ufffd" in text or (label == "us-ascii" and not content.isascii()):
+            self.defects.append(errors.UndecodableBytesDefect())
+        return text
+
+    def header_text(self, value: Any) -> str:
+        """The text of a header, or of a parameter, which may come with a charset and a language."""
+        label, _, written = value if isinstance(value, tuple) else ("", "", value)
+        content = written.encode("latin-1", "surrogateescape")  # The bytes, as they came.
+        text = self.text(content, label and self.header_text(label))
+        return _ENCODED_WORD.sub(self._word_text, text)
+
+    def _word_text(self, word: re.Match[str]) -> str:
+        ((content, label),) = decode_header(word[1])
+        return self.text(content, str(label).partition("*")[0])
+
     def declared_type(self) -> str:
         """The type alone, without a comment or a parameter that lacks its semicolon."""
-        written = super().get_content_type()
-        found = re.search(r"[^\s,()]+/[^\s,()]+", written)
-        return found[0] if found else written
+        found = re.search(r"[\w.+-]+/[\w.+*-]+", super().get_content_type())
+        return found[0] if found else "application/octet-stream"
 
     def get_content_type(self) -> str:
         """The parser would take a forwarded message apart, and its bytes would not come back."""
@@ -119,8 +118,8 @@ class _Part(EmailMessage):
             raise ValueError(f"a message has at most {MAX_HEAD:,} characters of headers")
         if len(value) > MAX_PARSED_HEADER and name.lower().startswith(("content-", "subject")):
             raise ValueError(f"the header {name!r:.40} has over {MAX_PARSED_HEADER:,} characters")
-        value = re.sub(r"[\r\n]", "", value).strip()
         if name.lower() in ("content-type", "content-disposition"):
-            value = _QUOTED_OR_BARE_VALUE.sub(_quoted, value)
-            value = re.sub(r"(?<!/)\*+$", "", value)  # The parser fails on a header cut off at "*".
-        super().set_raw(name, _LABEL.sub(lambda label: _codec(label[0]), value))
+            # The parser would take what stands beside a value for a part of it, and it fails on
+            # `name*=` beside `name*0=`.
+            value = re.sub(r"(;\s*\w+)\*(?=[\s=;]|$)", r"\1*0*", _VALUE.sub(r"\g<0>;", value))
+        super().set_raw(name, value)

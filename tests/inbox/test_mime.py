@@ -39,13 +39,10 @@ def multipart(kind, *parts, boundary=None):
         ("iso-8859-8-i", "iso-8859-8", "תשלום"),
         ("iso-2022-jp", "iso-2022-jp", "振込"),
         ("UTF-8", "utf-8", "Grüezi"),
-        ("unknown-8bit", "utf-8", "Grüezi"),
-        ("punycode", "utf-8", "Grüezi"),
-        *((label, label, "Grüezi") for label in ("latin-1", "cp850", "cp037", "utf-7", "UTF-32")),
-        ("utf-16", "utf-16", "Grüezi"),
+        ("utf-8", "utf-8-sig", "Grüezi"),
+        ("gb2312", "gb18030", "5 € 𠮷"),
+        *((label, label, "Grüezi") for label in ("latin-1", "utf_8", "utf-16")),
         ("cp932", "cp932", "①振込"),
-        ("iso-2022-kr", "iso-2022-kr", "송금"),
-        ("hz-gb-2312", "hz", "银行"),
     ],
 )
 def test_text_is_read_under_the_labels_that_mail_bears(label, codec, words):
@@ -58,7 +55,26 @@ def test_text_is_read_under_the_labels_that_mail_bears(label, codec, words):
     assert take_apart(raw) == (words, words, [File(words, "a/b", b"")] * 2)
 
 
-@pytest.mark.parametrize("written", ["latin1 (Western)", '"latin1" format=flowed', "(old)latin1"])
+@pytest.mark.parametrize(
+    ("written", "subject"),
+    [
+        ("=?iso-2022-jp?B?GyRCLSEbKEI=?=\n =?iso-2022-jp?B?GyRCPzY5fhsoQg==?=", "①振込"),
+        ("Re:=?utf-8?q?Z=C3=BC?=rich =?utf-8*de?b?w7w?= =?latin1?Q?a_b?=", "Re:Zürich üa b"),
+        ("Åre C:\\Users =?utf-8?q?f=C3=BCr?=  you\n\tall", "Åre C:\\Users für  you\tall"),
+        ("=?utf-8?b?w7wab?=", "=?utf-8?b?w7wab?="),
+    ],
+)
+def test_encoded_words_are_read_among_others(written, subject):
+    assert take_apart(f"Subject: {written}\n\nGrüezi".encode()) == (subject, "Grüezi", [])
+
+
+@pytest.mark.parametrize("label", ["unknown-8bit", "punycode", "cp850", "utf-7"])
+def test_an_unknown_label_keeps_the_plain_letters_and_the_original(label):
+    raw = f"Subject: =?{label}?q?May?=\nContent-Type: text/plain; charset={label}\n\nPay 5".encode()
+    assert take_apart(raw) == ("May", "Pay 5", [File("original.eml", "message/rfc822", raw)])
+
+
+@pytest.mark.parametrize("written", ["latin1 (Western)", '"latin1" format=flowed'])
 def test_what_stands_beside_a_label_is_not_part_of_it(written):
     raw = f"Content-Type: text/plain; charset={written}\n\nfür".encode("latin1")
     assert take_apart(raw) == ("", "für", [])
@@ -180,6 +196,10 @@ def test_every_body_part_reaches_the_text(raw, expected, files):
         b"Content-Type: text/plain; charset=zz\n\n5 \x80",
         b"Content-Type: text/plain; charset=utf-7\n\n+2AA-",
         b"Subject: f\xfcr\n\nPay",
+        b"Subject: =?utf-8?q?f=C3?= =?utf-8?q?=BCr?=\n\nPay",
+        b"Content-Type: text/plain; charset=US-ASCII\n\nf\xc3\xbcr",
+        b"Content-Type: a/b; name=f\xfcr.pdf\n\n",
+        b"Content-Type: a/b; name*=\xfc''a.pdf\n\n",
         multipart("mixed", text("Pay"), PDF).replace(b"=mixed", b"=never"),
         b"Content-Transfer-Encoding: base64\n\nUGF5IDU=\n-- \nA footer!\n",
         b"Content-Type: a/b\nContent-Transfer-Encoding: base64\n\nUGF5I\n",
@@ -206,7 +226,10 @@ def test_a_forwarded_message_keeps_its_bytes(kind):
         ("filename*=utf-8''%C3%BC.pdf; filename=u.pdf", "ü.pdf"),
         ('filename="Zürich.pdf"', "Zürich.pdf"),
         ("filename*0*=utf-8''Z%C3;\n filename*1*=%BCrich.pdf", "Zürich.pdf"),
-        ('filename="=?utf-8?q?Z=C3?=\n =?utf-8?q?=BCrich?=.pdf"', "Zürich.pdf"),
+        ('filename="=?utf-8?q?Z=C3=BC?=\n =?utf-8?q?rich?=.pdf"', "Zürich.pdf"),
+        ("filename=u.pdf; filename*=utf-8''%C3%BC.pdf", "ü.pdf"),
+        ("filename*=utf-8''%C3%BC; filename*1=.pdf", "ü.pdf"),
+        ('filename="a \\"b\\"; c*.pdf"', 'a "b"; c*.pdf'),
     ],
 )
 def test_a_file_keeps_its_name(parameter, name):

@@ -171,3 +171,10 @@ def test_a_decimal_that_outgrows_38_digits_is_no_drift(registry):
         registry, checks.no_schema_drift(), *(pd.DataFrame({"v": c}) for c in cells)
     )
     assert [report.passed for report in reports] == [True, True, False]
+
+
+@pytest.mark.parametrize("large", [Decimal("120.5"), Decimal("Infinity"), 10**20])
+@pytest.mark.parametrize("small", [9, 9.5])
+def test_a_bound_holds_for_numbers_of_mixed_kinds(registry, small, large):
+    frame = pd.DataFrame({"v": pd.Series([small, large], dtype=object)})
+    assert verdict(registry, frame, checks.in_range("v", max=100)).count == 1

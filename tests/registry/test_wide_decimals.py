@@ -3,6 +3,7 @@
 from decimal import Decimal
 
 import duckdb
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
@@ -87,3 +88,74 @@ def test_a_diff_ignores_the_scale_when_a_column_becomes_wide(registry):
     diff = registry.diff("t")
     assert (diff.added.fetchall(), diff.rows_removed) == ([(4, str(THIRD), 0.5)], 0)
     assert diff.types_changed == {"v": ("DECIMAL(22,2)", "DECIMAL(76,28)")}
+
+
+def objects(*cells):
+    return pd.DataFrame({"v": pd.Series([*cells, None], dtype=object)})
+
+
+@pytest.mark.parametrize(
+    ("cells", "largest"),
+    [
+        ([9, 10**20], 10**20),
+        ([9.5, Decimal("120.1")], 120.1),
+        ([np.float64(9.5), np.int64(8), Decimal(120)], 120),
+        ([9.5, 2**60 + 1], 2**60 + 1),
+        ([9.5, 120.0, THIRD], 120),
+        ([Decimal(9), Decimal(120), Decimal("1e-80")], 120),
+        ([Decimal(9), Decimal("Infinity")], float("inf")),
+    ],
+)
+def test_numbers_of_mixed_kinds_are_not_ordered_as_text(registry, cells, largest):
+    registry.publish("t", objects(*cells))
+    ref = registry.head("t").ref
+    for rows in (registry.sql("from t"), registry.get(ref, duckdb.DuckDBPyRelation)):
+        assert rows.aggregate("max(v), count(v)").fetchall() == [(largest, len(cells))]
+    assert registry.get(ref)["v"].tolist() == [*cells, None]
+
+
+@pytest.mark.parametrize("cells", [["9", 120], [9, [120]]])
+def test_numbers_among_other_cells_are_text(registry, cells):
+    registry.publish("t", objects(*cells))
+    assert registry.sql("from t").fetchall() == [*((str(cell),) for cell in cells), (None,)]
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [objects(9, 10**40 + 1)],
+        [objects(Decimal(9), Decimal.from_float(1e-9), LARGE)],
+        [{"v": Decimal(9)}, {"v": THIRD}, {"v": LARGE}],
+        [{"v": 9}, {"v": 10**40 + 1}],
+    ],
+)
+def test_numbers_that_no_type_holds_are_refused_but_reach_a_snapshot(registry, tmp_path, values):
+    for day, value in enumerate(values):
+        registry.publish("t", value, partition=str(day))
+    with pytest.raises(duckdb.Error, match="Column 'v' has"):
+        registry.sql("select max(v) from t").fetchall()
+    with duckdb.connect(registry.snapshot(tmp_path / "all.duckdb")) as snapshot:
+        text = str(snapshot.sql("select v from t").fetchall())
+    assert str(LARGE) in text or str(10**40 + 1) in text
+
+
+def test_partitions_that_are_too_wide_only_together_are_refused_by_name(registry):
+    registry.publish("t", frame(THIRD), partition="a")
+    registry.publish("t", frame(LARGE), partition="b")
+    with pytest.raises(duckdb.Error, match="Column 'v' has 28 decimal places"):
+        registry.sql("select sum(v) from t").fetchall()
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ([Decimal("0.50"), LARGE], [Decimal("0.5"), THIRD]),
+        ([100, 2**60 + 1], [100.0, 0.5]),
+        ([Decimal("-0.000015"), Decimal("1.25e20"), THIRD], [-1.5e-5, 1.25e20, 0.5]),
+    ],
+)
+def test_a_diff_of_numbers_that_share_no_type_has_only_the_changed_row(registry, old, new):
+    registry.publish("t", frame(*old))
+    registry.publish("t", frame(*new))
+    diff = registry.diff("t")
+    assert (diff.rows_added, diff.rows_removed) == (1, 1)

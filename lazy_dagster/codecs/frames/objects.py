@@ -155,6 +155,8 @@ def _exactly(cells: Cells, way: str) -> Any:
 
 
 def _decimals(cells: Cells, by_row: dict[str, Cells]) -> pa.Array:
+    if any(Decimal(cell).is_infinite() for cell in cells):
+        return None  # SQL would take it for a missing value.
     numbers = [Decimal(cell) if Decimal(cell).is_finite() else None for cell in cells]
     exponents = np.array([0 if n is None else n.as_tuple().exponent for n in numbers])
     scale = max(0, -int(exponents.min()))

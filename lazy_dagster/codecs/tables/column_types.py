@@ -12,6 +12,7 @@ from duckdb.sqltypes import DuckDBPyType
 
 from lazy_dagster.codecs.dynamic import CLOSED
 from lazy_dagster.codecs.manifest import Node, Reader
+from lazy_dagster.codecs.tables.mixed_numbers import as_number, exact_type, numbers_in
 from lazy_dagster.codecs.tables.sql_types import (
     Columns,
     Path,
@@ -30,9 +31,11 @@ Casts = Mapping[Place, str | Labels | None]
 """For each place its type, or the labels of its enum, or None if SQL cannot keep its order."""
 TOO_WIDE = "too wide"
 """The cast of a decimal that SQL would round."""
+MIXED = "numbers as "
+"""Starts the cast of numbers that are stored as text. Their type follows, if they have one."""
 
 _POLARS_LABELS = b"_PL_ENUM_VALUES2".hex()
-MAY_NEED_CASTS = re.compile(rb'"(sql|dictionary|category|month_day_nano_interval)"')
+MAY_NEED_CASTS = re.compile(rb'"(sql|json|dictionary|category|month_day_nano_interval)"')
 """Finds every manifest for which `casts_of` gives any, without parsing it."""
 
 
@@ -50,7 +53,9 @@ def casts_of(node: Node, reader: Reader) -> Casts:
             if is_ordered or (values == "string" and index == f"uint{width}" and not metadata):
                 are_texts = values == "string" or re.fullmatch(r"u?int\d+", str(values))
                 casts |= _ordered(names[at], labels, bool(are_texts))
-    for name, notes in zip(names, node.get("notes", ()), strict=False):
+    for at, (name, notes) in enumerate(zip(names, node.get("notes", ()), strict=False)):
+        if numbers := numbers_in(node, reader, at):
+            casts[name, ()] = MIXED + (exact_type(numbers) or "")
         match notes.get("level", notes).get("dtype") if isinstance(notes, dict) else notes:
             case ["category", {"range": bounds}, True]:
                 casts |= _ordered(name, list(range(*bounds)), True)
@@ -157,6 +162,8 @@ def restored(column: str, kind: DuckDBPyType, casts: Casts, plain: bool = False)
             return too_wide(column, cell)
         if isinstance(target, tuple):
             return f"({cell})::VARCHAR::{enum(target)}" if target else cell
+        if target.startswith(MIXED):
+            return as_number(column, cell, target.removeprefix(MIXED))
         if target == "INTERVAL" and own.id == "struct":
             return _interval(cell)
         return f"({cell})::{target}" if target else cell

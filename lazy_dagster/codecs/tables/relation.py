@@ -13,6 +13,7 @@ from lazy_dagster.codecs.base import CodecError
 from lazy_dagster.codecs.manifest import Leaf, Node, Writer
 from lazy_dagster.codecs.tables import arrow
 from lazy_dagster.codecs.tables.column_types import (
+    MIXED,
     TOO_WIDE,
     Casts,
     casts_of,
@@ -118,6 +119,8 @@ def _casts(rows: Rows, types: Columns) -> Casts:
         elif orders:
             labels = [each for each in orders if isinstance(each, tuple)]
             united[place] = common_order(labels) if labels == orders else None
+        elif all(str(each).startswith(MIXED) for each in found):
+            united[place] = MIXED
     return united
 
 

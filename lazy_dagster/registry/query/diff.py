@@ -69,7 +69,18 @@ def _shortest(
     """A wide decimal, or a number that is compared with one, as text that shows no scale."""
     if (column, path) not in (both if kind.id in NUMBERS else own):
         return None
-    text = rf"regexp_replace(({cell})::VARCHAR, '^(-?)\.', '\10.')"
+    return _digits(cell)
+
+
+def _digits(number: str) -> str:
+    """A number as text that is the same for every type that holds it."""
+    text = f"({number})::VARCHAR"
+    sign, power = f"regexp_extract({text}, '^-?')", f"split_part({text}, 'e', 2)::INTEGER"
+    digits = f"regexp_replace({text}, 'e.*|[-.]', '', 'g')"
+    text = rf"""CASE
+        WHEN {text} LIKE '%e-%' THEN {sign} || '0.' || repeat('0', -1 - {power}) || {digits}
+        WHEN {text} LIKE '%e+%' THEN {sign} || rpad({digits}, {power} + 1, '0')
+        ELSE regexp_replace({text}, '^(-?)\.', '\10.') END"""
     return rf"regexp_replace({text}, '\.0*$|(\.\d*[1-9])0+$', '\1')"
 
 
@@ -111,7 +122,11 @@ def diff(registry: Core, old: Head, new: Head) -> Diff:
     try:
         rows_added = len(added := only_in("newer", "older", as_text))
     except InvalidInputException:  # No one type holds both sides' values, so text must do.
-        as_text, widened = set(changed), {side: {} for side in widened}
+        as_text = set(changed)
+        widened = {
+            side: {c: _digits(identifier(c)) for c in changed if kinds[c].id in NUMBERS}
+            for side, kinds in types.items()
+        }
         rows_added = len(added := only_in("newer", "older", as_text))
     removed = only_in("older", "newer", as_text)
     return Diff(

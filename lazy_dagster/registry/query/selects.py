@@ -11,6 +11,7 @@ from lazy_dagster.codecs import Stored
 from lazy_dagster.codecs.manifest import parse
 from lazy_dagster.codecs.tables.column_types import (
     MAY_NEED_CASTS,
+    MIXED,
     TOO_WIDE,
     Casts,
     Place,
@@ -135,7 +136,8 @@ class Selects:
             wide = wide_in_file(self._source(sample)) if has_doubles else {}
             texts = {column for column, _ in wide if wide_as_text}
             for own, alike in self._by_casts(name, tables, in_file[shape], known):
-                casts = {**own, **dict.fromkeys(wide, "VARCHAR" if texts else TOO_WIDE)}
+                casts = {at: cast for at, cast in own.items() if cast != MIXED or not wide_as_text}
+                casts |= dict.fromkeys(wide, "VARCHAR" if texts else TOO_WIDE)
                 scan = self._scan(alike, in_file[shape], label, texts)
                 if not chosen[shape]:  # Its columns are still part of the name's schema.
                     scan += " LIMIT 0"
@@ -147,7 +149,7 @@ class Selects:
                     types[key] = types_of(self._connection.sql(one))
         if small:
             keys = {label: [entry.partition or None for entry in small]} if label else {}
-            selects[_SMALL, ""] = as_select(keys | columns)
+            selects[_SMALL, ""] = as_select(keys | columns, wide_as_text=wide_as_text)
             types[_SMALL, ""] = types_of(self._connection.sql(selects[_SMALL, ""]))
 
         def blank(key: tuple[str, str], places: list[Place]) -> list[Place]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from lazy_dagster.codecs import plain_data
 from lazy_dagster.codecs.preview import DecimalText, MomentText
-from lazy_dagster.codecs.scalars import sql_precision
+from lazy_dagster.codecs.tables.mixed_numbers import Number, exact_type, fits_float
 from lazy_dagster.codecs.tables.sql_types import array, identifier, refusal, replaced
 
 _MOST_FIELDS = 500
@@ -25,16 +25,19 @@ def as_columns(manifests: Sequence[bytes]) -> dict[str, list[Any]]:
     return {"value": values} if values else {}
 
 
-def as_select(columns: Mapping[str, list[Any]]) -> str:
-    """The rows. A query fails if it reads a number that no type holds together with the others."""
+def as_select(columns: Mapping[str, list[Any]], *, wide_as_text: bool = False) -> str:
+    """The rows. A query fails if it reads a number that no type holds together with the others.
+
+    With `wide_as_text`, such a column is text.
+    """
     lists, checked = [], {}
     for name, cells in columns.items():
         column, kind = identifier(name), _kind(cells)
-        if kind is None:
-            cells = [cell if cell is None or _fits_float(cell) else _ROUNDED for cell in cells]
+        if kind is None and not wide_as_text:
+            cells = [c if c is None or fits_float(_number(c)) else _ROUNDED for c in cells]
             problem = (
-                f"Column {name!r} is a float in one value, and another has a number that a float "
-                "would round. Store the column with one type."
+                f"Column {name!r} has a number that a float would round, and its values together "
+                "fit no decimal of 38 digits. Store them as floats, or with fewer places."
             )
             fits = f"{column} IS DISTINCT FROM '{_ROUNDED}'"
             checked[name] = refusal(fits, f"{column}::DOUBLE", problem)
@@ -52,30 +55,13 @@ def _kind(cells: list[Any]) -> str | None:
         return "TIMESTAMPTZ"
     if kinds == {bool}:
         return "BOOLEAN"
-    if kinds == {int} and (largest := max(map(abs, cells))) < 10**38:
-        return "BIGINT" if largest < 2**63 else "HUGEINT"
-    if kinds - {int} == {DecimalText} and (kind := _decimal(cells)):
-        return kind
     numbers = {int, float, DecimalText}
-    are_numbers = all(type(cell) in numbers or cell in _NOT_FINITE for cell in cells)
-    if are_numbers and kinds & numbers and kinds & {float, str}:
-        return "DOUBLE" if all(map(_fits_float, cells)) else _decimal(cells)
+    if kinds & numbers and all(type(cell) in numbers or cell in _NOT_FINITE for cell in cells):
+        return exact_type(list(map(_number, cells)))
     return "VARCHAR" if all(issubclass(kind, str) for kind in kinds) else "JSON"
 
 
-def _fits_float(cell: Any) -> bool:
-    """As in a table, a decimal fits if the float prints as the same number."""
-    if isinstance(cell, int):
-        return abs(cell) < 2**1023 and float(cell) == cell
-    if isinstance(cell, float) or cell in _NOT_FINITE:
-        return True
-    return Decimal(cell).is_finite() and Decimal(repr(float(cell))) == Decimal(cell)
-
-
-def _decimal(cells: list[Any]) -> str | None:
-    numbers = [Decimal(str(cell)) for cell in cells]
-    if not all(number.is_finite() for number in numbers):
-        return None
-    scale = max(0, *(-int(number.as_tuple().exponent) for number in numbers))
-    precision = sql_precision(numbers, scale)
-    return f"DECIMAL({precision}, {scale})" if precision <= 38 else None
+def _number(cell: Number | str) -> Number:
+    if isinstance(cell, str):
+        return Decimal(cell) if isinstance(cell, DecimalText) else float(cell)
+    return cell

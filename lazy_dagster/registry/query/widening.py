@@ -137,5 +137,10 @@ def _widened(column: str, beside: list[DuckDBPyType], cell: str, own: DuckDBPyTy
         return refusal(kept, double, problem)
     scales = [int(str(dict(leaf.children)["scale"])) for leaf in beside if leaf.id == "decimal"]
     if scales:
-        return f"({cell})::DECIMAL(38, {max(scales)})"
+        wide = f"TRY_CAST({cell} AS DECIMAL(38, {max(scales)}))"
+        problem = (
+            f"Column {column!r} has {max(scales)} decimal places in one table, and in another a "
+            "number that would then need over 38 digits. Quantize it to fewer places."
+        )
+        return f"coalesce({wide}, {refusal(f'{cell} ISNULL', 'NULL', problem)})"
     return f"({cell})::HUGEINT" if "uhugeint" in ids else None

@@ -129,6 +129,9 @@ class _MaxChange(_Comparison):
             texts = table.scalar(f"list({column}) FILTER ({column} NOTNULL)")
             with localcontext(prec=100):
                 return _IN_PYTHON[self.of](map(Decimal, texts)) if texts else None
+        values = table.values(self.column)
         # The sum of decimals with that many places would overflow.
         cast = "::DOUBLE" if (table.scale(self.column) or 0) > 18 else ""
-        return table.scalar(f"{self.of}({table.values(self.column)}{cast})")
+        if table.types[self.column] == "VARCHAR" and self.of != "count":
+            cast = "::DOUBLE"  # As text, 9 would follow 120.
+        return table.scalar(f"{self.of}({values}{cast})")

@@ -14,6 +14,7 @@ from lazy_dagster.plan.policies import MAX_SAMPLE_ROWS
 from lazy_dagster.registry import Registry
 
 _SAMPLE_COLUMNS = 12
+_MAX_FLOAT = 3.4e38
 _EXACT = Context(prec=100)
 _BEYOND = Decimal("1e76")  # No wide decimal has that many of its last place.
 
@@ -97,8 +98,10 @@ class Table:
         if kind.id == "enum" and value in dict(kind.children)["values"]:
             return f"{literal(value)}::{kind}"  # As text, it would be compared by its spelling.
         scale = self.scale(name)
-        if isinstance(value, Decimal) and self.types[name].endswith(("INT", "INTEGER")):
+        if type(value) in (Decimal, float) and self.types[name].endswith(("INT", "INTEGER")):
             scale = 0
+        if isinstance(value, float) and self.types[name] == "FLOAT" and abs(value) < _MAX_FLOAT:
+            return f"'{value:.17g}'::FLOAT"  # As a double, 0.1 is below the column's own 0.1.
         if isinstance(value, timedelta) and scale is not None:
             micros = timedelta.__floordiv__(value, timedelta(microseconds=1))
             value = Decimal(micros * 1000 + getattr(value, "nanoseconds", 0)).scaleb(-9, _EXACT)

@@ -178,3 +178,18 @@ def test_a_decimal_that_outgrows_38_digits_is_no_drift(registry):
 def test_a_bound_holds_for_numbers_of_mixed_kinds(registry, small, large):
     frame = pd.DataFrame({"v": pd.Series([small, large], dtype=object)})
     assert verdict(registry, frame, checks.in_range("v", max=100)).count == 1
+
+
+def test_a_float_bound_is_compared_in_the_type_of_its_column(registry):
+    narrow, long = column([0.1], pa.float32()), column([2**53 + 1])
+    assert verdict(registry, narrow, checks.in_range("v", -1e300, 0.1)).passed
+    assert verdict(registry, narrow, checks.accepted_values("v", [0.1])).passed
+    assert verdict(registry, long, checks.in_range("v", max=2.0**53)).count == 1
+
+
+@pytest.mark.parametrize("days", [(["9", "120"], ["9", "500"]), ([9, 10**40], [9, 10**41])])
+def test_the_greatest_number_is_not_found_by_its_spelling(registry, days):
+    frames = (pd.DataFrame({"v": cells}) for cells in days)
+    reports = over_days(registry, checks.max_change(0.1, "v", "max"), *frames)
+    assert "went from" in reports[-1].message
+    assert [report.passed for report in reports] == [True, False]

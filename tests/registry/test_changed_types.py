@@ -92,9 +92,9 @@ def test_a_records_decimals_and_zoned_times_are_ordered_by_value(registry):
     assert registry.sql("select max(fee), max(made) from n").fetchall() == [(fees[2], last)]
 
 
-def test_a_decimal_that_sql_cannot_hold_leaves_its_column_as_text(registry):
+def test_a_decimal_that_is_not_finite_makes_its_column_floats(registry):
     publish(registry, Decimal("1.5"), Decimal("NaN"))
-    assert selected(registry, "value") == ["1.5", "NaN"]
+    assert list(map(repr, selected(registry, "value"))) == ["1.5", "nan"]
 
 
 def test_a_filter_finds_nan_that_the_statistics_leave_out(registry):
@@ -239,7 +239,7 @@ def test_a_long_integer_keeps_its_digits_in_an_index_and_among_mixed_cells(regis
     publish(registry, *(pd.DataFrame({"k": [k], "v": 1}).set_index("k") for k in (0.5, long)))
     assert registry.load_many("n", as_=pd.DataFrame)["k"].tolist() == [0.5, long]
     registry.publish("mixed", pd.DataFrame({"v": [0.5, long]}, dtype=object))
-    assert registry.sql("from mixed").fetchall() == [("0.5",), (str(long),)]
+    assert registry.sql("from mixed").fetchall() == [(Decimal("0.5"),), (long,)]
 
 
 def test_a_diff_shows_an_integer_that_became_a_rounded_float(registry):

@@ -299,5 +299,5 @@ def test_a_records_number_that_no_type_holds_with_a_float_is_refused(registry, o
     publish(registry, {"v": 2**53 + 1, "m": 1}, {"v": other, "m": 2})
     assert answer(registry, "select sum(m) from n") == [3]
     assert answer(registry, "select v > 0 from n where partition = '1'") == [True]
-    with pytest.raises(duckdb.Error, match="Column 'v' is a float in one value"):
+    with pytest.raises(duckdb.Error, match="Column 'v' has a number that a float would round"):
         answer(registry, "select max(v) from n")

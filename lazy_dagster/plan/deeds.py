@@ -18,6 +18,7 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from lazy_dagster.plan.fingerprint import Memo, fingerprint
+from lazy_dagster.plan.fingerprint.project import Project
 from lazy_dagster.plan.fingerprint.state import cells, contents
 
 _PLAIN = (str, bytes, int, float, Decimal, date, time, timedelta, Enum, type(None))
@@ -45,6 +46,7 @@ def module_of(target: Any) -> str:
 class _Settings:
     def __init__(self, target: Any) -> None:
         self._target = target
+        self._deployment = Memo().deployment(Project(target).folders())
 
     @cached_property
     def _changed(self) -> Container[int]:
@@ -55,7 +57,7 @@ class _Settings:
     def of(self, value: Any, depth: int) -> Any:
         kind = type(value)
         if issubclass(kind, _PLAIN):
-            return value
+            return self._deployment.removed_from(value)
         if issubclass(kind, PurePath):  # Its folder may be that of one release.
             return value.name
         if (depth := depth - 1) == 0:

@@ -1,13 +1,10 @@
 """Each case is a module whose `step` is fingerprinted; «old|new» marks an edit."""
 
 import gc
-import importlib
 import os
-import re
 import subprocess
 import sys
 import textwrap
-import types
 import weakref
 
 import pytest
@@ -15,51 +12,7 @@ from hypothesis import given, settings, strategies as st
 
 from lazy_dagster import Plan
 from lazy_dagster.plan.fingerprint import Memo, fingerprint, walk
-
-PRELUDE = """
-import collections, contextlib, dataclasses, datetime, decimal, enum, functools, itertools
-import logging, operator, pathlib, random, re, sqlite3, string, threading, types, typing
-import numpy as np, pandas as pd, pyarrow as pa, pydantic, tenacity
-"""
-
-
-def versions(source):
-    source = PRELUDE + textwrap.dedent(source)
-    return [re.sub("«(.*?)\\|(.*?)»", side, source, flags=re.S) for side in (r"\1", r"\2")]
-
-
-@pytest.fixture
-def load(monkeypatch):
-    """Runs source as a notebook does, with no file."""
-
-    def load(source):
-        module = types.ModuleType("cell")
-        monkeypatch.setitem(sys.modules, "cell", module)
-        exec(source, vars(module))
-        return module
-
-    return load
-
-
-@pytest.fixture
-def install(tmp_path, monkeypatch):
-    """Writes files to a folder on the path and imports `shop.flow` from it afresh."""
-
-    def forget():
-        for name in [name for name in sys.modules if name.partition(".")[0] in ("shop", "vendor")]:
-            del sys.modules[name]
-
-    def install(folder, files):
-        for name, text in {"shop/__init__.py": "", **files}.items():
-            (tmp_path / folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (tmp_path / folder / name).write_text(textwrap.dedent(text))
-        forget()
-        monkeypatch.syspath_prepend(tmp_path / folder)
-        return importlib.import_module("shop.flow")
-
-    yield install
-    forget()
-
+from tests.plan.edits import versions
 
 CODE_EDITS = {
     "body": "def step(x): return x «+|-» 1",

@@ -15,11 +15,14 @@ from typing import Any, NamedTuple, TypeVar
 
 from blake3 import blake3
 
+from lazy_dagster.plan.fingerprint.node import texts_in
+
 T = TypeVar("T")
 JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
 GOTOS = frozenset({"JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT"})
 EXITS = frozenset({"RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE"})
 _VARIABLE_LOADS = frozenset({"LOAD_FAST", "LOAD_DEREF", "LOAD_CLASSDEREF"})
+_NAME_LOADS = frozenset({"LOAD_GLOBAL", "LOAD_NAME", "LOAD_ATTR", "IMPORT_FROM"})
 
 # The compiler picks among these by line breaks, or by what else the module imports.
 _PADDING = frozenset({"NOP", "EXTENDED_ARG", "PUSH_NULL", "PRECALL", "RESUME", "NOT_TAKEN"})
@@ -72,11 +75,16 @@ class Read(NamedTuple):
 
 
 class Reading(NamedTuple):
-    """A function's code, with the lambdas, comprehensions and classes defined inside it."""
+    """A function's code, with the lambdas, comprehensions and classes defined inside it.
+
+    `names` are those of the globals and attributes that it reads, and `texts` its literal strings.
+    """
 
     digest: bytes
     reads: tuple[Read, ...]
     attributes: tuple[str, ...]
+    names: frozenset[str]
+    texts: tuple[str, ...]
 
 
 def per_code(analyse: Callable[[CodeType], T]) -> Callable[[CodeType], T]:
@@ -96,8 +104,11 @@ def per_code(analyse: Callable[[CodeType], T]) -> Callable[[CodeType], T]:
 def reading(code: CodeType) -> Reading:
     """Analyse a function's code."""
     outer = {name: [Read(name, True, ())] for name in code.co_freevars}
-    attributes = dict.fromkeys(op.value for op in _all_ops(code) if op.name == "LOAD_ATTR")
-    return Reading(_digest(code), tuple(dict.fromkeys(_reads(code, outer))), tuple(attributes))
+    body, reads = list(_all_ops(code)), tuple(dict.fromkeys(_reads(code, outer)))
+    attributes = tuple(dict.fromkeys(op.value for op in body if op.name == "LOAD_ATTR"))
+    names = frozenset(op.value for op in body if op.name in _NAME_LOADS)
+    texts = tuple(texts_in([op.value for op in body if op.source.opcode in dis.hasconst]))
+    return Reading(_digest(code), reads, attributes, names, texts)
 
 
 @per_code

@@ -16,7 +16,7 @@ from lazy_dagster.plan.fingerprint.node import Node, Part, fixed, held
 from lazy_dagster.plan.fingerprint.project import Project
 from lazy_dagster.plan.fingerprint.state import cells, contents
 
-_DOTTED_NAME = re.compile(r"[^\W\d]\w*(?:\.\w+)*")
+DOTTED_NAME = re.compile(r"[^\W\d]\w*(?:\.\w+)*")
 _LOCATION = frozenset({"__name__", "__file__", "__package__", "__spec__", "__doc__"})
 _METHODS = (FunctionType, classmethod, staticmethod, property, cached_property)
 # A class's location, its docstring, and what Python and Pydantic derive from the rest of it.
@@ -42,9 +42,9 @@ def function(fn: FunctionType, project: Project) -> Node:
             cell = cells(fn)[root]
             parts.append(_resolve((id(cell), root, contents(cell, None)), attributes, project))
         elif root == "globals":
-            parts += _members(fn.__globals__)
+            parts += members(fn.__globals__)
         else:
-            parts += _global(fn.__globals__, root, attributes, project)
+            parts += global_(fn.__globals__, root, attributes, project)
     return Node((fn.__name__, code.digest), parts)
 
 
@@ -56,11 +56,11 @@ def class_(cls: type, project: Project) -> Node:
     parts = fixed(type(cls), *cls.__bases__, *_model(cls))
     parts += _annotations(cls, getattr(modules.get(cls.__module__), "__dict__", {}), project)
     parts += fixed(*sorted(vars(cls).get("__required_keys__", ())))
-    members = {name: value for name, value in vars(cls).items() if not _DERIVED.fullmatch(name)}
+    own = {name: value for name, value in vars(cls).items() if not _DERIVED.fullmatch(name)}
     if issubclass(cls, enum.Enum):
-        members = {**without_enum_internals(members), **cls.__members__}
-    methods = {name: value for name, value in members.items() if isinstance(value, _METHODS)}
-    constants = {name: value for name, value in members.items() if name not in methods}
+        own = {**without_enum_internals(own), **cls.__members__}
+    methods = {name: value for name, value in own.items() if isinstance(value, _METHODS)}
+    constants = {name: value for name, value in own.items() if name not in methods}
     # Fields have an order, but moving a method changes nothing.
     parts += held(cls, constants)
     return Node(cls.__name__, parts, held(cls, dict(sorted(methods.items()))))
@@ -69,7 +69,7 @@ def class_(cls: type, project: Project) -> Node:
 def module(value: ModuleType, project: Project) -> Node:
     """A module that is passed around whole, so that any of its members may be used."""
     own = project.owns(vars(value))
-    return Node("module", _members(vars(value))) if own else Node(("module", value.__name__))
+    return Node("module", members(vars(value))) if own else Node(("module", value.__name__))
 
 
 def without_enum_internals(members: dict[str, Any]) -> dict[str, Any]:
@@ -93,23 +93,25 @@ def _library_function(fn: FunctionType, project: Project) -> Node:
     return Node(spelling(fn.__globals__.get("__name__"), fn.__code__.co_qualname), parts)
 
 
-def _is_module(value: Any) -> bool:
+def is_module(value: Any) -> bool:
     # `isinstance` would ask a lazy proxy for its class, and so load it.
     return issubclass(type(value), ModuleType)
 
 
-def _members(namespace: dict[str, Any]) -> list[Part]:
+def members(namespace: dict[str, Any]) -> list[Part]:
+    """All that a module holds."""
     # Which submodules a package shows depends on what else the process has imported.
     return [
         (id(namespace), name, value)
         for name, value in sorted(namespace.items())
-        if not name.startswith("__") and not _is_module(value)
+        if not name.startswith("__") and not is_module(value)
     ]
 
 
-def _global(
+def global_(
     namespace: dict[str, Any], name: str, attributes: tuple[str, ...], project: Project
 ) -> list[Part]:
+    """A global, or the member of the project's module that `attributes` lead to."""
     if name not in namespace or name in _LOCATION:
         return []
     return [_resolve((id(namespace), name, namespace[name]), attributes, project)]
@@ -119,7 +121,7 @@ def _resolve(part: Part, attributes: tuple[str, ...], project: Project) -> Part:
     """Follow `module.name` to the one member that is used."""
     for name in attributes:
         value = part[2]
-        if not (_is_module(value) and project.owns(value.__dict__)):
+        if not (is_module(value) and project.owns(value.__dict__)):
             break
         part = id(vars(value)), name, None if name in _LOCATION else _member(value, name)
     return part
@@ -155,7 +157,7 @@ def _annotations(owner: Any, namespace: dict[str, Any], project: Project) -> lis
         if type(annotation) is not type:
             for dotted in _quoted_names(annotation):
                 root, *attributes = dotted.split(".")
-                parts += _global(namespace, root, tuple(attributes), project)
+                parts += global_(namespace, root, tuple(attributes), project)
     return parts
 
 
@@ -163,7 +165,7 @@ def _quoted_names(annotation: Any) -> Iterator[str]:
     if isinstance(annotation, ForwardRef):
         annotation = annotation.__forward_arg__
     if isinstance(annotation, str):
-        yield from _DOTTED_NAME.findall(re.sub(r"Literal\[[^]]*]", "", annotation))
+        yield from DOTTED_NAME.findall(re.sub(r"Literal\[[^]]*]", "", annotation))
     elif hasattr(annotation, "__metadata__"):
         yield from _quoted_names(annotation.__origin__)
     elif get_origin(annotation) is not Literal:

@@ -7,6 +7,7 @@ import os
 import re
 import sys
 import sysconfig
+from collections.abc import Iterable
 from functools import cache, partial
 from pathlib import Path, PurePath
 from types import FunctionType, MethodType
@@ -18,7 +19,7 @@ from lazy_dagster.plan.fingerprint.names import PACKAGE
 _LIBRARIES = frozenset(
     {PACKAGE, "anthropic", "dagster", "duckdb", "numpy", "pandas", "polars", "pyarrow", "pydantic"}
 )
-_SITE_FOLDERS = frozenset({"site-packages", "dist-packages"})
+SITE_FOLDERS = frozenset({"site-packages", "dist-packages"})
 _REQUIRES_PACKAGE = re.compile(rb"^Requires-Dist: lazy[-_.]dagster(?![\w.-])", re.I | re.M)
 
 
@@ -59,16 +60,36 @@ class Project:
     def relative(self, path: PurePath) -> tuple[bool, str]:
         """Whether a path is inside the project's folder, and how to get there from that folder."""
         if file := self._home.get("__file__"):
-            package = self._home.get("__package__")
-            folders = Path(os.path.abspath(file)).parents
-            root = folders[min(package.count(".") + 1 if package else 0, len(folders) - 1)]
+            root = _import_root(file, self._home.get("__package__"))
             if path.is_relative_to(root):
                 return True, str(path.relative_to(root))
         return False, str(path)
 
+    def folders(self, namespaces: Iterable[dict[str, Any]] = ()) -> tuple[str, ...]:
+        """The folders that the step's own module and these, all the project's, are deployed in."""
+        home = [self._home] if self.owns(self._home) else []
+        places = ((each.get("__file__"), each.get("__package__")) for each in (*home, *namespaces))
+        found = (folder for file, package in places if file for folder in _folders(file, package))
+        return tuple(dict.fromkeys(found))
+
     def _owns(self, module: str, file: str | None) -> bool:
         package, origin = _origin(module, file)
         return origin == "project" or (origin == "installed" and package == self._package)
+
+
+def _import_root(file: str, package: str | None) -> Path:
+    folders = Path(os.path.abspath(file)).parents
+    return folders[min(package.count(".") + 1 if package else 0, len(folders) - 1)]
+
+
+@cache
+def _folders(file: str, package: str | None) -> tuple[str, ...]:
+    """Where a module is imported from, then the checkout around that, if there is one."""
+    root = _import_root(file, package)
+    if root.name in SITE_FOLDERS:
+        return (str(root / package.partition(".")[0]),) if package else ()
+    marked = (each for each in (root, *root.parents) if os.path.isfile(each / "pyproject.toml"))
+    return str(root), str(root.parent if root.name == "src" else next(marked, root))
 
 
 def _name(namespace: dict[str, Any]) -> str:
@@ -105,7 +126,7 @@ def _origin(module: str, file: str | None) -> tuple[str, str]:
             return package, "library"
         file = _namespace_folder(package)
     path = Path(file or "")
-    site = next((folder for folder in path.parents if folder.name in _SITE_FOLDERS), None)
+    site = next((folder for folder in path.parents if folder.name in SITE_FOLDERS), None)
     if site:
         return package, "project" if package in _dependants(site) else "installed"
     in_python = package in sys.stdlib_module_names and path.is_relative_to(

@@ -6,6 +6,7 @@ a constant as state would hide an edit, so only a change that can be traced to i
 
 import inspect
 import sys
+import weakref
 from collections.abc import Callable, Iterable, MutableMapping, MutableSequence, MutableSet
 from dataclasses import dataclass, field
 from functools import partial
@@ -25,6 +26,8 @@ UNKNOWN: Any = object()
 T = TypeVar("T")
 # By id: the object, kept so that its id is not used again, and what was first seen of it.
 _seen: dict[int, tuple[Any, dict[str | None, Any]]] = {}
+# The same for objects that take a weak reference, which `forget_unused` need not go through.
+_seen_weakly: dict[int, dict[str | None, Any]] = {}
 
 
 def first_seen(holder: Any, name: str | None, now: T) -> T:
@@ -32,7 +35,12 @@ def first_seen(holder: Any, name: str | None, now: T) -> T:
 
     That value comes from the source, so an edit to it counts and later changes by steps do not.
     """
-    seen: dict[str | None, T] = _seen.setdefault(id(holder), (holder, {}))[1]
+    key = id(holder)
+    seen: dict[str | None, T]
+    if not type(holder).__weakrefoffset__:
+        seen = _seen.setdefault(key, (holder, {}))[1]
+    elif not (seen := _seen_weakly.setdefault(key, {})):
+        weakref.finalize(holder, _seen_weakly.pop, key, None)
     return seen.setdefault(name, now)
 
 

@@ -1,36 +1,56 @@
 """How captured values describe themselves: by content, where they have any to show."""
 
+import argparse
 import copyreg
 import dataclasses
 import enum
+import gc
 import inspect
 import io
 import logging
 import os
 import pickle
 import random
+import re
 import sys
 import weakref
-from collections import deque
-from collections.abc import Iterator
+from collections import ChainMap, UserDict, UserList, deque
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from functools import cached_property, partial, partialmethod
+from operator import is_
 from pathlib import PurePath
-from types import BuiltinFunctionType, FunctionType, MappingProxyType, MethodType, ModuleType
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    MappingProxyType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import Any, ForwardRef, TypeVar, get_args, get_origin
 
 from blake3 import blake3
 
 from lazy_dagster import codecs
+from lazy_dagster.plan.fingerprint import identities, settings
 from lazy_dagster.plan.fingerprint.definitions import without_enum_internals
 from lazy_dagster.plan.fingerprint.names import PACKAGE, qualified_name
 from lazy_dagster.plan.fingerprint.node import ATOMS, Node, Part, fixed, held
 from lazy_dagster.plan.fingerprint.project import Project
+from lazy_dagster.plan.fingerprint.state import first_seen
 
 _OPAQUE = (
     *(Iterator, io.IOBase, logging.Logger, logging.LoggerAdapter, type(os.environ)),
     *(weakref.WeakKeyDictionary, weakref.WeakValueDictionary, weakref.WeakSet),
 )
+_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
+# All that these hold was put there by the project.
+_HOLDERS = (SimpleNamespace, argparse.Namespace, ChainMap, UserDict, UserList)
+_RESOURCE_MODULES = re.compile(
+    r"_?(asyncio|concurrent|contextvars|hashlib|multiprocessing|queue|ssl|thread|threading)\b"
+)
+_STORES = re.compile(r"(Cache|History|Memory|(?<!Vector)Store)$")
 # Wrappers from the standard library, and the attributes that hold what they wrap.
 _WRAPPERS: dict[type, tuple[str, ...]] = {
     MethodType: ("__func__", "__self__"),
@@ -63,7 +83,7 @@ def describe(value: Any, project: Project) -> Node:
         return _library_value(value, project)
     # What a subclass of `dict` or `Decimal` inherits is not among its attributes.
     inherited = _contents(value) or _inherited(value, project)
-    return Node("instance", fixed(kind) + inherited + _attributes(value))
+    return Node("instance", fixed(kind) + inherited + held(value, _attributes(value)))
 
 
 def _library_value(value: Any, project: Project) -> Node:
@@ -81,6 +101,19 @@ def _library_value(value: Any, project: Project) -> Node:
         field = value.asdict()
         given = {key: each for key, each in field["attributes"].items() if each is not None}
         return Node(name, fixed(field["annotation"], field["metadata"], given))
+    if name in ("pydantic.types:SecretStr", "pydantic.types:SecretBytes"):
+        return Node(name)
+    if name == "pydantic.type_adapter:TypeAdapter" and _has_changing_schema(value):
+        return Node(name, fixed(value._type, value._config))
+    if name == "rpds:HashTrieMap":  # JSON Schema's validators hold these, which have no order.
+        return Node(name, fixed(*sorted(value.items(), key=lambda item: repr(item[0]))))
+    if kind.__name__ == "DuckDBPyRelation":
+        with suppress(Exception):  # Its connection is closed.
+            return Node(name, fixed(value.sql_query()) if value.type == "QUERY_RELATION" else ())
+    if isinstance(value, _VIEWS):
+        return Node(name, fixed(*gc.get_referents(value)))
+    if kind is memoryview:
+        return Node(name, fixed(value.format, value.shape, value.tobytes()))
     if wrapped := inspect.getattr_static(value, "__wrapped__", None):
         return Node(name, fixed(wrapped))
     if (data := _data(value)) is not None:
@@ -94,20 +127,45 @@ def _library_value(value: Any, project: Project) -> Node:
     if ours or isinstance(value, _OPAQUE) or name.startswith("unittest.mock"):
         return Node(name)
     if dataclasses.is_dataclass(value):
-        names = [field.name for field in dataclasses.fields(value) if field.compare]
-        return Node(name, held(value, {each: getattr(value, each, None) for each in names}))
+        fields, caches = _settled(value, _fields(value, project))
+        return Node(name, held(value, fields), caches=caches)
     if hasattr(kind, "__pydantic_fields__"):
-        return Node(name, _attributes(value))
-    return Node(name, _reduced(value, project), live=closes)
+        attributes, caches = _settled(value, _attributes(value))
+        return Node(name, held(value, attributes), caches=caches)
+    if (reduced := _reduced(value)) is None:
+        return _unpicklable(name, value, closes, project)
+    return _pickled(name, value, reduced)._replace(live=closes or bool(_STORES.search(name)))
+
+
+def _has_changing_schema(adapter: Any) -> bool:
+    """Whether its schema names the module that made it, or is only built on first use."""
+    is_built = first_seen(adapter, "built", adapter.pydantic_complete)
+    return not is_built or bool(identities.REFERENCE.search(repr(adapter.core_schema)))
+
+
+def _fields(value: Any, project: Project) -> dict[str, Any]:
+    """A dataclass's fields. With a constructor of its own, it may keep more beside them."""
+    fields, kind = dataclasses.fields(value), type(value)
+    found = {field.name: getattr(value, field.name, None) for field in fields if field.compare}
+    code = getattr(kind.__init__, "__code__", None)
+    if code and code.co_filename != "<string>" and not kind.__module__.startswith(PACKAGE):
+        declared = {field.name for field in fields}
+        others = {name: each for name, each in _attributes(value).items() if name not in declared}
+        given = settings.among(others, kind, project)
+        if any(type(each) in (dict, list, FunctionType) and each for each in given.values()):
+            found |= given
+    return found
 
 
 def _contents(value: Any) -> list[Part]:
     if isinstance(value, dict | MappingProxyType):
-        return [
+        holder = id(value)
+        parts = [
             part
             for key, item in list(value.items())
-            for part in ([(id(value), key, item)] if type(key) in ATOMS else fixed(key, item))
+            for part in ([(holder, key, item)] if type(key) in ATOMS else fixed(key, item))
         ]
+        return identities.out_of_schema(value, parts)
     if isinstance(value, tuple):
         return fixed(*tuple.__iter__(value))  # Dagster's records forbid iteration.
     return fixed(*value) if isinstance(value, list | deque) else []
@@ -121,11 +179,11 @@ def _inherited(value: Any, project: Project) -> list[Part]:
     if (data := _data(value)) is not None:
         return fixed(*data)
     with suppress(Exception):  # An object that holds a resource may refuse.
-        return fixed(*value.__reduce_ex__(4)[1])
+        return fixed(*_reduce(value)[1])
     return []
 
 
-def _attributes(value: Any) -> list[Part]:
+def _attributes(value: Any) -> dict[str, Any]:
     kind = type(value)
     found = dict(getattr(value, "__dict__", ()))
     for base in kind.__mro__:
@@ -135,13 +193,12 @@ def _attributes(value: Any) -> list[Part]:
                     with suppress(AttributeError):
                         found[name] = slot.__get__(value)
     found |= found.pop("__pydantic_private__", None) or {}
-    kept = {
+    return {
         name: each
         for name, each in sorted(found.items())
         if name not in ("__doc__", "__module__", "__pydantic_fields_set__")
         and not isinstance(getattr(kind, name, None), cached_property)
     }
-    return held(value, kept)
 
 
 def _data(value: Any) -> tuple[Any, ...] | None:
@@ -201,23 +258,68 @@ def _address(client: Any) -> str | None:
     return None
 
 
-def _reduced(value: Any, project: Project) -> list[Part]:
-    """What pickle would keep of a library's object; little if it holds a lock, socket or such."""
-    attributes = getattr(value, "__dict__", {}).values()
-    own = [fn for fn in attributes if type(fn) is FunctionType and project.owns_function(fn)]
+def _reduce(value: Any) -> Any:
+    reducer = copyreg.dispatch_table.get(type(value))
+    return reducer(value) if reducer else value.__reduce_ex__(4)
+
+
+def _reduced(value: Any) -> Any:
+    """What pickle would keep of a library's object; `None` if it holds a lock, socket or such.
+
+    It is asked once: a cache that has filled since may hold what cannot be pickled.
+    """
+    may_fill = hasattr(value, "__dict__") and not isinstance(value, _HOLDERS)
+    pickled = first_seen(value, "pickled", [False]) if may_fill else [False]
     try:
-        _Probe().dump(value)
-        reducer = copyreg.dispatch_table.get(type(value))
-        reduced = reducer(value) if reducer else value.__reduce_ex__(4)
+        if not pickled[0]:
+            _Probe().dump(value)
+            pickled[0] = True
+        return _reduce(value)
     except Exception:
-        # A client's other settings cannot be told apart from its counters.
-        return fixed(_address(value), *own)
+        return None
+
+
+def _pickled(name: str, value: Any, reduced: Any) -> Node:
     if isinstance(reduced, str):
-        return fixed(reduced)
+        return Node(name, fixed(reduced))
     maker, args, state, items, pairs = (*reduced, None, None, None)[:5]
-    is_attributes = state is getattr(value, "__dict__", ())
-    rest = _attributes(value) if is_attributes else fixed(state)
-    return fixed(maker, args, list(items or ()), list(pairs or ())) + rest
+    if isinstance(value, set | frozenset):  # Pickle lists the members in the order of their hashes.
+        args = (frozenset(value),)
+    elif isinstance(value, str):
+        args = tuple(map(identities.out_of_text, args))
+    parts = fixed(maker, args, list(items or ()), list(pairs or ()))
+    own = getattr(value, "__dict__", ())
+    if state is own:
+        attributes, caches = _settled(value, _attributes(value))
+        return Node(name, parts + held(value, dict(sorted(attributes.items()))), caches=caches)
+    if own and type(state) is dict and all(type(key) is str for key in state):
+        settled, _ = _settled(value, state)
+        is_same = len(settled) == len(state) and all(map(is_, settled.values(), state.values()))
+        state = state if is_same else settled
+    return Node(name, parts + fixed(state))
+
+
+def _settled(value: Any, attributes: dict[str, Any]) -> tuple[dict[str, Any], Container[str]]:
+    """A library's attributes as they are in every process, and the names of the live ones."""
+    if isinstance(value, _HOLDERS) or type(value).__module__.startswith(PACKAGE):
+        return attributes, ()
+    return settings.before_use(value, identities.out_of_attributes(value, attributes))
+
+
+def _unpicklable(name: str, value: Any, closes: bool, project: Project) -> Node:
+    """What can be read of it. A client's settings cannot be told apart from its counters."""
+    attributes = getattr(value, "__dict__", {})
+    own = [
+        fn for fn in attributes.values() if type(fn) is FunctionType and project.owns_function(fn)
+    ]
+    address = _address(value)
+    parts = fixed(address, *own)
+    if isinstance(value, _HOLDERS):
+        return Node(name, parts + held(value, _attributes(value)))
+    if closes or address or _RESOURCE_MODULES.match(name):
+        return Node(name, parts)
+    found = settings.among(_attributes(value), type(value), project)
+    return Node(name, parts + held(value, settings.of_compiled(value) | found), live=True)
 
 
 class _Probe(pickle.Pickler):

@@ -1,21 +1,52 @@
 """The content of the files that steps have read, and whether it is still the same."""
 
+import os
+import time
+from typing import BinaryIO
+
 from blake3 import blake3
 
 from lazy_dagster.journal.checkpoints import Files
 from lazy_dagster.registry import Registry
 
+_SETTLED_SECONDS = 2  # A write this soon after another may leave a file's times as they were.
+_MOST_REMEMBERED = 10_000
+_hashes: dict[tuple[int, ...], str] = {}
+
 
 def content_hash(path: str, registry: Registry) -> str | None:
     """Keyed like a value's hash, so that an encrypted catalog confirms no guess at the content."""
-    digest = blake3()
     try:
         with open(path, "rb") as file:
-            while chunk := file.read(1 << 20):
-                digest.update(chunk)
-    except (FileNotFoundError, NotADirectoryError):
+            return registry.cipher.disguise(_plain_hash(file))
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
         return None
-    return registry.cipher.disguise(digest.hexdigest())
+
+
+def _plain_hash(file: BinaryIO) -> str:
+    """Every key and item of a pure step asks about the same files, so each is read once."""
+    now, stat = time.time(), os.fstat(file.fileno())
+    version = stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+    if known := _hashes.get(version):
+        return known
+    digest = blake3()
+    while chunk := file.read(1 << 20):
+        digest.update(chunk)
+    if len(_hashes) >= _MOST_REMEMBERED:
+        _hashes.clear()
+    if stat.st_ctime < now - _SETTLED_SECONDS:
+        _hashes[version] = digest.hexdigest()
+    return digest.hexdigest()
+
+
+def is_opened(file: list[str]) -> bool:
+    """Whether a pure step opened it unannounced. Its place in the project follows its stamp."""
+    return len(file) > 2
+
+
+def waited_for(files: Files) -> Files:
+    """Without the files that a pure step only opened."""
+    return {path: file for path, file in files.items() if not is_opened(file)}
 
 
 def changed(files: Files, registry: Registry) -> dict[str, str]:
@@ -27,7 +58,10 @@ def changed(files: Files, registry: Registry) -> dict[str, str]:
 def with_first_stamps(files: Files, earlier: Files) -> Files:
     """Content that was read before keeps that stamp, so a file that was only copied is not new."""
     stamps = {file[0]: file[1] for file in earlier.values()}
-    return {path: [hash, stamps.get(hash, stamp)] for path, (hash, stamp) in files.items()}
+    return {
+        path: [hash, stamps.get(hash, stamp), *place]
+        for path, (hash, stamp, *place) in files.items()
+    }
 
 
 def differing(recorded: Files, now: Files, recorded_at: float) -> list[str]:
@@ -35,11 +69,11 @@ def differing(recorded: Files, now: Files, recorded_at: float) -> list[str]:
 
     A file that the record does not name differs if its content is new and it was written later.
     """
-    known = {hash for hash, _ in recorded.values()}
+    known = {file[0] for file in recorded.values()}
 
     def differs(path: str, hash: str, stamp: str) -> bool:
         if path in recorded:
             return recorded[path][0] != hash
         return hash not in known and int(stamp.rpartition(":")[2] or 0) > recorded_at * 1e9
 
-    return [path for path, file in now.items() if differs(path, *file)]
+    return [path for path, file in now.items() if differs(path, *file[:2])]

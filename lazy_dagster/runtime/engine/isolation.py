@@ -12,16 +12,18 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
 import cloudpickle
 
 from lazy_dagster.codecs import ArtifactRef
+from lazy_dagster.plan.fingerprint.walk import Reach
 from lazy_dagster.registry import Registry
 from lazy_dagster.runtime.context import Context
 from lazy_dagster.runtime.engine.event_loop import EventLoop
+from lazy_dagster.runtime.engine.opened_files import Recorder
 from lazy_dagster.runtime.engine.portable_errors import pack_error, unpack_error
 from lazy_dagster.runtime.errors import StepTimeout
 from lazy_dagster.runtime.nesting import INSIDE_STEP
@@ -36,8 +38,10 @@ def call_isolated(
     returns: Any,
     ctx: Context,
     until: float | None,
+    folders: tuple[str, ...] | None,
 ) -> ArtifactRef[Any]:
-    job = _pickled_with_module(fn, (fn, arguments, returns, ctx, INSIDE_STEP.get()))
+    """`folders` are those of the project, if the files that the step opens there are inputs."""
+    job = _pickled_with_module(fn, (fn, arguments, returns, ctx, INSIDE_STEP.get(), folders))
     ours, theirs = Pipe()
     command = [sys.executable, "-c", _CHILD.format(__name__), str(theirs.fileno()), *sys.path]
     with theirs:
@@ -100,14 +104,15 @@ def serve(descriptor: int) -> None:
             send("log", record.levelno, self.format(record))
 
     threading.Thread(target=die_with_parent, daemon=True).start()
-    fn, arguments, returns, ctx, step = cloudpickle.loads(job)
+    fn, arguments, returns, ctx, step, folders = cloudpickle.loads(job)
     INSIDE_STEP.set(step)
     ctx.log = logging.Logger("step")
     ctx.log.addHandler(Forward())
     registry: Registry = ctx.registry
     try:
-        value = EventLoop().call(fn, arguments, None)
-        ref = value if isinstance(value, ArtifactRef) else registry.put(value, as_=returns)
+        with nullcontext() if folders is None else Recorder(ctx, lambda: Reach((), folders)):
+            value = EventLoop().call(fn, arguments, None)
+            ref = value if isinstance(value, ArtifactRef) else registry.put(value, as_=returns)
     except BaseException as error:
         note = f"In the step's process:\n{traceback.format_exc()}"
         vars(error).setdefault("__notes__", []).append(note)  # A frozen error refuses `add_note`.

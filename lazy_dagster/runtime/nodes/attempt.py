@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from lazy_dagster.codecs import ArtifactRef
@@ -13,6 +14,8 @@ from lazy_dagster.runtime.engine.arguments import Arguments
 from lazy_dagster.runtime.engine.calls import by_deadline
 from lazy_dagster.runtime.engine.engine import Engine
 from lazy_dagster.runtime.engine.frame import Frame
+from lazy_dagster.runtime.engine.opened_files import Recorder
+from lazy_dagster.runtime.engine.project_files import reach_of
 from lazy_dagster.runtime.engine.task import Start, Task
 from lazy_dagster.runtime.nesting import RunningStep, running
 from lazy_dagster.runtime.nodes.inner import InnerWork
@@ -77,17 +80,21 @@ class Attempt(NamedTuple):
         from lazy_dagster.runtime.engine.isolation import call_isolated
 
         returns = referent(self.call.returns)
+        folders = reach_of(self.call).folders if self.task.memo else None
         with during:
             return call_isolated(
-                self.call.fn, self.arguments, returns, self.ctx, self.frame.deadline
+                self.call.fn, self.arguments, returns, self.ctx, self.frame.deadline, folders
             )
 
     def _call(self) -> Any:
         return self.frame.settings.loop.call(self.call.fn, self.arguments, self.frame.deadline)
 
     def _as_step(self, work: Callable[..., T], *arguments: Any) -> T:
+        recorder: AbstractContextManager[Any] = _NOTHING
+        if self.task.memo:
+            recorder = Recorder(self.ctx, partial(reach_of, self.call), self.task.files)
         try:
-            with running(RunningStep(self.ctx, self.task.is_effect)):
+            with running(RunningStep(self.ctx, self.task.is_effect)), recorder:
                 return work(*arguments)
         finally:
             self.start.files.update(self.ctx.files.copy())

@@ -13,6 +13,7 @@ from lazy_dagster.journal import contents
 from lazy_dagster.journal.checkpoints import Checkpoint, Files
 from lazy_dagster.journal.reasons import Cause, Reason, changed_inputs
 from lazy_dagster.journal.states import CheckpointState
+from lazy_dagster.runtime.engine.project_files import moved
 from lazy_dagster.runtime.engine.task import COVERED, Task
 
 _UNFINISHED = {
@@ -76,7 +77,7 @@ def what_changed(task: Task, checkpoint: Checkpoint, facts: Facts) -> Reason | N
     if checkpoint.files or task.files:
         own = {path: file for path, file in checkpoint.files.items() if path not in task.files}
         given = contents.differing(checkpoint.files, task.files, checkpoint.finished_at)
-        if paths := [*given, *facts.changed_files(own)]:
+        if paths := [*given, *facts.changed_files(moved(own, task.node))]:
             return Reason(Cause.FILE_CHANGED, tuple(map(os.path.basename, paths)))
     return None
 

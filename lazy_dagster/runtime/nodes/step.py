@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+from lazy_dagster.journal.contents import waited_for
 from lazy_dagster.journal.reasons import Cause
 from lazy_dagster.journal.tables import to_json
 from lazy_dagster.plan.wired import Call, Wired, WiredStep
@@ -15,6 +16,7 @@ from lazy_dagster.runtime.engine.calls import with_retries
 from lazy_dagster.runtime.engine.carried_files import require_unchanged
 from lazy_dagster.runtime.engine.engine import Engine
 from lazy_dagster.runtime.engine.frame import Frame, Value
+from lazy_dagster.runtime.engine.opened_files import passed_on
 from lazy_dagster.runtime.engine.task import Outcome, Start, Task, digest
 from lazy_dagster.runtime.errors import PlanPaused
 from lazy_dagster.runtime.nodes import checks, left_behind
@@ -39,7 +41,7 @@ def run_step(engine: Engine, step: WiredStep, frame: Frame) -> Value:
         call = prepare(step.call)
         product = call.produce()
         if start.files:
-            require_unchanged(engine.registry, {**task.files, **call.ctx.files})
+            require_unchanged(engine.registry, {**task.files, **waited_for(call.ctx.files)})
         return Outcome(product)
 
     def work(start: Start) -> Outcome:
@@ -55,7 +57,7 @@ def run_step(engine: Engine, step: WiredStep, frame: Frame) -> Value:
             left_behind.check_inner(engine, task)
         return outcome
 
-    return engine.resolve(task, work)
+    return passed_on(engine.resolve(task, work), task)
 
 
 def run_part(

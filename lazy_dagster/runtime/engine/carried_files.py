@@ -1,6 +1,7 @@
 """A file is an input by its content, also for the later steps that are only given its path."""
 
 import os
+import re
 from collections.abc import Collection
 from typing import Any
 
@@ -49,7 +50,7 @@ def mentioned(
         text = bytes(stored[""].manifest).decode(errors="replace")
     is_signal = text.startswith(('"', "true", "false", "null"))
     if ref.is_table:
-        text = registry.summary(ref).text()
+        text = _cells_with(registry, ref, frozenset(files))
     return {
         path: file
         for path, file in files.items()
@@ -57,6 +58,22 @@ def mentioned(
         or os.path.basename(path) in text
         or f'{os.path.dirname(path)}"' in text
     }
+
+
+def _cells_with(registry: Registry, ref: ArtifactRef[Any], paths: frozenset[str]) -> str:
+    """A table's preview, and those of its other texts that hold the name of one of these files."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    pattern = "|".join(re.escape(os.path.basename(path)) for path in paths)
+    found = [registry.summary(ref).text()]
+    for column in registry.get(ref, as_=pa.Table).columns:
+        if pa.types.is_nested(column.type) and hasattr(column.type, "value_type"):
+            column = pc.list_flatten(column, recursive=True)
+        if "string" in str(column.type) and not pa.types.is_nested(column.type):
+            texts = column.cast(pa.large_string())
+            found += texts.filter(pc.match_substring_regex(texts, pattern)).unique().to_pylist()
+    return "\n".join(found)
 
 
 def require_unchanged(registry: Registry, files: Files) -> None:

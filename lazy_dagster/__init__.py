@@ -60,6 +60,8 @@ if TYPE_CHECKING:
         Result as Result,
         Sql as Sql,
         Stop as Stop,
+        restate as restate,
+        stale as stale,
     )
 else:
     __getattr__, __dir__ = exports(__name__)

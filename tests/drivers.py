@@ -65,7 +65,9 @@ class DagsterDriver:
         status = next((s for s in ("rejected", "paused") if s in outcomes), "done")
         stored = inspect_key(plan, self.registry, key)
         for name, asset in plan.wiring.assets.items():
-            if event := run.made.get((asset.artifact, key)):
+            # A later step can send an approval back after the run has reported it.
+            is_sent_back = asset.kind == "approval" and stored.nodes[name].state == "paused"
+            if (event := run.made.get((asset.artifact, key))) and not is_sent_back:
                 assert event.tags["dagster/data_version"] == (stored.nodes[name].hash or "none")
         return replace(
             Run.of(stored),

@@ -12,6 +12,7 @@ ROOT = Path(__file__).parents[1]
 OWNERS = (
     "journal/",
     "registry/run_tables.py",
+    "registry/provenance/format_1.py",
     "registry/maintenance/retention.py",
     "registry/query/",
 )

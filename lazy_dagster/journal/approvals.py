@@ -140,6 +140,35 @@ def ask(
     return current
 
 
+def standing(db: Source, plan: str, key: str) -> list[ApprovalRequest]:
+    """A key's requests that are open or approved."""
+    where = "plan = ? AND key = ? AND state IN ('pending', 'approved')"
+    return _REQUESTS.select(db, where, plan, key)
+
+
+def ask_again(
+    record: PassRecord, old: ApprovalRequest, more: Mapping[str, str], gate: Checkpoint
+) -> ApprovalRequest:
+    """Replace a request with one that covers `more` too, and have its gate run again."""
+    now, covers = time.time(), {**old.covers, **more}
+    new = old._replace(
+        id=uuid.uuid4().hex[:16],
+        digest=decisions.digest_of(covers),
+        covers=covers,
+        asked_at=now,
+        expires_at=old.expires_at and now + old.expires_at - old.asked_at,
+        state=ApprovalState.PENDING,
+        answer=None,
+    )
+    with record.writing() as tx:
+        record.fence(tx, [gate])
+        _move(tx, by_ids(tx, [old.id])[old.id], ApprovalState.VOID)
+        _REQUESTS.insert(tx, new)
+        host = (scopes.first_step(gate.scope) or "", scopes.declared(gate.scope))
+        record.redo(tx, [gate.address, host])
+    return new
+
+
 def expire(tx: Writer, id: str) -> None:
     if (request := by_ids(tx, [id])[id]).state is ApprovalState.PENDING:
         _move(tx, request, ApprovalState.EXPIRED)

@@ -1,13 +1,15 @@
 """The last outcome of each node in a pass, with what it was made from."""
 
 import json
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
-from lazy_dagster.journal.passes import OF_PASS, Pass
+from lazy_dagster.journal import passes
+from lazy_dagster.journal.passes import IS_LATEST, OF_PASS, Pass
 from lazy_dagster.journal.reasons import Cause
-from lazy_dagster.journal.states import CheckpointState
+from lazy_dagster.journal.states import CheckpointState, PassState
 from lazy_dagster.journal.tables import JSON, NOTE, Codec, Source, Table, Writer, marks, stored_as
 
 Address = tuple[str, str]
@@ -15,6 +17,7 @@ Address = tuple[str, str]
 Files = Mapping[str, list[str]]
 """For the absolute path of each file that was read: the hash of its content, and its stamp."""
 NO_FILES: Files = {}
+_MOST_RECALLED = 20
 UNAVAILABLE = "unavailable"
 """Recorded in place of the hash of an artifact that could not be read."""
 
@@ -86,6 +89,7 @@ CHECKPOINTS = Table(
     cause=stored_as(Cause),
     redo=stored_as(bool, int),
 )
+OUTSIDE_STEPS = """scope NOT LIKE '%("%","%")%'"""
 AT = f"{OF_PASS} AND node = ? AND scope = ?"
 
 
@@ -101,9 +105,40 @@ def halted_owners(db: Source, pass_: Pass) -> set[str]:
     return {owner for (owner,) in db.catalog.rows(sql, (*pass_.id, CheckpointState.DONE))}
 
 
-def remembered(db: Source, memo: str) -> Checkpoint | None:
-    """A run of a pure step on the same inputs and code, under any key or pass."""
-    return CHECKPOINTS.first(db, "memo = ?", memo)
+def owners(db: Source, pass_: Pass) -> set[str]:
+    """The always-run nodes that the key has reached."""
+    sql = f"SELECT DISTINCT owner FROM checkpoints WHERE {OF_PASS}"
+    return {owner for (owner,) in db.catalog.rows(sql, pass_.id)}
+
+
+def met_stale(db: Source, pass_: Pass) -> bool:
+    """Whether a step has failed because a value that it reads was stale."""
+    return bool(CHECKPOINTS.first(db, f"{OF_PASS} AND cause = ?", *pass_.id, Cause.STALE_SOURCE))
+
+
+def codes(db: Source, plan: str) -> dict[str, tuple[bool, set[tuple[str, str]]]]:
+    """By partition: whether it has once run to its end, and the code that made each outcome.
+
+    An unpartitioned plan has those of its newest launch.
+    """
+    launch = passes.latest(db, plan, None)
+    sql = f"""SELECT DISTINCT partition, status, reason, restating, node, code FROM checkpoints
+        JOIN (SELECT plan, key, pass, partition, status, reason, restating FROM passes
+            WHERE plan = ? AND (partition <> '' OR key = ?) AND {IS_LATEST}) p
+        USING (plan, key, pass) WHERE state IN ('done', 'stopped') AND {OUTSIDE_STEPS}"""
+    found: dict[str, tuple[bool, set[tuple[str, str]]]] = {}
+    rows = db.catalog.rows(sql, (plan, launch.key if launch else "", math.inf))
+    for partition, status, reason, restating, node, code in rows:
+        is_finished = not reason and status == (PassState.OPEN if restating else PassState.DONE)
+        found.setdefault(partition, (is_finished, set()))[1].add((node, code.partition("+")[0]))
+    return found
+
+
+def remembered(db: Source, memo: str) -> list[Checkpoint]:
+    """The last runs of a pure step on the same inputs and code, under any key, newest first."""
+    return CHECKPOINTS.select(
+        db, f"memo = ? ORDER BY finished_at DESC LIMIT {_MOST_RECALLED}", memo
+    )
 
 
 def carry_over(tx: Writer, old: Pass, unselected: Collection[str]) -> None:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from lazy_dagster.journal import approvals, checkpoints, effects, pauses
+from lazy_dagster.journal import approvals, checkpoints, effects, freshness, pauses
 from lazy_dagster.journal.checkpoints import CHECKPOINTS, Address, Checkpoint
 from lazy_dagster.journal.opening import Product
 from lazy_dagster.journal.passes import OF_PASS, PASSES, mark_failed
@@ -12,8 +12,10 @@ from lazy_dagster.journal.pauses import Pause
 from lazy_dagster.journal.record import PassRecord, Superseded
 from lazy_dagster.journal.states import PassState, PauseKind
 from lazy_dagster.journal.tables import Writer, marks, to_json
-from lazy_dagster.registry import Provenance
+from lazy_dagster.registry import Head, Provenance
 from lazy_dagster.registry.faults import crash_point
+from lazy_dagster.registry.provenance import producers, sources
+from lazy_dagster.registry.provenance.sources import Source
 
 _UPSERT = (
     f"INSERT INTO checkpoints (plan, key, pass, {CHECKPOINTS.columns}) "
@@ -35,7 +37,8 @@ class Changes(NamedTuple):
 class Commit(NamedTuple):
     """A node's outcome. It is refused unless it still `replaces` that and its `basis` holds.
 
-    `value` is published as `head`, if there is one. With no value, the head is withdrawn.
+    `value` is published as `head`, if there is one, which was made from `sources`.
+    With no value, the head is withdrawn.
     """
 
     checkpoint: Checkpoint
@@ -44,6 +47,7 @@ class Commit(NamedTuple):
     value: Product | None
     head: str | None
     provenance: Provenance | None
+    sources: Sequence[Source]
     changes: Changes
     durable: bool
 
@@ -53,7 +57,9 @@ class Ending(NamedTuple):
 
     It leaves the nodes of `others` to other runs. `raised` are the pauses that it met.
     `more_to_run` asks the sensor to go on, and `watch_files` to do so if a file is corrected.
-    After a `Stop`, the heads of `skipped` and `stopped` nodes are withdrawn.
+    After a `Stop`, the heads of `skipped` and `stopped` nodes are withdrawn. The latter keep their
+    sources, so that a correction can lift the stop. `heads` are all that the plan makes, and
+    `doubtful` the steps whose heads this run may have left without a current value.
     """
 
     status: PassState
@@ -63,7 +69,9 @@ class Ending(NamedTuple):
     more_to_run: bool = False
     watch_files: bool = False
     skipped: Mapping[str, str] = {}
-    stopped: Collection[str] = ()
+    stopped: Mapping[str, Sequence[Source]] = {}
+    heads: Collection[str] = ()
+    doubtful: Sequence[str] = ()
 
 
 def commit(record: PassRecord, outcome: Commit) -> None:
@@ -80,7 +88,7 @@ def commit(record: PassRecord, outcome: Commit) -> None:
             record.mark_unfinished(tx)
         if outcome.value is not None:
             head = (outcome.head, pass_.partition or None, outcome.provenance)
-            tx.registry.commit(tx.catalog, outcome.value, *head)
+            tx.registry.commit(tx.catalog, outcome.value, *head, sources=outcome.sources)
         elif outcome.head:
             _unpublish(tx, record, outcome.head)
         _withdraw(tx, record, changes.withdrawn)
@@ -94,7 +102,10 @@ def commit(record: PassRecord, outcome: Commit) -> None:
 
 def finish(record: PassRecord, ending: Ending) -> None:
     """Record how a run leaves its pass. A finished pass needs no sync: its outcomes have one."""
-    status = ending.status
+    status, why_not = ending.status, None
+    if ending.doubtful:
+        pass_ = record.pass_._replace(status=status)
+        why_not = freshness.not_current(record.registry, pass_, ending.doubtful) or None
     with record.writing(durable=status is not PassState.DONE or ending.reason is not None) as tx:
         # A runner that another has overtaken knows too little to say what the key waits for.
         # Readers trust a pass that has ended, so ending it takes knowing every node.
@@ -104,8 +115,12 @@ def finish(record: PassRecord, ending: Ending) -> None:
         if status is PassState.FAILED:
             mark_failed(tx, record.pass_.plan, record.pass_.key)
         _withdraw(tx, record, ending.skipped)
-        for head in ending.stopped:  # Their checkpoints stay, to stop a resume too.
+        for head, read in ending.stopped.items():  # Their checkpoints stay, to stop a resume too.
             _unpublish(tx, record, head)
+            if not tx.registry.revisions.one(tx.catalog, head, record.pass_.partition or None):
+                sources.record(tx.catalog, (head, record.pass_.partition), None, None, read)
+        if ending.heads:
+            _disown_others(tx, record, ending.heads)
         if not status.has_ended:
             _update_pauses(tx, record, ending)
         else:
@@ -115,8 +130,36 @@ def finish(record: PassRecord, ending: Ending) -> None:
         # That other nodes are due is no outcome, so it does not unfinish a finished pass.
         where = f"{OF_PASS} AND ended_at IS NULL" if status is PassState.OPEN else OF_PASS
         ended_at = time.time() if status.has_ended else None
-        fields = {"status": status, "reason": ending.reason, "ended_at": ended_at}
+        fields: dict[str, object] = {
+            "status": status,
+            "reason": ending.reason,
+            "ended_at": ended_at,
+        }
+        if why_not or record.pass_.not_current:
+            fields["not_current"] = why_not
+        if record.pass_.restating and status.has_ended:
+            fields["restating"] = None
         PASSES.update(tx, where, *record.pass_.id, **fields)
+
+
+def confirm(record: PassRecord, name: str, row: Checkpoint, read: Sequence[Source]) -> None:
+    """A kept value has turned out to stand on today's sources too."""
+    partition = record.pass_.partition
+    with Writer(record.registry, durable=False) as tx:
+        head = tx.registry.revisions.one(tx.catalog, name, partition or None)
+        if head and (head.hash, head.provenance.key) == (row.value, record.pass_.key):
+            sources.record(tx.catalog, (name, partition), head.hash, head.hash, read)
+
+
+def _disown_others(tx: Writer, record: PassRecord, made: Collection[str]) -> None:
+    """Mark the heads of this key that the plan no longer makes."""
+    pass_ = record.pass_
+    for name, step in producers.of_plan(tx.catalog, pass_.plan).items():
+        if name not in made:
+            head = tx.registry.revisions.one(tx.catalog, name, pass_.partition or None)
+            if head and _is_own(record, head):
+                why = f"{pass_.plan} no longer has the step {step!r} that made {name!r}"
+                sources.disown(tx.catalog, (name, pass_.partition), head.hash, why)
 
 
 def _update_pauses(tx: Writer, record: PassRecord, ending: Ending) -> None:
@@ -146,6 +189,12 @@ def _unpublish(tx: Writer, record: PassRecord, name: str) -> None:
     """Remove a head that this key, or an older launch of this plan, published."""
     pass_, registry = record.pass_, tx.registry
     head = registry.revisions.one(tx.catalog, name, pass_.partition or None)
-    made = head and head.provenance
-    if made and made.plan == pass_.plan and (made.order or 0) <= pass_.launched_at:
-        registry.retract(tx.catalog, name, pass_.partition or None, made.key or "")
+    if head and _is_own(record, head):
+        registry.retract(tx.catalog, name, pass_.partition or None, head.provenance.key or "")
+    elif not head:  # A step that had stopped keeps its sources without one.
+        sources.record(tx.catalog, (name, pass_.partition), None, None, ())
+
+
+def _is_own(record: PassRecord, head: Head) -> bool:
+    made = head.provenance
+    return made.plan == record.pass_.plan and (made.order or 0) <= record.pass_.launched_at

@@ -1,4 +1,7 @@
-"""Whether a value is current: its step's last outcome, made from values that are current too."""
+"""Whether a value is current: its step's last outcome, made from values that are current too.
+
+Within a key the checkpoints say so. Across keys and plans the registry's marks do.
+"""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,6 +15,8 @@ from lazy_dagster.journal.passes import IS_LATEST, PASSES, Pass
 from lazy_dagster.journal.states import CheckpointState, PassState
 from lazy_dagster.registry import Head, Registry
 from lazy_dagster.registry.catalog import rows_in
+from lazy_dagster.registry.provenance import sources
+from lazy_dagster.registry.provenance.sources import Source, StaleCause
 
 PLAN_INPUT = "<input>"
 Partition = str | None
@@ -19,10 +24,15 @@ Refs = dict[Partition, ArtifactRef[Any]]
 
 
 class NotCurrent(NamedTuple):
-    """Why a partition has no current value. One that is `being_redone` had one, and awaits one."""
+    """Why a partition has no current value. A window may leave out one that `is_gap`.
+
+    `hash` is that of the head which was refused. One that `is_stale` waits for a restatement.
+    """
 
     why: str
-    being_redone: bool = False
+    is_gap: bool = True
+    hash: str | None = None
+    is_stale: bool = False
 
     def __str__(self) -> str:
         return self.why
@@ -33,9 +43,37 @@ Lookup = tuple[Refs, dict[Partition, NotCurrent]]
 or was left out by a route or a `Stop`."""
 
 
-def current(registry: Registry, name: str, partitions: Sequence[Partition]) -> Lookup:
+def current(
+    registry: Registry, name: str, partitions: Sequence[Partition], allow_stale: bool = False
+) -> Lookup:
     """Look up the heads of a name as a step, dbt or the IO manager may read them."""
-    return judge(registry, name, partitions, heads_of(registry, name, partitions))
+    heads = heads_of(registry, name, partitions)
+    return judge(registry, name, partitions, heads, allow_stale=allow_stale)
+
+
+def sources_of(
+    name: str, partitions: Iterable[Partition], lookup: Lookup, is_all: bool = False
+) -> list[Source]:
+    """What a reader saw of some partitions. One that reads them all also wants those to come."""
+    found, refused = lookup
+    return [
+        Source(name, at or "", found[at].hash)
+        if at in found
+        else Source(name, at or "", refused[at].hash if at in refused else None, used=False)
+        for at in [*partitions, *[None] * is_all]
+    ]
+
+
+def explain(
+    refused: Mapping[Partition, NotCurrent], missing: Iterable[Partition], advice: str
+) -> str:
+    """The end of a sentence that says that these partitions have no current value."""
+    why = next((refused[partition] for partition in missing if partition in refused), None)
+    if why and why.is_stale:
+        advice = "Run `lazy-dagster restate`" + (
+            ", or read it with allow_stale." if why.hash else ", and then that key."
+        )
+    return f" ({why}). {advice}" if why else f". {advice}"
 
 
 def heads_of(
@@ -61,8 +99,32 @@ def judge(
     partitions: Sequence[Partition],
     heads: Mapping[Partition, Head],
     as_of: float = math.inf,
+    allow_stale: bool = False,
 ) -> Lookup:
-    """Sort `heads` by what the journal says of their producers, now or at an earlier time."""
+    """Sort `heads` by what is on record of them and their producers, now or at an earlier time."""
+    refs, refused = _by_producers(registry, name, partitions, heads, as_of)
+    for at, mark in sources.marks(registry.catalog, name, [p or "" for p in heads]).items():
+        partition = at or None
+        if mark.cause is StaleCause.CORRECTED and mark.since <= as_of:
+            refs.pop(partition, None)
+            if allow_stale:
+                refs[partition] = heads[partition].ref
+                refused.pop(partition, None)
+            elif partition not in refused:
+                hash = heads[partition].hash
+                refused[partition] = NotCurrent(f"it is stale: {mark.why}", False, hash, True)
+            elif not refused[partition].is_gap:
+                refused[partition] = refused[partition]._replace(is_stale=True)
+    return refs, refused
+
+
+def _by_producers(
+    registry: Registry,
+    name: str,
+    partitions: Sequence[Partition],
+    heads: Mapping[Partition, Head],
+    as_of: float,
+) -> Lookup:
     refs: Refs = {}
     refused: dict[Partition, NotCurrent] = {}
     producers: dict[tuple[str, str], list[Partition]] = {}
@@ -70,7 +132,7 @@ def judge(
         plan, _, step = name.partition("/")
         if head := heads.get(partition):
             if head.provenance.outdated:
-                refused[partition] = NotCurrent(head.provenance.outdated)
+                refused[partition] = NotCurrent(head.provenance.outdated, hash=head.hash)
                 continue
             refs[partition] = head.ref
             plan, step = head.provenance.plan or "", head.provenance.step or ""
@@ -79,12 +141,20 @@ def judge(
     for (plan, step), made in producers.items():
         for pass_, state, value in _last_outcomes(registry, plan, step, made, as_of):
             partition = None if made == [None] else pass_.key
+            head = heads.get(partition)
             if pass_.status is not PassState.DONE:
-                rows = _outcomes(registry, pass_, step, heads.get(partition), as_of)
+                rows = _outcomes(registry, pass_, step, head is not None, as_of)
                 if why := why_not_current(pass_, rows, [step], as_of):
                     goes_on = pass_.status in (PassState.OPEN, PassState.PAUSED)
+                    # Were a day that met a stale value a gap, a running total would start anew.
+                    is_stale = pass_.status is PassState.FAILED and checkpoints.met_stale(
+                        registry, pass_
+                    )
+                    is_gap = not (is_stale or (goes_on and head))
                     why = f"in {plan} [{pass_.key}], {why}"
-                    refused[partition] = NotCurrent(why, goes_on and partition in heads)
+                    refused[partition] = NotCurrent(
+                        why, is_gap, head.hash if head else None, is_stale
+                    )
                     refs.pop(partition, None)
                 elif row := rows.get((step, "")):
                     value = row.value
@@ -94,6 +164,18 @@ def judge(
             if moved and (head := registry.head(name, partition)):
                 refs[partition] = head.ref  # The step may have committed since the head was read.
     return refs, refused
+
+
+def not_current(registry: Registry, pass_: Pass, steps: Iterable[str]) -> dict[str, str]:
+    """Why each of these steps of an unfinished pass has no current value, if it has none."""
+    rows = checkpoints.of_pass(registry, pass_, top_level=True)
+    found = {}
+    for step in steps:
+        is_reached = pass_.partition or (step, "") in rows
+        known = rows if is_reached else _outcomes(registry, pass_, step, True, math.inf)
+        if why := why_not_current(pass_, known, [step]):
+            found[step] = why
+    return found
 
 
 def why_not_current(
@@ -130,11 +212,11 @@ def mark_outdated(registry: Registry, name: str, why: str, order: float) -> None
     with registry.catalog.write() as tx:
         if head := registry.revisions.one(tx, name, None):
             marked = replace(head.provenance, outdated=why, order=order)
-            registry.commit(tx, head.ref, name, provenance=marked)
+            registry.commit(tx, head.ref, name, provenance=marked, sources=None)
 
 
 def _outcomes(
-    registry: Registry, pass_: Pass, step: str, head: Head | None, as_of: float
+    registry: Registry, pass_: Pass, step: str, has_head: bool, as_of: float
 ) -> Checkpoints:
     """The last outcomes of a pass's nodes.
 
@@ -142,7 +224,7 @@ def _outcomes(
     for one key. Until it has ended, the nodes that it has not come to have their earlier outcomes.
     """
     rows = checkpoints.of_pass(registry, pass_, top_level=True)
-    if pass_.partition or head is None:
+    if pass_.partition or not has_head:
         return rows
     halted: set[str] = set()
     while not ((step, "") in rows or pass_.status.has_ended):

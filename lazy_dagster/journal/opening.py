@@ -11,7 +11,7 @@ from lazy_dagster.journal import checkpoints, freshness, passes
 from lazy_dagster.journal.checkpoints import Checkpoints
 from lazy_dagster.journal.passes import OF_PASS, PASSES, LaunchResources, Pass
 from lazy_dagster.journal.record import PassRecord, Superseded
-from lazy_dagster.journal.states import PassState
+from lazy_dagster.journal.states import PassState, Restating
 from lazy_dagster.journal.tables import Source, Writer
 from lazy_dagster.registry import Registry, Staged
 
@@ -50,6 +50,7 @@ class Opening:
     batch: str | None
     run_id: str | None
     resources: LaunchResources | None
+    restating: Restating | None = None
 
     def check(self, db: Source, asked: RequestedKey, current: Pass | None) -> str | None:
         """Raise `ValueError` if the key cannot be run. Gives the hash of the input to run it on."""
@@ -77,6 +78,7 @@ class Opening:
         given = self.check(registry, asked._replace(period=None), current)
         rows = checkpoints.of_pass(registry, current) if current else {}
         if current and given == current.input and self._joins(registry, asked, current, rows):
+            current = current._replace(restating=self._restating(current))
             return PassRecord(registry, current, rows, partial(self._join, asked, current))
         unfinished = current if current and not current.status.has_ended else None
         new = Pass(
@@ -92,11 +94,17 @@ class Opening:
             period=asked.period,
             resources=self._resources(unfinished),
             has_failed=bool(unfinished and unfinished.has_failed),
+            restating=self.restating,
         )
         for address, row in rows.items():
-            if row.owner not in self.unselected:
+            if row.owner not in self._kept:
                 rows[address] = row._replace(redo=True)
         return PassRecord(registry, new, rows, partial(self._insert, asked, new), is_new=True)
+
+    @property
+    def _kept(self) -> Collection[str]:
+        """The nodes that a new pass does not have to run again. A restatement forces none."""
+        return {*self.selected, *self.unselected} if self.restating else self.unselected
 
     def _must_join(self, db: Source, asked: RequestedKey) -> bool:
         """A launch opens one pass of a key. Its other ops and its retries join that."""
@@ -109,7 +117,11 @@ class Opening:
     def _joins(self, db: Source, asked: RequestedKey, current: Pass, rows: Checkpoints) -> bool:
         if self._must_join(db, asked):
             return True
-        if self.mode == "fresh" or current.ended_early:
+        if self.restating:
+            return not current.status.has_ended
+        # A restatement that left new steps unrun is no run to go on with.
+        is_restated = current.restating and current.status is PassState.OPEN
+        if self.mode == "fresh" or current.ended_early or is_restated:
             return False
         made = (rows.get((name, "")) for name in self.selected)
         if not all(row and row.is_done and not row.redo for row in made):
@@ -126,6 +138,7 @@ class Opening:
         if current.status is PassState.OPEN and not (current.partition or is_later_op):
             changes["has_failed"] = True  # Its last run came to no end.
         changes["resources"] = self._resources(current)
+        changes["restating"] = self._restating(current)
         if (joined := current._replace(**changes)) != current:
             PASSES.update(tx, OF_PASS, *current.id, **changes)
         return joined
@@ -144,7 +157,7 @@ class Opening:
         if asked.input:
             tx.registry.commit(tx.catalog, asked.input)
         if old:
-            checkpoints.carry_over(tx, old, self.unselected)
+            checkpoints.carry_over(tx, old, self._kept)
         return opened
 
     def _begin(self, tx: Writer, asked: RequestedKey, expected: int) -> Pass | None:
@@ -157,6 +170,10 @@ class Opening:
             tx.catalog.execute(sql, (self.plan, asked.launch, asked.key))
         return current
 
+    def _restating(self, joined: Pass) -> Restating | None:
+        """A resume goes on with a restatement. Any other run ends it."""
+        return self.restating or (joined.restating if self.mode == "resume" else None)
+
     def _wanted(self, unfinished: Pass | None) -> list[str] | None:
         """What was asked for stays wanted until it is done, or the sensor would not resume it."""
         earlier = unfinished.wanted if unfinished else []
@@ -168,7 +185,8 @@ class Opening:
         """A resume keeps those of the launch. So does any run that `_asked_by` passes over."""
         earlier = unfinished.resources if unfinished else None
         runs = (unfinished.asked_by or {}).values() if unfinished else ()
-        keeps = self.mode == "resume" or (not self.run_id and any(run[1] for run in runs))
+        goes_on = self.mode == "resume" or self.restating
+        keeps = goes_on or (not self.run_id and any(run[1] for run in runs))
         return (earlier or self.resources) if keeps else (self.resources or earlier)
 
     def _asked_by(self, asked: RequestedKey, unfinished: Pass | None) -> dict[str, Any] | None:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from datetime import date, datetime
 from typing import Any, NamedTuple
 
-from lazy_dagster.journal.states import PassState
+from lazy_dagster.journal.states import PassState, Restating
 from lazy_dagster.journal.tables import JSON, NOTE, Source, Table, Writer, stored_as
 from lazy_dagster.registry import Registry
 from lazy_dagster.registry.catalog import rows_in
@@ -32,7 +32,8 @@ class Pass(NamedTuple):
     of the plan of the last run that worked in it. `period` is what the key means, in one spelling.
     `asked_by` gives, for each node, the id of the last run that selected it and whether that run
     had config of its own. A launch `has_failed` if a run of it has failed or died, or if it has
-    adopted the record of one that had.
+    adopted the record of one that had. One that `restate` opened is `restating` until it ends.
+    `not_current` says, as of its last run, why steps that have a head have no current value.
     """
 
     plan: str
@@ -54,6 +55,8 @@ class Pass(NamedTuple):
     asked_by: Mapping[str, Sequence[Any]] | None = None
     resources: LaunchResources | None = None
     has_failed: bool = False
+    restating: Restating | None = None
+    not_current: Mapping[str, str] | None = None
 
     @property
     def id(self) -> tuple[str, str, int]:
@@ -75,6 +78,8 @@ PASSES = Table(
     asked_by=JSON,
     resources=JSON._replace(decode=lambda _, text: LaunchResources(*json.loads(text))),
     has_failed=stored_as(bool, int),
+    restating=stored_as(Restating),
+    not_current=JSON,
 )
 OF_PASS = "plan = ? AND key = ? AND pass = ?"
 IS_LATEST = (

@@ -24,6 +24,7 @@ class Cause(Stored):
     HEAD_MOVED = auto()
     CHECKS_CHANGED = auto()
     UNCHANGED = auto()
+    STALE_SOURCE = auto()
 
 
 _SENTENCES = {
@@ -42,6 +43,7 @@ _SENTENCES = {
     Cause.HEAD_MOVED: "its head was moved by hand",
     Cause.CHECKS_CHANGED: "its checks changed",
     Cause.UNCHANGED: "its inputs and code are unchanged",
+    Cause.STALE_SOURCE: "it reads a stale value",
 }
 
 

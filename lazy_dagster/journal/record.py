@@ -111,6 +111,13 @@ class PassRecord:
             where, paused = f"{OF_PASS} AND status = ?", (*self.pass_.id, PassState.PAUSED)
             PASSES.update(tx, where, *paused, status=PassState.OPEN, reason=None)
 
+    def redo(self, tx: Writer, addresses: Iterable[Address]) -> None:
+        """Have this pass run some nodes again."""
+        for address in addresses:
+            if row := self.rows.get(address):
+                CHECKPOINTS.update(tx, AT, *self.pass_.id, *address, redo=True)
+                self.rows[address] = row._replace(redo=True)
+
     def erase(self, tx: Writer, addresses: Iterable[Address]) -> None:
         for address in addresses:
             CHECKPOINTS.delete(tx, AT, *self.pass_.id, *address)

@@ -8,6 +8,7 @@ from collections.abc import Container, Iterable
 from functools import partial
 
 from lazy_dagster.journal import scopes
+from lazy_dagster.journal.checkpoints import OUTSIDE_STEPS
 from lazy_dagster.journal.tables import Writer
 from lazy_dagster.registry import Registry
 from lazy_dagster.registry.catalog import rows_in
@@ -15,7 +16,6 @@ from lazy_dagster.registry.schema import SET
 
 _OF_NODES = ("checkpoints", "pauses", "approvals", "effects", "costs")
 _OF_KEYS = (*_OF_NODES, "revisions", "launches", "decisions", "budget_holds", "passes")
-_OUTSIDE_STEPS = """scope NOT LIKE '%("%","%")%'"""
 _LISTS_OF_NAMES = {"checkpoints": "inputs", "revisions": "inputs", "passes": "wanted"}
 
 
@@ -60,7 +60,7 @@ def rename_node(registry: Registry, plan: str, old: str, new: str, has_own_id: b
         for table, column in _LISTS_OF_NAMES.items():
             replace(table, column, spelt='"{}"')
         for table in _OF_NODES:
-            replace(table, "node", f"{{}} = ? AND {_OUTSIDE_STEPS}", unique=True)
+            replace(table, "node", f"{{}} = ? AND {OUTSIDE_STEPS}", unique=True)
             for part in ("checkpoint", "choice", "items", "until", "failed"):
                 replace(table, "node", "{} = ?", spelt=f"{{}}.{part}", unique=True)
             replace(table, "scope", spelt='("{}",', unique=True)
@@ -68,7 +68,7 @@ def rename_node(registry: Registry, plan: str, old: str, new: str, has_own_id: b
             replace(table, "owner", "{} = ?")
         replace("effects", "anchor", "{} = ?", spelt="{}()")
         for column in () if has_own_id else ("effect", "anchor"):
-            replace("effects", column, f"{{}} = ? AND {_OUTSIDE_STEPS}", unique=True)
+            replace("effects", column, f"{{}} = ? AND {OUTSIDE_STEPS}", unique=True)
 
 
 def rename_label(registry: Registry, plan: str, key: str, old: str, new: str) -> None:
@@ -97,9 +97,17 @@ def rename_inner_effect(
 
 
 def _rename_head(tx: Writer, old: str, new: str) -> None:
-    free = "name = ? AND partition NOT IN (SELECT partition FROM revisions WHERE name = ?)"
-    for table in ("heads", "revisions"):
-        tx.catalog.execute(f"UPDATE {table} SET name = ? WHERE {free}", (new, old, new))
+    free = """name = ? AND partition NOT IN (SELECT partition FROM revisions WHERE name = ?
+        UNION SELECT partition FROM {} WHERE name = ?)"""
+    for table in ("sources", "heads", "revisions"):
+        sql = f"UPDATE {table} SET name = ? WHERE {free.format(table)}"
+        tx.catalog.execute(sql, (new, old, new, new))
+    tx.catalog.execute(
+        """UPDATE sources SET source = ? WHERE source = ? AND NOT EXISTS (
+            SELECT 1 FROM sources other WHERE other.source = ? AND other.name = sources.name
+            AND other.partition = sources.partition)""",
+        (new, old, new),
+    )
 
 
 def _replace(

@@ -25,6 +25,13 @@ class PassState(Stored):
         return self in (PassState.DONE, PassState.REJECTED)
 
 
+class Restating(Stored):
+    """What a restatement brings up to date. For `DATA`, an edit alone runs no step again."""
+
+    DATA = auto()
+    CODE = auto()
+
+
 class CheckpointState(Stored):
     """The outcome of a node's last run. `BLOCKED` means that a blocking check failed."""
 

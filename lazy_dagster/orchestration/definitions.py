@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 import dagster as dg
 
 from lazy_dagster.orchestration.assets.options import AssetOptions
-from lazy_dagster.orchestration.assets.partitions import Partitions
 from lazy_dagster.orchestration.assets.specs import identifier
 from lazy_dagster.orchestration.config import require_former_name_free
 from lazy_dagster.orchestration.decisions import build_decision_job
@@ -17,6 +16,7 @@ from lazy_dagster.orchestration.ops.build import IO_MANAGER_KEY, Ops, build_asse
 from lazy_dagster.orchestration.resource import REGISTRY_KEY, RegistryLike, registry_resource
 from lazy_dagster.orchestration.sensor import build_sensor
 from lazy_dagster.runtime import Plan
+from lazy_dagster.runtime.partitions.calendars import Partitions
 
 T = TypeVar("T")
 

@@ -7,13 +7,13 @@ from typing import Any
 
 import dagster as dg
 
-from lazy_dagster.orchestration.assets.partitions import Partitions, calendar_of
 from lazy_dagster.orchestration.config import plans_beside, plans_in
-from lazy_dagster.orchestration.ops.loading import AssetLoader
+from lazy_dagster.orchestration.ops.loading import AssetLoader, partitions_in
 from lazy_dagster.orchestration.resource import REGISTRY_KEY
 from lazy_dagster.orchestration.secrets import remember_env_vars
 from lazy_dagster.registry import Registry
 from lazy_dagster.runtime import Plan
+from lazy_dagster.runtime.partitions.calendars import Partitions, calendar_of
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Deployment:
         registry: Registry | None = None,
         resources: Collection[str] | None = None,
     ) -> Iterator[dict[str, Any]]:
-        """The `registry`, `partitions`, `resources`, `load_asset` and `beside` of a `Request`.
+        """The `registry` of a `Request`, and the options that come from the definitions.
 
         Dynamic partitions, and assets that Dagster's default IO manager keeps, need the `instance`.
         `registry` replaces that of the definitions. `resources` names the only ones to start.
@@ -62,6 +62,7 @@ class Deployment:
                 "load_asset": AssetLoader(
                     opened, repository.asset_graph, offered, values.load_asset_value, instance
                 ),
+                "asset_partitions": partitions_in(repository.asset_graph, instance),
                 "beside": beside,
             }
 

@@ -7,9 +7,9 @@ from typing import Any, Literal
 import dagster as dg
 
 from lazy_dagster.orchestration.assets.options import AssetOptions
-from lazy_dagster.orchestration.assets.partitions import Partitions, has_time
 from lazy_dagster.orchestration.assets.specs import PlanSpecs
 from lazy_dagster.runtime import Plan
+from lazy_dagster.runtime.partitions.calendars import Partitions, has_time
 
 
 def build_job(plan: Plan, *, options: AssetOptions | None = None) -> Any:

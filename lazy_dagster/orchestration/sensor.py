@@ -10,13 +10,13 @@ import dagster as dg
 from lazy_dagster.journal import passes, pauses
 from lazy_dagster.journal.states import PauseKind
 from lazy_dagster.orchestration.assets.options import AssetOptions
-from lazy_dagster.orchestration.assets.partitions import Partitions, calendar_of
 from lazy_dagster.orchestration.assets.specs import PlanSpecs
 from lazy_dagster.orchestration.config import keys_in_runs, launch_id, names_of, plans_beside
 from lazy_dagster.orchestration.launches import Launches, Resume
 from lazy_dagster.orchestration.resource import REGISTRY_KEY
 from lazy_dagster.registry import Registry
 from lazy_dagster.runtime import Plan, Request, Wake, due, mark_woken, remaining
+from lazy_dagster.runtime.partitions.calendars import Partitions, calendar_of
 from lazy_dagster.runtime.renaming import carry_over
 
 RESUME_TAG = "lazy_dagster/resumes"

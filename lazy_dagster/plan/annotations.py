@@ -71,6 +71,23 @@ def is_window(annotation: Any) -> bool:
     return origin in (dict, Mapping, list, Sequence) or is_table_type(annotation)
 
 
+def without_none(annotation: Any) -> Any:
+    present = [member for member in members(annotation) if member not in (None, NoneType)]
+    return present[0] if len(present) == 1 else annotation
+
+
+def holds_many(annotation: Any) -> bool:
+    return is_window(without_none(annotation))
+
+
+def one_partition(annotation: Any, is_many: bool) -> Any:
+    """The type of one partition's value, given that of the parameter."""
+    wanted = without_none(annotation)
+    if is_many and not is_table_type(wanted):
+        wanted = (get_args(wanted) or (Any,))[-1]
+    return referent(wanted) if is_handle(wanted) else wanted
+
+
 def field_type(annotation: Any, name: str) -> Any:
     """The type of a field: `Any` if the type does not say, `MISSING` if it has no such field."""
     owner = bare(annotation)

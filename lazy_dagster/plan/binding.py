@@ -220,13 +220,15 @@ class Binder:
         if source.window is not None:
             if not annotations.is_window(wanted):
                 self.fault(f"{subject} reads a window. Declare dict[str, T], list[T] or a table.")
-        elif source.allow_missing and not accepts(wanted, annotations.NoneType):
+        elif source.allow_missing and not (
+            accepts(wanted, annotations.NoneType) or annotations.is_window(wanted)
+        ):
             self.fault(f"{subject} may be missing. Declare it {type_name(wanted)} | None.")
         elif why := unsupported(annotations.referent(wanted)):
             self.fault(f"{subject}: {why}")
         plan, _, step = source.name.partition("/")
         if plan == self.facts.plan and step in self.facts.names:
-            if source.window is None and source.partition is None:
+            if source.window is None and source.partition is None and source.mapping is None:
                 self.fault(f"{subject} reads this plan's own {step!r}. Use from_step or window=.")
         elif plan == self.facts.plan and (hint := did_you_mean(step, self.facts.names)):
             self.fault(f"{subject} reads {source.name!r}, which is no step of this plan.{hint}")

@@ -47,6 +47,10 @@ class Coverage:
         """Whether it is an approval, or a step whose code can reach one."""
         return isinstance(node, WiredApproval) or self._asks(node)
 
+    def acts(self, node: Wired) -> bool:
+        """Whether it is an effect, or a step whose code can reach one."""
+        return is_effect(node.node) or self._acts(node)
+
     def has_gate(self, step: Wired) -> bool:
         """Whether a step's code can reach an approval, or a step with a blocking check."""
         return self._asks(step) or self._checks(step)
@@ -118,7 +122,7 @@ class Coverage:
         sources: set[Any] = set()
         for part in reversed(list(self._after(node))):
             inside = list(part.walk())
-            if any(n.name in sources or is_effect(n.node) or self._acts(n) for n in inside):
+            if any(n.name in sources or self.acts(n) for n in inside):
                 own = [read for n in inside for call in n.calls[:1] for read in call.reads]
                 own += [
                     Read("", n.passes_on, Any)

@@ -2,7 +2,7 @@
 
 import hashlib
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol
@@ -71,6 +71,17 @@ class Wiring:
         return {name: node for name, node in self.nodes.items() if node.artifact}
 
     @cached_property
+    def heads(self) -> dict[str, str]:
+        """The node that makes each of the plan's names."""
+        return {node.artifact or "": name for name, node in self.published.items()}
+
+    @cached_property
+    def holders(self) -> dict[str, str]:
+        """For each node, itself if it has a head, or else the nearest one around it that has."""
+        pairs = self.published.items()
+        return {inner.name: name for name, node in pairs for inner in _nodes_of_asset(node)}
+
+    @cached_property
     def selectable(self) -> tuple[str, ...]:
         """The nodes that always run, in order."""
         return tuple(name for name, node in self.published.items() if node.owner == name)
@@ -124,9 +135,10 @@ class Wiring:
         """
         if any(getattr(call.fn, "reads_history", False) for call in self.calls):
             return True
-        own = {node.artifact for node in self.published.values()}
         sources = (read.source for call in self.calls for read in call.reads)
-        return any(isinstance(source, FromArtifact) and source.name in own for source in sources)
+        return any(
+            isinstance(source, FromArtifact) and source.name in self.heads for source in sources
+        )
 
     @cached_property
     def assets(self) -> dict[str, Asset]:
@@ -151,6 +163,43 @@ class Wiring:
             deps = tuple(dict.fromkeys([*reads, *gates]))
             assets[name] = _asset(node, deps, after.get(name, ()), codes)
         return assets
+
+    def upstream(self, owners: Iterable[str]) -> set[str]:
+        """These always-run nodes, and all that they read or wait for."""
+        found = set(owners)
+        todo = list(found)
+        while todo:
+            todo += (new := self._needs[todo.pop()] - found)
+            found |= new
+        return found
+
+    def downstream(self, owners: Iterable[str]) -> set[str]:
+        """These always-run nodes, and all that read them or wait for them."""
+        found = set(owners)
+        for name in self.selectable if found else ():
+            if not found.isdisjoint(self._needs[name]):
+                found.add(name)
+        return found
+
+    def acts(self, owner: str) -> bool:
+        """Whether an always-run node has an effect in it, or in a plan that its code can reach."""
+        return any(map(self.coverage.acts, self._owned[owner]))
+
+    def asks_or_acts(self, owner: str) -> bool:
+        return self.acts(owner) or any(map(self.coverage.asks, self._owned[owner]))
+
+    @cached_property
+    def _owned(self) -> dict[str, list[Wired]]:
+        return {o: [n for n in self.nodes[o].walk() if n.owner == o] for o in self.selectable}
+
+    @cached_property
+    def _needs(self) -> dict[str, set[str]]:
+        needs: dict[str, set[str]] = {name: set() for name in self.selectable}
+        for asset in self.assets.values():
+            needs[asset.owner].update(self.assets[dep].owner for dep in asset.deps)
+        for node in filter(self.coverage.asks, self.coverage.in_parallel):
+            needs[node.owner].update(self.assets[node.owner].after)
+        return needs
 
 
 class HasWiring(Protocol):

@@ -1,13 +1,14 @@
 """Where a parameter's value comes from, when its name does not say."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from inspect import Parameter
 from typing import Any
 
 MISSING: Any = Parameter.empty
 """Marks a value that was not given, where `None` could be a real value."""
 MAX_WINDOW = 100_000
+_COUNTS_IF_SET = {"counts_if_set": True}  # So that a field's default changes no fingerprint.
 
 
 @dataclass(frozen=True)
@@ -40,8 +41,14 @@ class FromArtifact:
     window: int | None = None
     allow_missing: bool = False
     partition: str | Callable[[str], str] | None = None
+    mapping: Any = field(default=None, hash=False, metadata=_COUNTS_IF_SET)
+    allow_stale: bool = field(default=False, metadata=_COUNTS_IF_SET)
 
     def __post_init__(self) -> None:
+        if self.mapping is not None and not hasattr(self.mapping, "validate_partition_mapping"):
+            raise TypeError(f"mapping of {self.name!r} must be a Dagster PartitionMapping.")
+        if self.mapping is not None and (self.window is not None or self.partition):
+            raise ValueError(f"{self.name!r} has mapping=, which replaces window= and partition=.")
         if self.window is not None and not 0 <= self.window <= MAX_WINDOW:
             raise ValueError(f"window of {self.name!r} must be 0 to {MAX_WINDOW:,}: {self.window}")
 
@@ -85,6 +92,8 @@ def from_artifact(
     window: int | None = None,
     allow_missing: bool = False,
     partition: str | Callable[[str], str] | None = None,
+    mapping: Any = None,
+    allow_stale: bool = False,
 ) -> FromArtifact:
     """The current value of `plan/step`, or of any name in the registry, for this key.
 
@@ -93,14 +102,24 @@ def from_artifact(
     value fails the step; `allow_missing` leaves it out of a window unless it is being made again,
     or gives `None` for a single value that was never produced. `partition` names another
     partition, or maps the key to one.
+
+    A name that is partitioned otherwise is read by Dagster's partition mapping, or by `mapping`;
+    several partitions arrive as a window does. `allow_stale` reads a value although something that
+    it was made from has been corrected.
     """
-    return FromArtifact(name, window, allow_missing, partition)
+    return FromArtifact(name, window, allow_missing, partition, mapping, allow_stale)
 
 
 def from_asset(
-    key: str | Sequence[str] | Any, *, window: int | None = None, allow_missing: bool = False
+    key: str | Sequence[str] | Any,
+    *,
+    window: int | None = None,
+    allow_missing: bool = False,
+    mapping: Any = None,
+    allow_stale: bool = False,
 ) -> FromAsset:
     """The value of an ordinary Dagster asset, given by `"a/b"`, its parts, key or definition."""
     asset_key = getattr(key, "key", key)
     parts = getattr(asset_key, "path", asset_key)
-    return FromAsset(parts if isinstance(parts, str) else "/".join(parts), window, allow_missing)
+    name = parts if isinstance(parts, str) else "/".join(parts)
+    return FromAsset(name, window, allow_missing, None, mapping, allow_stale)

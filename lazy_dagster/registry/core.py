@@ -12,6 +12,7 @@ from lazy_dagster.registry.catalog import Transaction
 from lazy_dagster.registry.errors import CommitUnknown, MissingHead
 from lazy_dagster.registry.heads.revisions import Head, Provenance, Revision, check_address
 from lazy_dagster.registry.heads.store import Heads, Listing, listing, names
+from lazy_dagster.registry.provenance.sources import Source
 from lazy_dagster.registry.values.artifacts import Artifacts, Handle, Staged
 from lazy_dagster.registry.values.keys import Keys, unlock
 from lazy_dagster.registry.values.parts import Parts
@@ -276,11 +277,13 @@ class Core:
         partition: str | None = None,
         provenance: Provenance | None = None,
         expected: int | None = None,
+        sources: Sequence[Source] | None = (),
     ) -> Head | None:
         """Inside `catalog.write()`: record a value and, given a name, publish it.
 
         Returns the head as it then is. The same value makes no revision but takes the new
-        provenance, and a head with a greater `provenance.order` is left alone.
+        provenance, and a head with a greater `provenance.order` is left alone. `sources` are the
+        heads that the value was made from, or `None` to leave those as they are.
         """
         if name is None or isinstance(value, Staged):
             ref = self._record(tx, value)
@@ -289,7 +292,7 @@ class Core:
             ref = self.artifacts.resolve(tx, value)
         if name is None:
             return None
-        return self.revisions.move(tx, name, partition, ref, provenance, expected)
+        return self.revisions.move(tx, name, partition, ref, provenance, expected, None, sources)
 
     def retract(self, tx: Transaction, name: str, partition: str | None, key: str) -> bool:
         """Inside `catalog.write()`: remove a head if the run `key` wrote it. History stays."""

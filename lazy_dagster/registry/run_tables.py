@@ -122,6 +122,8 @@ FORMAT_2 = (
     # Pairs of plans whose effects a person has declared to be different deeds under every key.
     """CREATE TABLE different_plans (
         plan TEXT NOT NULL, other TEXT NOT NULL, PRIMARY KEY (plan, other))""",
+    "ALTER TABLE passes ADD COLUMN restating TEXT",
+    "ALTER TABLE passes ADD COLUMN not_current TEXT",
     # In format 1 a new pass began empty, which hid the values of each step that it never reached.
     f"""INSERT INTO checkpoints ({_CARRIED}, pass, redo)
         SELECT c.{_CARRIED.replace(", ", ", c.")}, p.pass, 1

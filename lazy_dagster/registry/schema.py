@@ -1,12 +1,13 @@
 """The catalog's tables, and the migrations that bring an older catalog up to them."""
 
 import sqlite3
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing
 
 from lazy_dagster.registry.catalog import Catalog, Reader, Transaction
 from lazy_dagster.registry.errors import FormatError
 from lazy_dagster.registry.faults import crash_point
+from lazy_dagster.registry.provenance.format_1 import link_heads
 from lazy_dagster.registry.run_tables import FORMAT_2, RUN_TABLES
 
 _SETTINGS = "CREATE TABLE IF NOT EXISTS settings (name TEXT PRIMARY KEY, value TEXT NOT NULL)"
@@ -48,13 +49,47 @@ _VALUE_TABLES = (
         PRIMARY KEY (hash, label))""",
 )
 
+_FRESHNESS_TABLES = (
+    # See provenance/sources.py. stale is NULL, behind or corrected.
+    """CREATE TABLE sources (
+        name TEXT NOT NULL, partition TEXT NOT NULL,
+        source TEXT NOT NULL, source_partition TEXT NOT NULL,
+        hash TEXT, stale TEXT, why TEXT, since DOUBLE PRECISION,
+        PRIMARY KEY (name, partition, source, source_partition))""",
+    "CREATE INDEX sources_by_source ON sources (source, source_partition)",
+    "CREATE INDEX sources_stale ON sources (name, partition, stale) WHERE stale IS NOT NULL",
+    # See provenance/producers.py. partitioning is unpartitioned, keyed or a definition's id.
+    """CREATE TABLE producers (
+        name TEXT NOT NULL, plan TEXT NOT NULL, step TEXT NOT NULL, partitioning TEXT NOT NULL,
+        PRIMARY KEY (plan, name))""",
+    "CREATE INDEX producers_by_name ON producers (name)",
+    "CREATE TABLE partitionings (id TEXT PRIMARY KEY, definition TEXT NOT NULL)",
+    """INSERT INTO producers SELECT name, plan, max(step),
+        CASE WHEN max(CASE WHEN partition = '' THEN r.created_at END) = max(r.created_at)
+        THEN 'unpartitioned' ELSE 'keyed' END
+        FROM heads h JOIN revisions r USING (name, partition, revision)
+        WHERE plan IS NOT NULL AND step IS NOT NULL AND code IS NOT NULL GROUP BY name, plan""",
+)
+
 # Entry n takes format n to n + 1. A released entry is never edited.
-MIGRATIONS: list[tuple[str, ...]] = [(*_VALUE_TABLES, *RUN_TABLES), FORMAT_2]
+MIGRATIONS: list[tuple[str | Callable[[Transaction], None], ...]] = [
+    (*_VALUE_TABLES, *RUN_TABLES),
+    (*FORMAT_2, *_FRESHNESS_TABLES, link_heads),
+]
 
 # Every step's commit writes to these, and a separate index would cost each another page.
 _CLUSTERED = tuple(
     f"CREATE TABLE {table} "
-    for table in ("parts", "links", "revisions", "heads", "checkpoints", "passes")
+    for table in (
+        "parts",
+        "links",
+        "revisions",
+        "heads",
+        "checkpoints",
+        "passes",
+        "sources",
+        "producers",
+    )
 )
 
 
@@ -85,9 +120,11 @@ def upgrade(tx: Transaction, clustered: str) -> int:
     start = _format(settings(tx))
     for migration in MIGRATIONS[start:]:
         for statement in migration:
-            tx.execute(
-                f"{statement} {clustered}" if statement.startswith(_CLUSTERED) else statement
-            )
+            if callable(statement):
+                statement(tx)
+            else:
+                is_clustered = statement.startswith(_CLUSTERED)
+                tx.execute(f"{statement} {clustered}" if is_clustered else statement)
         crash_point("schema.migrated")
     tx.execute(SET, ("format", str(len(MIGRATIONS))))
     return start
@@ -103,7 +140,8 @@ def table_columns() -> dict[str, dict[str, str]]:
     with closing(sqlite3.connect(":memory:")) as scratch:
         for migration in [(_SETTINGS,), *MIGRATIONS]:
             for statement in migration:
-                scratch.execute(statement)
+                if isinstance(statement, str):
+                    scratch.execute(statement)
         tables: dict[str, dict[str, str]] = {}
         for table, column, kind in scratch.execute(
             "SELECT t.name, c.name, c.type FROM sqlite_master t, pragma_table_info(t.name) c "

@@ -25,9 +25,11 @@ from lazy_dagster.runtime.inspection import inspect_key, remaining, run_checks
 from lazy_dagster.runtime.pending import Pending, in_doubt, pending
 from lazy_dagster.runtime.plan import Plan
 from lazy_dagster.runtime.request import Request
+from lazy_dagster.runtime.restating import Restatement, restate
 from lazy_dagster.runtime.result import NodeReport, PlanFailed, Result
 from lazy_dagster.runtime.resuming import Wake, due, mark_woken
 from lazy_dagster.runtime.sql import Sql
+from lazy_dagster.runtime.staleness import Stale, stale
 
 __all__ = [
     "ArtifactUnavailable",
@@ -48,8 +50,10 @@ __all__ = [
     "Poll",
     "Published",
     "Request",
+    "Restatement",
     "Result",
     "Sql",
+    "Stale",
     "StepTimeout",
     "Stop",
     "Wake",
@@ -63,6 +67,8 @@ __all__ = [
     "release",
     "remaining",
     "reopen",
+    "restate",
     "run_checks",
     "settle",
+    "stale",
 ]

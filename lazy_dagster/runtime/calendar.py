@@ -56,7 +56,9 @@ def spellings(key: str, period: str) -> set[str]:
     ways = {way[1:] for way in ways}
     ways |= {"|".join(reversed(way.split("|"))) for way in ways if _MOMENT.search(way)}
     # 01.02.2025 and 02.01.2025 are two days.
-    return {way for way in ways if way.translate(_NO_DIGITS) != key.translate(_NO_DIGITS)}
+    # So are two local hours, of which the one after the clocks go back has its offset appended.
+    shape = re.sub(r"(?<=:\d\d)[+-]\d{4}", "", key).translate(_NO_DIGITS)
+    return {way for way in ways if way.translate(_NO_DIGITS) != shape}
 
 
 def _spellings(period: str) -> set[str]:
@@ -134,14 +136,3 @@ class ListedCalendar(IsoCalendar):
 
     def in_order(self, keys: Iterable[str]) -> list[str]:
         return sorted(keys, key=lambda key: self._positions.get(key, -1))
-
-
-def as_calendar(partitions: Any) -> Calendar:
-    """A calendar as it is, or one made from a list of keys or a Dagster partitions definition."""
-    if partitions is None:
-        return IsoCalendar()
-    if hasattr(partitions, "preceding"):
-        calendar: Calendar = partitions
-        return calendar
-    listing = getattr(partitions, "get_partition_keys", None)
-    return ListedCalendar(listing(), partitions) if listing else ListedCalendar(partitions)

@@ -50,3 +50,7 @@ class StepTimeout(TimeoutError):
 
 class ArtifactUnavailable(LookupError):
     """A step reads an artifact that is missing or out of date."""
+
+
+class StaleSource(ArtifactUnavailable):
+    """It is unavailable until a correction has been restated."""

@@ -15,17 +15,20 @@ from lazy_dagster.journal.passes import Key
 from lazy_dagster.journal.record import PassRecord, Superseded
 from lazy_dagster.plan import MISSING
 from lazy_dagster.plan.wired import Wired
+from lazy_dagster.registry.provenance import producers
 from lazy_dagster.runtime import nesting
 from lazy_dagster.runtime.calendar import spellings
 from lazy_dagster.runtime.engine.calls import together
 from lazy_dagster.runtime.engine.engine import Engine
+from lazy_dagster.runtime.engine.partitionings import AssetPartitions
 from lazy_dagster.runtime.engine.settings import RequestOptions, Settings
 from lazy_dagster.runtime.engine.task import digest
 from lazy_dagster.runtime.nodes.root import RUNNERS, run_plan
 from lazy_dagster.runtime.renaming import carry_over
 from lazy_dagster.runtime.result import Result
 
-__all__ = ["Request", "RequestOptions", "opening_of"]  # Other packages may not import the engine.
+# Other packages may not import the engine.
+__all__ = ["AssetPartitions", "Request", "RequestOptions", "opening_of"]
 
 MAX_TRIES_IN_A_PASS = 3
 """Threads of one step that share a `ctx.run` label would overtake each other for ever."""
@@ -80,6 +83,9 @@ class Request(Settings):
                 others = set() if name in current else spellings(name, period)
             asked[name] = RequestedKey(name, partition, launch, given, period, others, has_config)
             self._opening.check(self.registry, asked[name], current.get(name))
+        if asked and self.only:
+            is_keyed = (current[n].partition if n in current else asked[n].partition for n in asked)
+            self._declare_heads(any(is_keyed))
         self._asked.update({name: (each, self._opening) for name, each in asked.items()})
         return names
 
@@ -146,6 +152,19 @@ class Request(Settings):
     @cached_property
     def _joining(self) -> Opening:
         return replace(self._opening, mode="resume")
+
+    def _declare_heads(self, is_keyed: bool) -> None:
+        """Tell the registry who makes the plan's names, and how they are partitioned."""
+        catalog, wiring, text = self.registry.catalog, self.wiring, None
+        if is_keyed and self.definition:
+            from lazy_dagster.runtime.partitions.stored import to_text
+
+            text = to_text(self.definition)
+        text = text or (producers.KEYED if is_keyed else producers.UNPARTITIONED)
+        is_certain = bool(self.run_id or self.definition)
+        if self.mode == "resume" and not self.definition:  # The key may be older than the plan.
+            text = producers.partitioning_of(catalog, next(iter(wiring.heads), "")) or text
+        producers.declare(catalog, wiring.name, wiring.heads, text, is_certain)
 
     def _choose_pass(self, key: str) -> PassRecord:
         asked, opening = self._asked[key]

@@ -36,8 +36,9 @@ def test_spoiled_data_fails_that_key_alone(cli, project, home, workspace):
 
     ran = cli(f"check {RANGE} {REPORTS}")
     assert ran.code == 1 and "a rate is not positive" in ran.out
-    ((where, details),) = failures(project).items()
-    assert where == ("fx/rates", "positive [2015-01-11]") and '"rate":-1.0' in details
+    found = failures(project)
+    assert '"rate":-1.0' in found.pop(("fx/rates", "positive [2015-01-11]"))
+    assert all("[2015-01-11]" in check and "stale" in why for (_, check), why in found.items())
     assert "Checks failed" in (project / "out/checks.md").read_text()
     assert cli("check fx -k 2015-01-12").code == 0
 
@@ -115,7 +116,8 @@ def test_dbt_tests_run_on_the_keys_asked_for(cli, project, home, workspace, monk
 
     assert cli("check fx --dbt -k 2015-01-12").code == 0
     assert cli(f"check fx --dbt {RANGE} {REPORTS}").code == 1
-    assert list(failures(project)) == [("marts/quotes", "not_null_quotes_currency")]
+    failed = [where for where, why in failures(project).items() if "stale" not in why]
+    assert failed == [("marts/quotes", "not_null_quotes_currency")]
 
 
 def test_users_text_stays_text_in_the_reports(cli, project):

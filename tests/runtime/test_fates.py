@@ -102,11 +102,11 @@ def test_no_other_receiver_is_tried_after_a_request_that_may_have_arrived(regist
     ways = Fallback(card.step(AtLeastOnce(), name="card"), wire.step(name="wire"))
     plan, card.error = Plan("p", amount, ways), error
     run(plan, registry)
-    if error in OPEN:  # A later refusal does not call the first request back.
+    if error not in REFUSED:  # A later refusal does not call the first request back.
         card.error = ConnectionRefusedError()
         assert run(plan, registry).status == "failed"
     assert run(plan, registry).status == "done"
-    assert wire.payments == ([] if error in OPEN else [100])
+    assert wire.payments == ([100] if error in REFUSED else [])
 
 
 def test_no_fallback_follows_a_call_whose_result_cannot_be_stored(registry, world):

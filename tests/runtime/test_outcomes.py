@@ -22,7 +22,7 @@ from lazy_dagster import (
     Step,
     from_artifact,
 )
-from lazy_dagster.registry.run_tables import FORMAT_2
+from lazy_dagster.registry.schema import MIGRATIONS
 from lazy_dagster.runtime import Request, due, inspect_key, pending, remaining
 from lazy_dagster.runtime.status import status_of
 from tests.drivers import KEY, RunFailed
@@ -387,9 +387,10 @@ def test_an_upgrade_carries_over_no_value_that_was_collected(tmp_path, world):
         tx.execute("DELETE FROM checkpoints WHERE pass = 2")
     old.gc(grace=0)
     with old.catalog.write() as tx:
-        for kind, name in re.findall(r"CREATE (?:UNIQUE )?(\w+) (\w+)", " ".join(FORMAT_2)):
-            tx.execute(f"DROP {kind} {name}")
-        for table, column in re.findall(r"TABLE (\w+) ADD COLUMN (\w+)", " ".join(FORMAT_2)):
+        added = " ".join(map(str, MIGRATIONS[1]))
+        for kind, name in re.findall(r"CREATE (?:UNIQUE )?(\w+) (\w+)", added):
+            tx.execute(f"DROP {kind} IF EXISTS {name}")
+        for table, column in re.findall(r"TABLE (\w+) ADD COLUMN (\w+)", added):
             tx.execute(f"ALTER TABLE {table} DROP COLUMN {column}")
         tx.execute("UPDATE settings SET value = '1' WHERE name = 'format'")
     old.close()

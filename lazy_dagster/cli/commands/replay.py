@@ -75,7 +75,10 @@ def replay(
             replace=changes,
             pass_=pass_,
             on_result=None if json else _print,
-            **{name: options[name] for name in options.keys() - {"load_asset", "beside"}},
+            **{
+                name: options[name]
+                for name in options.keys() - {"load_asset", "beside", "asset_partitions"}
+            },
         )
     if json:
         print_json([_as_data(each) for each in report])

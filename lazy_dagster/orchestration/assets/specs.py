@@ -12,12 +12,13 @@ from typing import Any
 import dagster as dg
 
 from lazy_dagster.orchestration.assets.options import AssetOptions
-from lazy_dagster.orchestration.assets.partitions import Partitions, has_time, mapping_of
+from lazy_dagster.orchestration.assets.partitions import mapping_of
 from lazy_dagster.plan import Approval, FromArtifact, FromAsset, Step, Wiring
 from lazy_dagster.plan.compat import type_name
 from lazy_dagster.plan.fingerprint.walk import Search
 from lazy_dagster.plan.outline import Asset
 from lazy_dagster.runtime import Plan, PlanPaused
+from lazy_dagster.runtime.partitions.calendars import Partitions, has_time
 
 HEAD_METADATA = "lazy_dagster/head"
 """In an asset's definition metadata: the name of its head, which a key prefix does not change."""

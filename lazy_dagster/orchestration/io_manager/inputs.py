@@ -76,7 +76,7 @@ class Input:
             # A gap in history may be allowed; today's failure or a rerun is no such gap.
             today = set(own_keys(running_step(self.context)))
             missing = [
-                k for k in missing if k in stale and (one or k in today or stale[k].being_redone)
+                k for k in missing if k in stale and (one or k in today or not stale[k].is_gap)
             ]
         if missing:
             why = next((f" ({stale[key]})" for key in missing if key in stale), "")

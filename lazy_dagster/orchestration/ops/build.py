@@ -8,13 +8,13 @@ import dagster as dg
 
 from lazy_dagster.orchestration import _dagster
 from lazy_dagster.orchestration.assets.options import AssetOptions
-from lazy_dagster.orchestration.assets.partitions import Partitions
 from lazy_dagster.orchestration.assets.specs import PlanSpecs, identifier
 from lazy_dagster.orchestration.config import PlanConfig, config_key, op_name
 from lazy_dagster.orchestration.ops.execution import NEXT, execute, output_name
 from lazy_dagster.orchestration.resource import REGISTRY_KEY
 from lazy_dagster.plan import Wiring
 from lazy_dagster.runtime import Plan
+from lazy_dagster.runtime.partitions.calendars import Partitions
 
 Ops = Literal["plan", "step"]
 IO_MANAGER_KEY = "registry_io_manager"

@@ -9,7 +9,6 @@ import dagster as dg
 
 from lazy_dagster.journal.states import PauseKind
 from lazy_dagster.orchestration import _dagster
-from lazy_dagster.orchestration.assets.partitions import calendar_of
 from lazy_dagster.orchestration.assets.selection import OpSelection, op_selection
 from lazy_dagster.orchestration.assets.specs import CheckId, PlanSpecs, identifier
 from lazy_dagster.orchestration.config import (
@@ -20,7 +19,7 @@ from lazy_dagster.orchestration.config import (
     own_config,
     plans_beside,
 )
-from lazy_dagster.orchestration.ops.loading import AssetLoader
+from lazy_dagster.orchestration.ops.loading import AssetLoader, partitions_in
 from lazy_dagster.orchestration.registry_guard import RegistryGuard
 from lazy_dagster.orchestration.reporting.events import EventWriter
 from lazy_dagster.orchestration.reporting.metadata import redacted
@@ -36,6 +35,7 @@ from lazy_dagster.orchestration.secrets import masking
 from lazy_dagster.orchestration.sensor import RESUME_TAG
 from lazy_dagster.registry import MissingHead
 from lazy_dagster.runtime import CheckReport, NodeReport, PlanFailed, Request, Result, run_checks
+from lazy_dagster.runtime.partitions.calendars import calendar_of
 from lazy_dagster.runtime.renaming import carry_over
 from lazy_dagster.runtime.status import status_of
 
@@ -80,7 +80,8 @@ def _run(
     registry, job = context.resources.registry, context.job_def
     require_safe(context, registry)
     require_not_terminated(context)
-    beside = plans_beside(specs.plan, _dagster.whole_asset_graph(job))
+    graph = _dagster.whole_asset_graph(job)
+    beside = plans_beside(specs.plan, graph)
     carry_over(specs.wiring, registry)  # The config may name launches from before a rename.
     config, keys = getattr(context.resources, config_key(specs.plan)), keys_to_run(context, specs)
     input = input_of(config, specs.plan, registry)
@@ -111,6 +112,7 @@ def _run(
         resources={name: getattr(context.resources, name) for name in needed},
         partitions=specs.partitions and calendar_of(specs.partitions, context.instance),
         load_asset=loader,
+        asset_partitions=partitions_in(graph, context.instance),
         log=context.log,
         on_node=on_node,
         beside=beside,

@@ -4,17 +4,17 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
-from typing import Any, get_args
+from typing import Any
 
 import dagster as dg
 
-from lazy_dagster.codecs import ArtifactRef, is_table_type
+from lazy_dagster.codecs import ArtifactRef
 from lazy_dagster.journal.freshness import Refs
 from lazy_dagster.orchestration.assets.specs import HEAD_METADATA
 from lazy_dagster.orchestration.io_manager import stores_in
 from lazy_dagster.plan import FromArtifact
-from lazy_dagster.plan.annotations import is_handle, members, referent
 from lazy_dagster.registry import Registry
+from lazy_dagster.runtime.request import AssetPartitions
 
 
 class AssetLoader:
@@ -34,7 +34,7 @@ class AssetLoader:
         self._load_once, self._lock = cache(self._load), threading.Lock()
 
     def __call__(
-        self, source: FromArtifact, partitions: Sequence[str | None], wanted: Any
+        self, source: FromArtifact, partitions: Sequence[str | None], as_: Any
     ) -> Refs | str | None:
         key = dg.AssetKey(source.name.split("/"))
         node = self._graph.get(key)
@@ -43,7 +43,6 @@ class AssetLoader:
             return None
         if head:  # A plan's asset under a key prefix.
             return str(head)
-        as_ = _value_type(wanted, windowed=source.window is not None)
         is_partitioned = node.is_partitioned
         with self._lock:
             refs = {p: self._load_once(key, p if is_partitioned else None, as_) for p in partitions}
@@ -66,10 +65,13 @@ class AssetLoader:
         )
 
 
-def _value_type(wanted: Any, windowed: bool) -> Any:
-    """The type of one partition's value, given that of the parameter."""
-    if len(present := [m for m in members(wanted) if m not in (None, type(None))]) == 1:
-        (wanted,) = present
-    if windowed and not is_table_type(wanted):
-        wanted = (get_args(wanted) or (Any,))[-1]
-    return referent(wanted) if is_handle(wanted) else wanted
+def partitions_in(graph: Any, instance: dg.DagsterInstance | None) -> AssetPartitions:
+    """How the assets of some definitions are partitioned. A bare dependency says nothing."""
+    by_name: dict[str, Any] = {}
+    for node in graph.asset_nodes:
+        head = node.metadata.get(HEAD_METADATA)
+        if head or node.is_executable or node.partitions_def:
+            by_name.setdefault("/".join(node.key.path), node.partitions_def)
+        if head:
+            by_name[head] = node.partitions_def
+    return AssetPartitions(by_name, instance)

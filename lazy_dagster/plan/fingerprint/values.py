@@ -146,7 +146,9 @@ def _has_changing_schema(adapter: Any) -> bool:
 def _fields(value: Any, project: Project) -> dict[str, Any]:
     """A dataclass's fields. With a constructor of its own, it may keep more beside them."""
     fields, kind = dataclasses.fields(value), type(value)
-    found = {field.name: getattr(value, field.name, None) for field in fields if field.compare}
+    found = {
+        field.name: getattr(value, field.name, None) for field in fields if _counts(field, value)
+    }
     code = getattr(kind.__init__, "__code__", None)
     if code and code.co_filename != "<string>" and not kind.__module__.startswith(PACKAGE):
         declared = {field.name for field in fields}
@@ -155,6 +157,11 @@ def _fields(value: Any, project: Project) -> dict[str, Any]:
         if any(type(each) in (dict, list, FunctionType) and each for each in given.values()):
             found |= given
     return found
+
+
+def _counts(field: dataclasses.Field[Any], value: Any) -> bool:
+    is_unset = "counts_if_set" in field.metadata and getattr(value, field.name) is field.default
+    return field.compare and not is_unset
 
 
 def _contents(value: Any) -> list[Part]:

@@ -11,6 +11,7 @@ from lazy_dagster.codecs.json_text import dumps
 from lazy_dagster.registry.catalog import Reader, Row, Transaction, rows_in
 from lazy_dagster.registry.errors import HeadConflict, MissingArtifact, MissingHead, address
 from lazy_dagster.registry.heads.revisions import Head, Provenance, Revision, check_address
+from lazy_dagster.registry.provenance.sources import Source, record as record_sources
 from lazy_dagster.registry.values.artifacts import REF_COLUMNS, Artifacts, missing
 
 _PROVENANCE = "plan, step, key, pass, run_id, code, inputs, key_order, outdated"
@@ -153,8 +154,12 @@ class Heads:
         provenance: Provenance | None,
         expected: int | None,
         token: str | None = None,
+        sources: Sequence[Source] | None = (),
     ) -> Head | None:
-        """Point a head at a recorded value and return the head as it then is."""
+        """Point a head at a recorded value and return the head as it then is.
+
+        `sources` are the heads that the value was made from. With `None` they stay as they are.
+        """
         at = (name, partition or "")
         latest = self.expect(tx, name, partition, expected)
         made = provenance or Provenance(order=latest.order)  # By hand: it keeps its order.
@@ -174,6 +179,8 @@ class Heads:
                 "SET revision = excluded.revision, created_at = excluded.created_at",
                 (*at, revision, created_at),
             )
+        if sources is not None:
+            record_sources(tx, at, ref.hash, latest.hash, sources)
         return Head(name, partition or None, revision, ref, made, moment(created_at), ref.hash)
 
     def remove(
@@ -190,6 +197,7 @@ class Heads:
         if latest.hash is not None:
             _append(tx, at, latest, None, None, provenance)
             tx.execute("DELETE FROM heads WHERE name = ? AND partition = ?", at)
+            record_sources(tx, at, None, latest.hash, ())
 
     def erase(self, tx: Transaction, addresses: Sequence[tuple[str, str]]) -> None:
         """Delete heads with their history. Only for a name and partition that is never reused."""

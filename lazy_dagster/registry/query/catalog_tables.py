@@ -24,6 +24,19 @@ _BATCH = 50_000
 _LINEAGE = """SELECT name, partition, revision, hash, plan, step, key, label,
     (inputs::JSON::MAP(VARCHAR, VARCHAR))[label] AS input_hash
     FROM (SELECT *, unnest(json_keys(inputs)) AS label FROM ({}))"""
+# The worst mark of a head, and what the last run of its key found not to be current.
+_NOTES = {
+    "mark": """(SELECT max(stale || ' ' || why) FROM sources s
+        WHERE stale IS NOT NULL AND s.name = r.name AND s.partition = r.partition)""",
+    "not_current": """CASE WHEN r.partition = '' THEN (SELECT not_current FROM passes p
+        WHERE p.plan = r.plan AND p.partition = '' ORDER BY launched_at DESC, p.pass DESC LIMIT 1)
+        ELSE (SELECT not_current FROM passes p
+        WHERE p.plan = r.plan AND p.key = r.key ORDER BY p.pass DESC LIMIT 1) END""",
+}
+_HEADS = """SELECT * EXCLUDE (mark, not_current, outdated, why),
+    CASE WHEN {known} THEN why IS NULL END AS is_current, split_part(mark, ' ', 1) AS stale, why
+    FROM (SELECT *, coalesce(substr(mark, strpos(mark, ' ') + 1), outdated,
+        (not_current::JSON::MAP(VARCHAR, VARCHAR))[step]) AS why FROM ({}))"""
 _columns = cache(table_columns)
 
 
@@ -39,19 +52,25 @@ def load(
     condition, values = restriction(uses, {c: f"r.{c}" for c in _INDEXED if c in kinds})
     if table in ("history", "lineage"):
         condition += f" AND {until(as_of)}"
-    query = f"SELECT {', '.join(f'r.{name}' for name in kinds)} FROM {source} WHERE {condition}"
+    cells = [f"r.{name}" for name in kinds]
+    if table == "heads":
+        notes = _NOTES if as_of is None else dict.fromkeys(_NOTES, "NULL")
+        cells, kinds = [*cells, *notes.values()], kinds | dict.fromkeys(notes, "TEXT")
+    query = f"SELECT {', '.join(cells)} FROM {source} WHERE {condition}"
 
     schema = pa.schema({name: _TYPES[kind] for name, kind in kinds.items()})
     rows = view.stream(query, values)
     batches = []
     while batch := list(islice(rows, _BATCH)):
-        columns = [list(cells) for cells in zip(*batch, strict=True)]
-        for name, cells in zip(kinds, columns, strict=True):
+        columns = [list(column) for column in zip(*batch, strict=True)]
+        for name, column in zip(kinds, columns, strict=True):
             if cipher.encrypts and name not in _INDEXED:
-                cells[:] = (cipher.unseal(c) if str(c).startswith(SEALED) else c for c in cells)
+                column[:] = (cipher.unseal(c) if str(c).startswith(SEALED) else c for c in column)
         batches.append(pa.record_batch(columns, schema=schema))
     connection.register(rows_of(table), pa.Table.from_batches(batches, schema))
     select = f"SELECT {', '.join(map(_shown, kinds))} FROM {identifier(rows_of(table))}"
+    if table == "heads":
+        return _HEADS.format(select, known="TRUE" if as_of is None else "NULL")
     return _LINEAGE.format(select) if table == "lineage" else select
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from lazy_dagster.journal.checkpoints import UNAVAILABLE
 from lazy_dagster.plan import FromArtifact
+from lazy_dagster.plan.annotations import without_none
 from lazy_dagster.plan.wired import Call, Read, Wired
 from lazy_dagster.runtime.engine import artifacts
 from lazy_dagster.runtime.engine.engine import Engine
@@ -28,7 +29,7 @@ class Arguments:
         self._loaders: dict[str, Callable[[], Any]] = {}
         for read in reads:
             if isinstance(read.source, FromArtifact):
-                self._add_heads(node, frame.scope, read, read.source)
+                self._add_heads(node, frame, read, read.source)
             elif read.recalled and read.source not in frame.values:
                 self._loaders[read.param] = partial(deepcopy, read.default)
             else:
@@ -43,23 +44,22 @@ class Arguments:
         arguments = {read.param: self._loaders[read.param]() for read in call.reads}
         return arguments | injected(self._engine.settings, call, context)
 
-    def _add_heads(self, node: Wired, scope: str, read: Read, source: FromArtifact) -> None:
+    def _add_heads(self, node: Wired, frame: Frame, read: Read, source: FromArtifact) -> None:
         engine, registry = self._engine, self._engine.registry
-        try:
-            found = engine.find_artifact(node, scope, source, read.type)
-        except Exception as problem:
+        found, is_many, _, problem = engine.find_artifact(node, frame, source, read.type)
+        if problem:
             self.problem = self.problem or problem
             self.values[f"<{source.name}>"] = Value(UNAVAILABLE, is_head=True)
             return
         self._loaders[read.param] = type(None)
         for partition, ref in found.items():
             value = Value(ref.hash, ref=ref, is_head=True)
-            self.values[artifacts.label(engine.record.pass_, source, partition)] = value
-            self.hashes[f"{read.param} {partition}" if source.window else read.param] = ref.hash
+            self.values[artifacts.label(engine.record.pass_, source, partition, is_many)] = value
+            self.hashes[f"{read.param} {partition}" if is_many else read.param] = ref.hash
             self._loaders[read.param] = partial(value.load, registry, read.type)
-        if source.window is not None:
+        if is_many:
             window = {partition or "": ref for partition, ref in found.items()}
-            self._loaders[read.param] = partial(registry.gather, window, read.type)
+            self._loaders[read.param] = partial(registry.gather, window, without_none(read.type))
 
 
 def injected(settings: Settings, call: Call, context: object) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from lazy_dagster.journal.checkpoints import Address, Checkpoint, CheckReport, F
 from lazy_dagster.journal.commits import Commit
 from lazy_dagster.journal.opening import ref_of
 from lazy_dagster.journal.pauses import Pause
-from lazy_dagster.journal.reasons import Cause, Reason
+from lazy_dagster.journal.reasons import Cause, Reason, listed
 from lazy_dagster.journal.record import PassRecord, Superseded
 from lazy_dagster.journal.states import CheckpointState, PauseKind
 from lazy_dagster.journal.tables import to_json
@@ -20,13 +20,21 @@ from lazy_dagster.registry import MissingArtifact, Provenance
 from lazy_dagster.runtime import conditions
 from lazy_dagster.runtime.engine.carried_files import with_files
 from lazy_dagster.runtime.engine.frame import Value
-from lazy_dagster.runtime.engine.halts import Due, Halt, Paused, Stopped
+from lazy_dagster.runtime.engine.halts import Due, Failed, Halt, Paused, Stopped
+from lazy_dagster.runtime.engine.reads import Reads
 from lazy_dagster.runtime.engine.task import Outcome, Start, Task, Work
-from lazy_dagster.runtime.errors import CheckFailed, PlanPaused, StepTimeout, Stop
+from lazy_dagster.runtime.errors import (
+    ArtifactUnavailable,
+    CheckFailed,
+    PlanPaused,
+    StaleSource,
+    StepTimeout,
+    Stop,
+)
 
 
 def run_and_commit(
-    record: PassRecord, task: Task, work: Work, start: Start, seen: Checkpoint | None
+    record: PassRecord, reads: Reads, task: Task, work: Work, start: Start, seen: Checkpoint | None
 ) -> Value:
     """Give the task's value, or raise its halt. Either is committed in place of `seen`."""
     began = time.perf_counter()
@@ -34,7 +42,7 @@ def run_and_commit(
 
     def commit(state: CheckpointState, outcome: Outcome) -> Value:
         took = time.perf_counter() - began
-        return _commit(record, task, seen, state, outcome, start, checks, took)
+        return _commit(record, reads, task, seen, state, outcome, start, checks, took)
 
     try:
         outcome = work(start)
@@ -46,14 +54,16 @@ def run_and_commit(
         halt = _as_halt(record, task, seen, signal)
     else:
         if blocking := [report for report in checks if report.blocking and not report.passed]:
-            halt = task.frame.failed(task.name, CheckFailed("; ".join(map(str, blocking))))
+            halt = _as_halt(record, task, seen, CheckFailed("; ".join(map(str, blocking))))
             commit(CheckpointState.BLOCKED, Outcome(outcome.value, halt.reason))
             raise halt
         try:
             return commit(CheckpointState.DONE, outcome)
         except MissingArtifact as error:  # The value is, or holds, a handle on nothing.
             halt = task.frame.failed(task.name, error)
-    commit(CheckpointState(halt.state), Outcome(None, halt.reason, changes=halt.changes))
+    is_stale = isinstance(halt, Failed) and isinstance(halt.error.__cause__, StaleSource)
+    cause = Cause.STALE_SOURCE if is_stale else None
+    commit(CheckpointState(halt.state), Outcome(None, halt.reason, False, halt.changes, cause))
     raise halt
 
 
@@ -84,7 +94,25 @@ def _as_halt(
             return Stopped(signal.reason)
         case PlanPaused():
             return _wait(record, task, signal, in_this_pass=bool(seen and not seen.redo))
-    return task.frame.failed(task.name, signal)
+    return task.frame.failed(task.name, signal, advice=_about_kept_inputs(task, signal))
+
+
+def _about_kept_inputs(task: Task, error: BaseException) -> str:
+    """Mending a source does not help a step that is handed the value from before, on every run."""
+    settings = task.frame.settings
+    kept = tuple(
+        label
+        for label, value in task.values.items()
+        if (row := value.checkpoint)
+        and row.finished_at < settings.began
+        and (row.run_id is None or row.run_id != settings.run_id)
+    )
+    if not kept or task.is_effect or isinstance(error, ArtifactUnavailable):
+        return ""
+    return (
+        f"\nIts input {listed(kept)} was kept from an earlier run. "
+        'To read it afresh, run the key with mode="fresh".'
+    )
 
 
 def _wait(record: PassRecord, task: Task, signal: PlanPaused, in_this_pass: bool) -> Halt:
@@ -108,6 +136,7 @@ def _wait(record: PassRecord, task: Task, signal: PlanPaused, in_this_pass: bool
 
 def _commit(
     record: PassRecord,
+    reads: Reads,
     task: Task,
     seen: Checkpoint | None,
     state: CheckpointState,
@@ -130,11 +159,11 @@ def _commit(
         state=state,
         value=ref.hash if ref else None,
         code=task.full_code,
-        inputs={**task.inputs, **start.covered} if start.covered else task.inputs,
+        inputs={**task.inputs, **start.noted} if start.noted else task.inputs,
         files=contents.with_first_stamps(files, seen.files) if seen and files else files,
         checks=checks,
         note=str(note),
-        cause=note.cause if isinstance(note, Reason) else None,
+        cause=note.cause if isinstance(note, Reason) else outcome.cause,
         token=os.urandom(8).hex(),
         run_id=run_id,
         finished_at=time.time(),
@@ -142,13 +171,15 @@ def _commit(
         memo=task.memo if is_done and not outcome.recalled else None,
     )
     head = task.node.artifact if is_done and task.name == task.node.name and not host else None
-    origin = None
+    origin, sources = None, []
+    reads.note_inside(frame, task.node, start.noted)
     if head:
         order = None if pass_.partition else pass_.launched_at
         where = (pass_.plan, task.name, pass_.key, pass_.number, run_id)
         origin = Provenance(*where, code=task.code, inputs=task.inputs, order=order)
+        sources = reads.of(task.node, task.inputs)
     # Losing the record of a recalled value to a power cut loses no work, so it needs no sync.
-    written = (outcome.value, head, origin, outcome.changes, not outcome.recalled)
+    written = (outcome.value, head, origin, sources, outcome.changes, not outcome.recalled)
     commits.commit(record, Commit(row, seen, task.basis, *written))
     if host:
         host.files.update(start.files)

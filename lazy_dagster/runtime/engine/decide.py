@@ -4,7 +4,7 @@ A run, `why` and a replay all ask it. It writes nothing, and reads nothing but i
 """
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping
 from enum import Enum, auto
 from typing import Any, NamedTuple, Protocol
 
@@ -43,7 +43,8 @@ class Facts(Protocol):
 
     def changed_files(self, files: Files) -> Collection[str]: ...
     def moved_head(self, task: Task, checkpoint: Checkpoint) -> ArtifactRef[Any] | None: ...
-    def remembered(self, memo: str) -> Checkpoint | None: ...
+    def read_inside(self, checkpoint: Checkpoint) -> Mapping[str, str]: ...
+    def remembered(self, memo: str) -> Iterable[Checkpoint]: ...
     def stored(self, hash: str) -> ArtifactRef[Any] | None: ...
 
 
@@ -57,8 +58,9 @@ def decide(task: Task, seen: Checkpoint | None, facts: Facts) -> Decision:
     # A new pass runs a step again unless it is pure. New checks alone never do.
     is_valid = reason.cause in (Cause.CHECKS_CHANGED, Cause.NEW_PASS)
     source = seen if is_valid and seen and seen.is_done and (task.memo or not seen.redo) else None
-    if source is None and task.memo and (earlier := facts.remembered(task.memo)):
-        source = None if what_changed(task, earlier, facts) else earlier
+    if source is None and task.memo:
+        newest_first = facts.remembered(task.memo)
+        source = next((row for row in newest_first if not what_changed(task, row, facts)), None)
     if source and source.value and (value := facts.stored(source.value)):
         return Decision(Action.REUSE, reason, source, value)
     return Decision(Action.RUN, reason)
@@ -67,7 +69,7 @@ def decide(task: Task, seen: Checkpoint | None, facts: Facts) -> Decision:
 def what_changed(task: Task, checkpoint: Checkpoint, facts: Facts) -> Reason | None:
     """How what the task would be made from differs from what the checkpoint was made from."""
     if checkpoint.inputs != task.inputs:
-        now = dict(task.inputs)
+        now = {**task.inputs, **facts.read_inside(checkpoint)}
         if any(label.startswith(COVERED) for label in checkpoint.inputs):
             now |= {COVERED + label: value.hash for label, value in task.covers().items()}
         if labels := changed_inputs(checkpoint.inputs, now):

@@ -4,6 +4,7 @@ from lazy_dagster.journal import commits
 from lazy_dagster.journal.commits import Ending
 from lazy_dagster.journal.reasons import Cause, Reason
 from lazy_dagster.journal.states import PassState
+from lazy_dagster.registry.provenance.sources import Source
 from lazy_dagster.runtime.engine.engine import Engine
 from lazy_dagster.runtime.engine.frame import Frame
 from lazy_dagster.runtime.engine.halts import (
@@ -75,9 +76,13 @@ def _status(halt: Halt | None) -> PassState:
 
 
 def _ending(engine: Engine, frame: Frame, halt: Halt | None) -> Ending:
+    wiring, pass_ = engine.wiring, engine.record.pass_
+    # The first run of a partition has no heads from an earlier version of the plan.
+    is_first = pass_.partition and pass_.number == 1 and pass_.opened_at >= engine.settings.began
+    made = () if is_first else wiring.heads
     if halt is None:
-        return Ending(PassState.DONE, None)
-    wiring, worst = engine.wiring, halt.beside or halt
+        return Ending(PassState.DONE, None, heads=made)
+    worst = halt.beside or halt
     wanted = engine.record.pass_.wanted or wiring.selectable
     left_to_others = isinstance(halt, Due) or worst.state == "due"
     more = left_to_others and any(
@@ -88,6 +93,10 @@ def _ending(engine: Engine, frame: Frame, halt: Halt | None) -> Ending:
         nodes = wiring.published.items() if isinstance(halt, Stopped) else ()
         return {n: node.artifact or "" for n, node in nodes if engine.reports[n, ""].state == state}
 
+    def read_by(name: str) -> list[Source]:
+        row = engine.record.rows.get((name, ""))
+        return engine.reads.of(wiring.nodes[name], row.inputs if row else {})
+
     return Ending(
         _status(worst),
         reason=None if worst.state == "due" else worst.reason,
@@ -96,5 +105,9 @@ def _ending(engine: Engine, frame: Frame, halt: Halt | None) -> Ending:
         more_to_run=more,
         watch_files=more or not isinstance(halt, Due),
         skipped=heads("skipped"),
-        stopped=heads("stopped").values(),
+        stopped={head: read_by(name) for name, head in heads("stopped").items()},
+        heads=made,
+        doubtful=[]
+        if is_first
+        else [name for name in wiring.published if name not in frame.values],
     )

@@ -2,25 +2,27 @@
 
 import time
 from collections import ChainMap, defaultdict
-from collections.abc import Callable, Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from lazy_dagster.codecs import ArtifactRef
-from lazy_dagster.journal import checkpoints, contents, freshness
+from lazy_dagster.journal import checkpoints, commits, contents, freshness
 from lazy_dagster.journal.checkpoints import Address, Checkpoint, Files
-from lazy_dagster.journal.freshness import Refs
+from lazy_dagster.journal.freshness import Lookup, Partition
 from lazy_dagster.journal.reasons import Cause, Reason
 from lazy_dagster.journal.record import PassRecord, Superseded, lock_name
-from lazy_dagster.journal.states import CheckpointState
+from lazy_dagster.journal.states import CheckpointState, Restating
 from lazy_dagster.plan import MISSING, FromArtifact
 from lazy_dagster.plan.nodes import is_effect_or_approval
 from lazy_dagster.plan.wired import INPUT, Wired, WiredApproval, WiredChain
 from lazy_dagster.registry import Head, MissingArtifact
+from lazy_dagster.registry.provenance import sources
 from lazy_dagster.runtime import nesting, tracing
 from lazy_dagster.runtime.context import Context
 from lazy_dagster.runtime.engine import artifacts
+from lazy_dagster.runtime.engine.artifacts import Found
 from lazy_dagster.runtime.engine.carried_files import with_files
 from lazy_dagster.runtime.engine.commit import run_and_commit
 from lazy_dagster.runtime.engine.decide import Action, Decision, decide
@@ -34,6 +36,7 @@ from lazy_dagster.runtime.engine.halts import (
     Rejected,
     Stopped,
 )
+from lazy_dagster.runtime.engine.reads import Reads
 from lazy_dagster.runtime.engine.reports import Reports
 from lazy_dagster.runtime.engine.settings import Settings
 from lazy_dagster.runtime.engine.task import Outcome, Start, Task, Work
@@ -61,7 +64,8 @@ class Engine:
         # The items that it has come to, by an effect's id and the step that its map runs inside.
         self.items: dict[tuple[str, str], set[str]] = defaultdict(set)
         self.notes: dict[Hashable, Any] = {}  # What nodes have worked out once for this run.
-        self._approved_artifacts: dict[FromArtifact, Refs | Exception] = {}
+        self.approved_artifacts: dict[FromArtifact, Found] = {}
+        self.reads = Reads(self.wiring, record)
 
     def first_frame(self) -> Frame:
         pass_, declared = self.record.pass_, self.wiring.input
@@ -91,6 +95,8 @@ class Engine:
     def resolve(self, task: Task, work: Work) -> Value:
         """Reuse a valid checkpoint, or run the work and commit its result. Raises a `Halt`."""
         record, seen = self.record, self.record.rows.get(task.address)
+        if seen and record.pass_.restating is Restating.DATA:
+            task = self._before_edits(task, seen)
         decision = decide(task, seen, self)
         # Any run may take over a head that was moved by hand, since it runs no step to do so.
         is_moved = decision.reason.cause is Cause.HEAD_MOVED and task.frame.runnable
@@ -121,19 +127,19 @@ class Engine:
         is_others = task.frame.owner(task.node) not in self.settings.only
         return seen if is_current and is_others else None
 
-    def find_artifact(self, node: Wired, scope: str, source: FromArtifact, wanted: Any) -> Refs:
+    def find_artifact(self, node: Wired, frame: Frame, source: FromArtifact, kind: Any) -> Found:
         """The heads that a node reads. Once an approval has seen them, later nodes get the same."""
-        found = self._approved_artifacts.get(source)
-        if found is None:
-            current = partial(freshness.current, self.registry)
-            try:
-                found = artifacts.find(self.settings, self.record.pass_, source, wanted, current)
-            except Exception as problem:
-                found = problem
+
+        def current(name: str, partitions: Sequence[Partition], _: bool) -> Lookup:
+            return freshness.current(self.registry, name, partitions, source.allow_stale)
+
+        if (found := self.approved_artifacts.get(source)) is None:
+            pinned = partial(self.reads.pinned, node, frame.scope, source)
+            where = (self.settings, self.registry, self.record.pass_)
+            found = artifacts.find(*where, source, kind, current, pinned)
         if isinstance(node, WiredApproval):
-            found = self._approved_artifacts.setdefault(source, found)
-        if isinstance(found, Exception):
-            raise found
+            found = self.approved_artifacts.setdefault(source, found)
+        self.reads.note(frame, node, found.sources)
         return found
 
     def lock(self, frame: Frame, name: str, across_passes: bool) -> AbstractContextManager[Any]:
@@ -208,7 +214,10 @@ class Engine:
         names = [node.artifact or "" for node in self.wiring.published.values()]
         return freshness.set_by_hand(self.registry, names, self.record.pass_)
 
-    def remembered(self, memo: str) -> Checkpoint | None:
+    def read_inside(self, checkpoint: Checkpoint) -> Mapping[str, str]:
+        return self.reads.inside_now(checkpoint)
+
+    def remembered(self, memo: str) -> list[Checkpoint]:
         return checkpoints.remembered(self.registry, memo)
 
     def stored(self, hash: str) -> ArtifactRef[Any] | None:
@@ -216,6 +225,18 @@ class Engine:
             return self.registry.ref(hash)
         except MissingArtifact:
             return None
+
+    def _before_edits(self, task: Task, seen: Checkpoint) -> Task:
+        """The task with the code that it had, if nothing else makes it run. Gates stay as now."""
+        coverage = task.frame.wiring.coverage
+        if coverage.asks(task.node) or coverage.has_gate(task.node):
+            return task
+        old = task._replace(code=seen.code.partition("+")[0], memo=None)
+        return task if decide(old, seen, self).action is Action.RUN else old
+
+    @cached_property
+    def _stale_heads(self) -> set[str]:
+        return sources.stale_among(self.registry.catalog, self.wiring.heads, self.partition or "")
 
     def _run_own(self, node: Wired, frame: Frame) -> Value:
         try:
@@ -235,7 +256,7 @@ class Engine:
         reused = decision.value and Outcome(decision.value, Reason(Cause.UNCHANGED), recalled=True)
         try:
             return run_and_commit(
-                self.record, task, (lambda _: reused) if reused else work, start, seen
+                self.record, self.reads, task, (lambda _: reused) if reused else work, start, seen
             )
         except Superseded:
             # Another runner may have committed the very same task.
@@ -254,6 +275,12 @@ class Engine:
             self.owed.setdefault(frame.owner(task.node), due)
         if frame.host:
             frame.host.files.update(row.files)
+        node = task.node
+        self.reads.note_inside(frame, node, row.inputs)
+        is_head = task.name == node.name and row.is_done and not frame.host
+        is_kept = decision.action is Action.KEEP and frame.runnable
+        if is_head and is_kept and node.artifact in self._stale_heads:
+            commits.confirm(self.record, node.artifact or "", row, self.reads.of(node, task.inputs))
         if not row.is_done:
             raise Stopped(row.note) if row.state is CheckpointState.STOPPED else Rejected(row.note)
         return with_files(Value(row.value or "", task.type, row), task)

@@ -53,12 +53,14 @@ class Host(NamedTuple):
 
     `before_effect` may hold back an effect that has not happened before. `covers` gives the values
     around the step that an approval in it covers too. `wiring` is the plan that the step runs.
+    `files` and `noted` collect further inputs of the step.
     """
 
     name: str
     owner: str
     salt: str
     files: dict[str, list[str]]
+    noted: dict[str, str]
     before_effect: Callable[[], None]
     covers: Callable[[], dict[str, Value]]
     wiring: Wiring
@@ -137,10 +139,12 @@ class Frame(NamedTuple):
     def due(self, node: Wired, why: Reason, ancestor: str, state: NodeState = "due") -> Due:
         return Due(why, ancestor, blocks=self.owner(node) in self.settings.selected, state=state)
 
-    def failed(self, name: str, problem: BaseException | str, *, final: bool = False) -> Failed:
+    def failed(
+        self, name: str, problem: BaseException | str, *, final: bool = False, advice: str = ""
+    ) -> Failed:
         text = problem if isinstance(problem, str) else f"{type(problem).__name__}: {problem}"
         error = PlanFailed(
-            self.settings.wiring.name, name + self.scope, self.key, mask_secrets(text)
+            self.settings.wiring.name, name + self.scope, self.key, mask_secrets(text) + advice
         )
         error.__cause__ = None if isinstance(problem, str) else problem
         return Failed(error, final=final)

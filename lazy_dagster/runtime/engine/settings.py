@@ -19,12 +19,13 @@ from lazy_dagster.plan.outline import HasWiring
 from lazy_dagster.plan.wired import Call, Wired, WiredStep
 from lazy_dagster.registry import Registry
 from lazy_dagster.runtime import tracing
-from lazy_dagster.runtime.calendar import IsoCalendar, as_calendar, period_of
+from lazy_dagster.runtime.calendar import Calendar, IsoCalendar, ListedCalendar, period_of
 from lazy_dagster.runtime.engine.event_loop import EventLoop
+from lazy_dagster.runtime.engine.partitionings import AssetPartitions, Partitionings
 from lazy_dagster.runtime.result import NodeReport
 
 LoadAsset = Callable[[FromArtifact, Sequence[str | None], Any], Refs | str | None]
-"""Given a `from_asset`, the partitions wanted and the parameter's type: put each value that exists
+"""Given a `from_asset`, the partitions wanted and the type of one: put each value that exists
 in the registry and give its handle. If the asset already lives in the registry, give `None`, or
 the name of its head if that is another."""
 
@@ -44,6 +45,7 @@ class RequestOptions(Surroundings, total=False):
     run_id: str | None
     batch: str | None
     load_asset: LoadAsset | None
+    asset_partitions: AssetPartitions | None
     on_node: Callable[[str, NodeReport], object] | None
     beside: Collection[HasWiring]
 
@@ -64,6 +66,7 @@ class Settings:
         resources: Mapping[str, Any] | None = None,
         partitions: Any = None,
         load_asset: LoadAsset | None = None,
+        asset_partitions: AssetPartitions | None = None,
         log: logging.Logger | None = None,
         on_node: Callable[[str, NodeReport], object] | None = None,
         beside: Collection[HasWiring] = (),
@@ -80,7 +83,11 @@ class Settings:
         )
         self.only = self.selected if only is None else self.selected & set(self._owners(only))
         self.run_id, self.batch, self.resources = run_id, batch, resources or {}
-        self.calendar, self.load_asset = as_calendar(partitions), load_asset
+        self.calendar, self.load_asset = _as_calendar(partitions), load_asset
+        self.definition = getattr(self.calendar, "definition", None)
+        self.partitionings = Partitionings(
+            next(iter(self.wiring.heads), ""), self.definition, asset_partitions
+        )
         self.log, self.on_node = log or logging.getLogger("lazy_dagster"), on_node
         self.loop, self.interrupted = EventLoop(), threading.Event()
         self.shared: dict[str, Any] = {}
@@ -137,7 +144,7 @@ class Settings:
     def period(self, key: str) -> str:
         """A key that its definition does not have counts as it is spelt."""
         try:
-            return period_of(key, getattr(self.calendar, "definition", None))
+            return period_of(key, self.definition)
         except Exception:
             return period_of(key)
 
@@ -163,3 +170,17 @@ class Settings:
                 raise ValueError(f"{wiring.name} has no step {name!r}: it has {wiring.selectable}")
             inside = [node] if node.owner in wiring.published else node.walk()
             yield from (inner.owner for inner in inside if inner.owner in wiring.published)
+
+
+def _as_calendar(partitions: Any) -> Calendar:
+    """A calendar as it is, or one made from a list of keys or a Dagster partitions definition."""
+    if partitions is None:
+        return IsoCalendar()
+    if hasattr(partitions, "preceding"):
+        calendar: Calendar = partitions
+        return calendar
+    if not hasattr(partitions, "get_partition_keys"):
+        return ListedCalendar(partitions)
+    from lazy_dagster.runtime.partitions.calendars import calendar_of
+
+    return calendar_of(partitions)

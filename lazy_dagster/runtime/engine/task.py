@@ -8,7 +8,7 @@ from blake3 import blake3
 from lazy_dagster.journal.checkpoints import Address, Checkpoint, CheckReport, Files
 from lazy_dagster.journal.commits import Changes
 from lazy_dagster.journal.opening import Product
-from lazy_dagster.journal.reasons import Reason
+from lazy_dagster.journal.reasons import Cause, Reason
 from lazy_dagster.journal.tables import to_json
 from lazy_dagster.plan.wired import Wired
 from lazy_dagster.runtime.engine.frame import Frame, Value
@@ -16,6 +16,8 @@ from lazy_dagster.runtime.engine.frame import Frame, Value
 HOST = "<host>"
 COVERED = "<covered> "
 """Starts the label of a value that an approval inside a step has covered."""
+READ_INSIDE = "<read inside> "
+"""Starts the label of a head that a plan inside a step has read."""
 
 
 def digest(*parts: str) -> str:
@@ -93,16 +95,17 @@ class Task(NamedTuple):
 
 
 class Start(NamedTuple):
-    """Why a task's work runs, and where it notes the files it reads and the values it `covered`."""
+    """Why a task's work runs, and where it notes the files and other inputs that it comes upon."""
 
     reason: Reason
     files: dict[str, list[str]]
-    covered: dict[str, str]
+    noted: dict[str, str]
 
     def resume_from(self, earlier: Checkpoint) -> None:
         """The value is that of an earlier checkpoint, and so is all that it was made from."""
         self.files.update(earlier.files)
-        self.covered.update({k: v for k, v in earlier.inputs.items() if k.startswith(COVERED)})
+        inputs = earlier.inputs.items()
+        self.noted.update({k: v for k, v in inputs if k.startswith((COVERED, READ_INSIDE))})
 
 
 class Outcome(NamedTuple):
@@ -112,6 +115,7 @@ class Outcome(NamedTuple):
     note: Reason | str | None = None
     recalled: bool = False
     changes: Changes = Changes()
+    cause: Cause | None = None
 
 
 Work = Callable[[Start], Outcome]

@@ -48,7 +48,7 @@ class Attempt(NamedTuple):
     ) -> "Attempt":
         """`frame` carries this attempt's deadline."""
         ctx = engine.context(frame, task.name)
-        ctx._inner = InnerWork(engine, task, frame, ctx.files, start.covered)
+        ctx._inner = InnerWork(engine, task, frame, ctx.files, start.noted)
         loaded = arguments.load(call, ctx)
         frame.check_deadline()
         return cls(task, start, frame, call, loaded, ctx, isolate)

@@ -5,7 +5,9 @@ from contextlib import ExitStack
 
 from lazy_dagster.journal.effects import Effect
 from lazy_dagster.journal.states import EffectState, Fate
+from lazy_dagster.plan import FromArtifact
 from lazy_dagster.plan.wired import Wired, WiredFallback
+from lazy_dagster.runtime.engine.arguments import Arguments
 from lazy_dagster.runtime.engine.engine import Engine
 from lazy_dagster.runtime.engine.frame import Frame, Value
 from lazy_dagster.runtime.engine.halts import Failed, Paused, Rejected, Stopped
@@ -25,7 +27,7 @@ def run_fallback(engine: Engine, group: WiredFallback, frame: Frame) -> Value:
 
 def _first_success(engine: Engine, group: WiredFallback, frame: Frame) -> Value:
     nodes = group.nodes
-    marks = [_failure_mark(frame, group, node) for node in nodes]
+    marks = [_failure_mark(engine, frame, group, node) for node in nodes]
     # An alternative that has performed an effect is not undercut by an earlier one that recovered.
     acted = [n for n, node in enumerate(nodes) if _has_acted(engine, frame, node, nodes[:n])]
     for position, (node, mark) in enumerate(zip(nodes, marks, strict=True)):
@@ -78,12 +80,14 @@ def _completed(found: Sequence[Effect]) -> list[Effect]:
 def _may_act_twice(engine: Engine, frame: Frame, node: Wired, others: Sequence[Wired]) -> bool:
     """An at-least-once request may have arrived, and no other receiver knows its key."""
     sent = left_behind.among(engine, frame, node) if any(o.effect_ids for o in others) else ()
-    return any(e.state is EffectState.STARTED and e.fate is Fate.OPEN for e in sent)
+    return any(e.state is EffectState.STARTED and e.fate is not Fate.REFUSED for e in sent)
 
 
-def _failure_mark(frame: Frame, group: WiredFallback, node: Wired) -> Task:
+def _failure_mark(engine: Engine, frame: Frame, group: WiredFallback, node: Wired) -> Task:
     """The checkpoint that says an alternative failed. It is valid while its inputs and code are."""
     calls = (call for inner in node.walk() for call in inner.calls)
     code = digest(*map(frame.settings.code, calls))
-    task = Task.of(frame, group, frame.in_reach(node.outer_reads), code=code)
+    reads = (r for inner in node.walk() for r in inner.reads if isinstance(r.source, FromArtifact))
+    values = frame.in_reach(node.outer_reads) | Arguments(engine, frame, group, reads).values
+    task = Task.of(frame, group, values, code=code)
     return task._replace(name=f"{node.name}.failed")

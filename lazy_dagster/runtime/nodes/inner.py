@@ -18,7 +18,7 @@ from lazy_dagster.runtime.engine.engine import Engine
 from lazy_dagster.runtime.engine.frame import Frame, Host, Value
 from lazy_dagster.runtime.engine.halts import Failed
 from lazy_dagster.runtime.engine.task import COVERED, Outcome, Start, Task
-from lazy_dagster.runtime.nodes import left_behind
+from lazy_dagster.runtime.nodes import late_heads, left_behind
 from lazy_dagster.runtime.nodes.covering import with_outer
 from lazy_dagster.runtime.renaming import carry_over_inside
 
@@ -31,7 +31,7 @@ class InnerWork:
     task: Task
     frame: Frame
     files: dict[str, list[str]]
-    covered: dict[str, str]
+    noted: dict[str, str]
     _entered: set[str] = field(default_factory=set)
     _results: dict[str, Value] = field(default_factory=dict)
     _caught_up: bool = False
@@ -85,6 +85,7 @@ class InnerWork:
             engine.registry, engine.record.pass_, wiring, self.frame.scope, self.task.name, label
         )
         left_behind.check_removed_inside(engine, self.task, frame, wiring)
+        late_heads.require_covered(engine, self.task, frame, wiring)
         try:
             engine.run_node(wiring.root, frame)
         except Failed as failure:
@@ -123,6 +124,7 @@ class InnerWork:
                 *self.payer,
                 self.salt,
                 self.files,
+                self.noted,
                 before_effect,
                 partial(self._cover, wiring),
                 wiring,
@@ -132,7 +134,7 @@ class InnerWork:
     def _cover(self, asking: Wiring) -> dict[str, Value]:
         """The step's checkpoint notes these, so that it runs again if one of them changes."""
         values = self.task.covers()
-        self.covered.update({COVERED + label: value.hash for label, value in values.items()})
+        self.noted.update({COVERED + label: value.hash for label, value in values.items()})
         # A plan that only asks is a gate for what the step does next with all that it has so far.
         if asking.has_effects or not self.frame.wiring.coverage.leads_to_effect(self.task.node):
             return values

@@ -67,7 +67,8 @@ def _run_nodes(engine: Engine, frame: Frame) -> None:
 def _require_launch_resources(engine: Engine, frame: Frame) -> None:
     """Dagster resumes its own runs with their config. Between other interfaces none is passed."""
     settings, pass_ = engine.settings, engine.record.pass_
-    if settings.mode != "resume" or pass_.status.has_ended or not frame.runnable:
+    goes_on = settings.mode == "resume" or pass_.restating
+    if not goes_on or pass_.status.has_ended or not frame.runnable:
         return
     launched, now = pass_.resources, settings.resource_settings
     if launched and now and launched.origin != now.origin and launched.of_effects != now.of_effects:

@@ -9,7 +9,7 @@ from typing import Any
 
 from lazy_dagster.journal import contents, freshness, scopes
 from lazy_dagster.journal.checkpoints import UNAVAILABLE, Address, Checkpoint
-from lazy_dagster.journal.freshness import Lookup, Partition, Refs
+from lazy_dagster.journal.freshness import Lookup, Partition
 from lazy_dagster.journal.record import PassRecord
 from lazy_dagster.journal.states import CheckpointState
 from lazy_dagster.plan import FromArtifact, Wiring
@@ -17,10 +17,12 @@ from lazy_dagster.plan.wired import Wired, WiredApproval, WiredRoute, WiredStep
 from lazy_dagster.runtime import files
 from lazy_dagster.runtime.context import Context
 from lazy_dagster.runtime.engine import artifacts
+from lazy_dagster.runtime.engine.artifacts import Found
 from lazy_dagster.runtime.engine.decide import what_changed
 from lazy_dagster.runtime.engine.engine import Engine
 from lazy_dagster.runtime.engine.frame import Frame, Value
 from lazy_dagster.runtime.engine.halts import Failed, Paused, Rejected, Stopped
+from lazy_dagster.runtime.engine.reads import PARTS
 from lazy_dagster.runtime.engine.settings import Settings
 from lazy_dagster.runtime.engine.task import Outcome, Start, Task, Work
 from lazy_dagster.runtime.errors import ArtifactUnavailable, PlanPaused
@@ -30,7 +32,7 @@ from lazy_dagster.runtime.replay.past import Past, taken
 from lazy_dagster.runtime.replay.scratch import Scratch
 from lazy_dagster.runtime.result import PlanFailed
 
-_CHOICES = (".choice", ".items", ".until")
+_CHOICES = PARTS[1:]
 _HALTS = {
     CheckpointState.PAUSED: Paused,
     CheckpointState.STOPPED: Stopped,
@@ -77,27 +79,31 @@ class ReplayEngine(Engine):
             self.ran.append(task.address)
         return super().resolve(task, work)
 
-    def find_artifact(self, node: Wired, scope: str, source: FromArtifact, wanted: Any) -> Refs:
+    def find_artifact(self, node: Wired, frame: Frame, source: FromArtifact, kind: Any) -> Found:
         """The values that the pass read. The heads that were current then fill the gaps."""
-        rows = (self.past.rows.get((node.name + part, scope)) for part in ("", *_CHOICES))
+        scope, real = frame.scope, self.registry.real
+        rows = (self.past.rows.get((node.name + part, scope)) for part in PARTS)
         given = {label: hash for row in rows if row for label, hash in row.inputs.items()}
         was_reached = (node.name, scope) in self.past.rows
         before = self.original.nodes.get(node.name) if was_reached else None
         keeps_gaps = source.allow_missing and before and source in [r.source for r in before.reads]
         read = given if keeps_gaps else self.past.inputs | given
 
-        def current(name: str, partitions: Sequence[Partition]) -> Lookup:
-            hashes = {p: read.get(artifacts.label(self.past.pass_, source, p)) for p in partitions}
+        def current(name: str, partitions: Sequence[Partition], is_many: bool) -> Lookup:
+            label = partial(artifacts.label, self.past.pass_, source, is_many=is_many)
+            hashes = {p: read.get(label(p)) for p in partitions}
             if UNAVAILABLE in hashes.values():
                 raise ArtifactUnavailable(f"{name!r} had no value during that pass.")
             gaps = [] if keeps_gaps else [p for p, hash in hashes.items() if hash is None]
             heads = freshness.heads_of(self.registry, name, gaps)
-            real, as_of = self.registry.real, self.registry.as_of
-            found, refused = freshness.judge(real, name, gaps, heads, as_of)
+            as_of = self.registry.as_of
+            found, refused = freshness.judge(real, name, gaps, heads, as_of, source.allow_stale)
             found |= {p: self.registry.ref(hash) for p, hash in hashes.items() if hash}
             return found, refused
 
-        return artifacts.find(self.settings, self.past.pass_, source, wanted, current)
+        return artifacts.find(self.settings, real, self.past.pass_, source, kind, current)._replace(
+            sources=()
+        )
 
     def context(self, frame: Frame, step: str) -> Context:
         live = vars(super().context(frame, step))

@@ -1,0 +1,90 @@
+"""The heads that one run of a key has read, from which the registry knows what goes stale."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+from lazy_dagster.journal import freshness
+from lazy_dagster.journal.checkpoints import UNAVAILABLE, Checkpoint
+from lazy_dagster.journal.freshness import Refs
+from lazy_dagster.journal.record import PassRecord
+from lazy_dagster.journal.tables import to_json
+from lazy_dagster.plan import FromArtifact, Wiring
+from lazy_dagster.plan.wired import Wired
+from lazy_dagster.registry.provenance.sources import At, Source
+from lazy_dagster.runtime.engine.frame import Frame
+from lazy_dagster.runtime.engine.task import READ_INSIDE
+
+PARTS = ("", ".choice", ".items", ".until")
+
+
+class Reads:
+    """A node without a head of its own reads for the nearest node around it that has one.
+
+    What a plan inside a step reads is also noted in that step's checkpoint, as an input.
+    """
+
+    def __init__(self, wiring: Wiring, record: PassRecord) -> None:
+        self._wiring, self._record = wiring, record
+        self._by_head: dict[str, dict[At, Source]] = defaultdict(dict)
+
+    def note(self, frame: Frame, node: Wired, sources: Iterable[Source]) -> None:
+        if frame.host:
+            for name, partition, hash, used, _ in sources:
+                label = READ_INSIDE + to_json([name, partition])
+                frame.host.noted[label] = hash if used and hash else UNAVAILABLE
+        else:
+            found = self._by_head[self._wiring.holders.get(node.name, "")]
+            found.update({(source.name, source.partition): source for source in sources})
+
+    def note_inside(self, frame: Frame, node: Wired, inputs: Mapping[str, str]) -> None:
+        """Take over what the plans inside a step have read, from the inputs of its checkpoint."""
+        if labels := [label for label in inputs if label.startswith(READ_INSIDE)]:
+            self.note(frame, node, [self._source(label, inputs[label]) for label in labels])
+
+    def of(self, node: Wired, inputs: Mapping[str, str]) -> list[Source]:
+        """The sources of a node's head."""
+        published, partition = self._wiring.published, self._record.pass_.partition
+        found = [
+            Source(published[label].artifact or "", partition, hash, True, True)
+            for label, hash in inputs.items()
+            if label in published
+        ]
+        for (name, at), source in self._by_head.get(node.name, {}).copy().items():
+            # A step that reads its own key's heads reads those of the last pass, on purpose.
+            if at != partition or name not in self._wiring.heads:
+                found.append(source)
+        return found
+
+    def inside_now(self, checkpoint: Checkpoint) -> dict[str, str]:
+        """Today's hashes for the labels under which a step noted what was read inside it."""
+        now, pass_ = {}, self._record.pass_
+        for label, hash in checkpoint.inputs.items():
+            if label.startswith(READ_INSIDE):
+                name, at = json.loads(label.removeprefix(READ_INSIDE))
+                if at or not (pass_.restating and pass_.partition):
+                    found, _ = freshness.current(self._record.registry, name, [at or None])
+                    hash = found[at or None].hash if found else UNAVAILABLE
+                now[label] = hash
+        return now
+
+    def pinned(self, node: Wired, scope: str, source: FromArtifact) -> Refs | None:
+        """While a partition is restated: the unpartitioned value that it first read."""
+        record, label = self._record, f"<{source.name}>"
+        if not (record.pass_.restating and record.pass_.partition):
+            return None
+        own = [row for part in PARTS if (row := record.rows.get((node.name + part, scope)))]
+        for rows in (own, record.rows.copy().values()):
+            for row in rows:
+                if (hash := row.inputs.get(label, UNAVAILABLE)) != UNAVAILABLE:
+                    return {None: record.registry.ref(hash)}
+        head = record.registry.head(source.name) if source.allow_missing and own else None
+        came_later = head and head.created_at.timestamp() > own[0].finished_at
+        return {} if came_later else None
+
+    def _source(self, label: str, hash: str) -> Source:
+        name, partition = json.loads(label.removeprefix(READ_INSIDE))
+        if hash != UNAVAILABLE:
+            return Source(name, partition, hash)
+        head = self._record.registry.head(name, partition or None)
+        return Source(name, partition, head.hash if head else None, used=False)

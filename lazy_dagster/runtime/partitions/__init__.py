@@ -1,0 +1,1 @@
+"""Dagster's partitions definitions. These modules import Dagster, so import them when needed."""

@@ -1,0 +1,319 @@
+"""Bring stale values up to date: key by key, each after the keys that it reads."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
+from heapq import heappop, heappush
+from typing import Any, TypeVar
+
+from lazy_dagster.journal import approvals, checkpoints, effects, freshness, passes
+from lazy_dagster.journal.opening import Opening
+from lazy_dagster.journal.passes import Pass
+from lazy_dagster.journal.states import Restating
+from lazy_dagster.plan import Wiring
+from lazy_dagster.plan.outline import HasWiring
+from lazy_dagster.registry import Registry
+from lazy_dagster.registry.provenance import sources
+from lazy_dagster.registry.provenance.sources import At, Link
+from lazy_dagster.registry.registry import default_registry
+from lazy_dagster.runtime.engine.partitionings import stored_partitioning
+from lazy_dagster.runtime.errors import StaleSource
+from lazy_dagster.runtime.renaming import carry_over
+from lazy_dagster.runtime.request import Request, RequestOptions, opening_of
+from lazy_dagster.runtime.result import Result
+from lazy_dagster.runtime.staleness import Stale, Survey, wirings_of
+
+T = TypeVar("T")
+MAX_RUNS_OF_A_KEY = 10
+"""Plans that read each other's values might never settle."""
+Unit = tuple[str | None, str]
+"""A plan and a partition. All that no plan makes is one unit."""
+
+
+@dataclass
+class Restatement:
+    """What was `stale`, the result of each key that ran, and what is `left` stale afterwards.
+
+    `approvals` counts the requests that could be asked again, and `effects` those that could be
+    disputed.
+    """
+
+    stale: list[Stale]
+    approvals: int
+    effects: int
+    results: list[Result] = field(default_factory=list)
+    left: list[Stale] = field(default_factory=list)
+
+
+def restate(
+    *plans: HasWiring,
+    registry: Registry | None = None,
+    code: bool = False,
+    dry_run: bool = False,
+    resources: Mapping[str, Any] | None = None,
+    partitions: Any = None,
+) -> Restatement:
+    """Run the stale steps of these plans, and stop wherever a value comes out the same.
+
+    With `code`, edited steps run too. `partitions` is that of `Plan.run`, or maps plan names to
+    one each; by default a plan has the definition that it last ran with. One key's failure stops
+    only what reads it. The first is raised at the end, with every key's result in its `results`.
+    """
+    if not plans:
+        raise TypeError("restate takes the plans to run: restate(plan, ...)")
+
+    def options(plan: str, _: Sequence[str]) -> RequestOptions:
+        own = partitions.get(plan) if isinstance(partitions, Mapping) else partitions
+        return RequestOptions(resources=resources, partitions=own)
+
+    restater = Restater(plans, registry or default_registry(create=False), options, code=code)
+    done = restater.forecast() if dry_run else restater.run()
+    if errors := [result.error for result in done.results if result.error]:
+        errors[0].results = tuple(done.results)
+        raise errors[0]
+    return done
+
+
+class Restater:
+    """`options` gives those of a `Request` for a plan's name and the steps that it selects.
+
+    `rebuild` is handed the stale values that no plan makes, once their sources are current.
+    `on_result` hears of each key that has run, and `on_progress` of how many keys are dealt with,
+    and of how many. `may_run` can leave a key as it is.
+    """
+
+    def __init__(
+        self,
+        plans: Sequence[HasWiring],
+        registry: Registry,
+        options: Callable[[str, Sequence[str]], RequestOptions],
+        *,
+        code: bool = False,
+        launch: str | None = None,
+        rebuild: Callable[[list[Stale]], object] | None = None,
+        on_result: Callable[[Result], object] | None = None,
+        on_progress: Callable[[int, int], object] = lambda *_: None,
+        may_run: Callable[[Pass], bool] = lambda _: True,
+    ) -> None:
+        self.wirings, self.registry, self.code = wirings_of(plans), registry, code
+        self._plans = {plan.wiring.name: plan for plan in plans}
+        self._options, self._launch, self._rebuild = options, launch, rebuild
+        self._on_result, self._on_progress, self._may_run = on_result, on_progress, may_run
+        self._requests: dict[tuple[str, ...], Request] = {}
+        self._stack = ExitStack()
+        self._edited: set[At] = set()
+        self._tried: dict[Unit, set[Link]] = {}
+        self._runs: Counter[Unit] = Counter()
+        self._setbacks = 0
+        self._unfinished: dict[Unit, set[str]] = {}
+        self._results: dict[Unit, Result] = {}
+
+    def forecast(self) -> Restatement:
+        """What `run` would start with. It writes nothing."""
+        return self._forecast(Survey(self.wirings, self.registry, self.code))
+
+    def run(self) -> Restatement:
+        """A step's failure is in the results."""
+        for wiring in self.wirings.values():
+            carry_over(wiring, self.registry)
+        survey = Survey(self.wirings, self.registry, self.code)
+        done, self._edited = self._forecast(survey), set(survey.edited)
+        seen: set[Unit] = set()
+        with self._stack:
+            # A key that no longer stops, or takes another branch, may give others more to read.
+            while True:
+                units, before = self._by_unit(survey.stale), self._runs.total() - self._setbacks
+                total = len(seen | units.keys())
+                for unit in self._in_order(units, survey.through_code):
+                    self._restate(unit, units[unit])
+                    seen.add(unit)
+                    self._on_progress(len(seen), total)
+                for unit in self._unfinished.keys() - units.keys():
+                    self._restate(unit, [])
+                if self._runs.total() - self._setbacks == before:
+                    break
+                survey = Survey(self.wirings, self.registry, code=False)
+        left = Survey(self.wirings, self.registry, self.code).stale
+        return replace(done, results=list(self._results.values()), left=self._ours(left))
+
+    def _ours(self, found: Iterable[Stale]) -> list[Stale]:
+        return [s for s in found if s.plan in self.wirings or (self._rebuild and not s.plan)]
+
+    def _by_unit(self, found: Iterable[Stale]) -> dict[Unit, list[Stale]]:
+        units = defaultdict(list)
+        for item in self._ours(found):
+            units[item.plan, (item.plan and item.key) or ""].append(item)
+        return dict(units)
+
+    def _forecast(self, survey: Survey) -> Restatement:
+        units = self._by_unit(survey.stale).items()
+        counts = [self._at_stake(plan, key, items) for (plan, key), items in units if plan]
+        asks, acts = (sum(count[side] for count in counts) for side in (0, 1))
+        ours = self._ours(survey.stale)
+        return Restatement(ours, asks, acts, left=ours)
+
+    def _at_stake(self, plan: str, partition: str, items: Sequence[Stale]) -> tuple[int, int]:
+        """How many requests and effects of a key rest on these values."""
+        wiring = self.wirings[plan]
+        may_have_any = any(map(wiring.asks_or_acts, wiring.selectable))
+        if not (may_have_any and (pass_ := passes.latest(self.registry, plan, partition))):
+            return 0, 0
+        rows, listed = checkpoints.of_pass(self.registry, pass_), _owners(wiring, items)
+        done = {row.node for row in rows.values() if row.is_done and not row.scope}
+        touched = listed | (wiring.downstream(listed) - done)
+        at = {address for address, row in rows.items() if row.owner in touched}
+        asked = approvals.standing(self.registry, plan, pass_.key)
+        sent = effects.of_key(self.registry, plan, pass_.key)
+        return (
+            sum((each.node, each.scope) in at for each in asked),
+            sum((each.node, each.scope) in at and each.must_be_accounted_for for each in sent),
+        )
+
+    def _in_order(self, units: Mapping[Unit, list[Stale]], more: Sequence[Link]) -> list[Unit]:
+        """Each key after those that it reads. Where keys read each other, they take turns.
+
+        A key that gets further than before reads more, so plans and keys keep their order too.
+        """
+        makers = {name: plan for plan, wiring in self.wirings.items() for name in wiring.heads}
+        reads = [
+            (plan, makers[source.name])
+            for plan, wiring in self.wirings.items()
+            for asset in wiring.assets.values()
+            for source in asset.external
+            if source.name in makers
+        ]
+        plans = [*(_sorted(self.wirings, reads) or self.wirings), None]
+        units = {u: units[u] for u in sorted(units, key=lambda u: (plans.index(u[0]), u[1]))}
+        unit_of = {item.at: unit for unit, items in units.items() for item in items}
+        links = [*sources.stale_links(self.registry.catalog), *more]
+        pairs = [link[:2] for link in links if link.reader in unit_of and link.source in unit_of]
+        if whole := _sorted(units, ((unit_of[one], unit_of[other]) for one, other in pairs)):
+            return whole
+        return [unit_of[at] for at in _sorted(unit_of, pairs) or unit_of]
+
+    def _restate(self, unit: Unit, items: Sequence[Stale]) -> None:
+        """Run what is still stale of a key, as far as its sources are current."""
+        heads = {item.at for item in items}
+        links = sources.stale_links(self.registry.catalog, heads)
+        blocked = {link.reader for link in links if link.source not in heads and self._waits(link)}
+        news = set(links) - self._tried.get(unit, set())
+        due = ({link.reader for link in news} | (heads & self._edited)) - blocked
+        if self._runs[unit] >= MAX_RUNS_OF_A_KEY or not (due or unit in self._unfinished):
+            return
+        marked = {link.reader for link in links} | self._edited
+        ready = [item for item in items if item.at in marked and item.at not in blocked]
+        if unit[0] is None:
+            assert self._rebuild
+            self._rebuild(ready)
+        elif not self._run_key(unit, ready, [item for item in items if item.at in blocked], due):
+            return
+        self._runs[unit] += 1
+        self._edited -= {item.at for item in ready}
+        self._tried[unit] = set(sources.stale_links(self.registry.catalog, heads - blocked))
+
+    def _waits(self, link: Link) -> bool:
+        """Whether a link's source cannot be read yet. To run its reader would only fail it."""
+        name, partition = link.source
+        refused = freshness.current(self.registry, name, [partition or None])[1] if name else {}
+        return any(link.hash or not why.is_gap for why in refused.values())
+
+    def _run_key(
+        self, unit: Unit, ready: Sequence[Stale], blocked: Sequence[Stale], due: Collection[At]
+    ) -> bool:
+        wiring = self.wirings[unit[0] or ""]
+        pass_ = passes.latest(self.registry, wiring.name, unit[1])
+        if not (pass_ and self._may_run(pass_)):
+            return False
+        waiting = wiring.downstream(_owners(wiring, blocked))
+        # A run of part of a key leaves its pass open, even if the rest turns out to be current.
+        owed = self._unfinished.get(unit, set()) - waiting
+        lost = [item for item in ready if item.name not in wiring.heads]
+        if not (owed or lost or _owners(wiring, (i for i in ready if i.at in due)) - waiting):
+            return False
+        self._unfinished.pop(unit, None)
+        if steps := self._selection(wiring, pass_, _owners(wiring, ready) | owed, waiting):
+            request = self._request(wiring, steps)
+            (result,) = request.run_all(request.open([pass_.key], launch=self._launch))
+            self._results[unit] = result
+            if result.error and isinstance(result.error.__cause__, StaleSource):
+                waiting = {*waiting, *steps}  # It got further than before, to a source still stale.
+                self._setbacks += 1
+            if waiting:
+                self._unfinished[unit] = waiting
+            if self._on_result:
+                self._on_result(result)
+        for item in lost:
+            if self.registry.head(item.name, item.key):
+                self.registry.rm(item.name, item.key)
+        return True
+
+    def _selection(
+        self, wiring: Wiring, pass_: Pass, stale: set[str], waiting: set[str]
+    ) -> list[str]:
+        """The stale steps, those after them that the key has reached, and all that these need.
+
+        The engine keeps what is unchanged. An effect that the key has never reached is left out,
+        unless the key was cut off before it: adding one to a plan must not send it for past dates.
+        """
+        order = wiring.selectable
+        reached = checkpoints.owners(self.registry, pass_)
+        last = max((place for place, name in enumerate(order) if name in reached), default=-1)
+        # A restatement that has lifted a stop, and then failed, still wants what lay behind it.
+        is_cut_off = stale and (pass_.ended_early or pass_.restating)
+        cut_off = set(order[last + 1 :] if is_cut_off else ()) & set(pass_.wanted or order)
+        unsent = {n for n in order if n not in reached and n not in cut_off and wiring.acts(n)}
+        wanted = stale | (wiring.downstream(stale) & reached) | cut_off
+        needed = wiring.upstream(wanted - waiting - wiring.downstream(unsent))
+        return [
+            name for name in order if name in needed and (name in wanted or not wiring.acts(name))
+        ]
+
+    def _request(self, wiring: Wiring, steps: Sequence[str]) -> Request:
+        if (wiring.name, *steps) not in self._requests:
+            options = self._options(wiring.name, steps)
+            known = stored_partitioning(self.registry, next(iter(wiring.heads)))
+            if options.get("partitions") is None and not isinstance(known, str):
+                options["partitions"] = known
+            options["select"] = steps
+            request = _Restating(self._plans[wiring.name], self.registry, **options)
+            request.restating = Restating.CODE if self.code else Restating.DATA
+            self._requests[wiring.name, *steps] = self._stack.enter_context(request)
+        return self._requests[wiring.name, *steps]
+
+
+class _Restating(Request):
+    restating: Restating
+
+    @cached_property
+    def _opening(self) -> Opening:
+        return replace(opening_of(self), restating=self.restating)
+
+
+def _owners(wiring: Wiring, items: Iterable[Stale]) -> set[str]:
+    """The always-run nodes that make these values."""
+    steps = (wiring.heads[item.name] for item in items if item.name in wiring.heads)
+    return {wiring.nodes[step].owner for step in steps}
+
+
+def _sorted(nodes: Iterable[T], pairs: Iterable[Sequence[T]]) -> list[T]:
+    """Each reader after its sources, and otherwise as given. Nothing if there is a cycle."""
+    places = {node: place for place, node in enumerate(nodes)}
+    sorter: TopologicalSorter[T] = TopologicalSorter(dict.fromkeys(places, ()))
+    for reader, source in pairs:
+        if reader != source:
+            sorter.add(reader, source)
+    try:
+        sorter.prepare()
+    except CycleError:
+        return []
+    ready: list[tuple[int, T]] = []
+    found = []
+    while sorter.is_active():
+        for node in sorter.get_ready():
+            heappush(ready, (places[node], node))
+        found.append(heappop(ready)[1])
+        sorter.done(found[-1])
+    return found

@@ -1,6 +1,5 @@
 """A run changes nothing until it has an outcome, also beside another run."""
 
-import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -22,11 +21,11 @@ from lazy_dagster import (
     Step,
     from_artifact,
 )
-from lazy_dagster.registry.schema import MIGRATIONS
 from lazy_dagster.runtime import Request, due, inspect_key, pending, remaining
 from lazy_dagster.runtime.status import status_of
 from tests.drivers import KEY, RunFailed
 from tests.runtime.processes import killed_at
+from tests.upgrade.downgrade import to_format_1
 
 DAYS = [f"2015-01-0{day}" for day in range(1, 6)]
 
@@ -386,14 +385,7 @@ def test_an_upgrade_carries_over_no_value_that_was_collected(tmp_path, world):
     with old.catalog.write() as tx:  # In format 1, the new pass began empty.
         tx.execute("DELETE FROM checkpoints WHERE pass = 2")
     old.gc(grace=0)
-    with old.catalog.write() as tx:
-        added = " ".join(map(str, MIGRATIONS[1]))
-        for kind, name in re.findall(r"CREATE (?:UNIQUE )?(\w+) (\w+)", added):
-            tx.execute(f"DROP {kind} IF EXISTS {name}")
-        for table, column in re.findall(r"TABLE (\w+) ADD COLUMN (\w+)", added):
-            tx.execute(f"ALTER TABLE {table} DROP COLUMN {column}")
-        tx.execute("UPDATE settings SET value = '1' WHERE name = 'format'")
-    old.close()
+    to_format_1(old)
     upgraded = Registry(tmp_path / "old")
     assert read(upgraded, "p/a") == 1
     assert inspect_key(plan, upgraded, KEY, select=["c"]).status == "open"

@@ -33,7 +33,7 @@ _NOTES = {
         ELSE (SELECT not_current FROM passes p
         WHERE p.plan = r.plan AND p.key = r.key ORDER BY p.pass DESC LIMIT 1) END""",
 }
-_HEADS = """SELECT * EXCLUDE (mark, not_current, outdated, why),
+_HEADS = """SELECT * EXCLUDE (mark, not_current, why),
     CASE WHEN {known} THEN why IS NULL END AS is_current, split_part(mark, ' ', 1) AS stale, why
     FROM (SELECT *, coalesce(substr(mark, strpos(mark, ' ') + 1), outdated,
         (not_current::JSON::MAP(VARCHAR, VARCHAR))[step]) AS why FROM ({}))"""

@@ -99,6 +99,17 @@ def test_a_correction_while_a_step_runs_is_not_missed(registry, fx):
     assert listed(registry) == [("bill/net", DAY, "corrected")]
 
 
+def test_a_correction_while_a_step_runs_is_not_paid(registry, fx):
+    def slow(rate):
+        registry.publish("fx/rate", 5, partition=DAY)
+        return rate
+
+    bank = Bank()
+    fx.gives(50)
+    Plan("bill", fx.derived("amount", "fx/rate", slow), bank.step()).run(DAY, registry=registry)
+    assert (bank.payments, listed(registry)) == ([5], [])
+
+
 def test_a_removed_source_outdates_what_was_made_from_it(registry, fx):
     billed(registry, fx)
     registry.rm("fx/rate", DAY)

@@ -47,7 +47,10 @@ class Source(NamedTuple):
 
 
 class Mark(NamedTuple):
-    """Why a head is stale: `why` names the head where that began."""
+    """Why a head is stale: `why` names the head where that began.
+
+    `since` is when it became stale, or its source last changed again.
+    """
 
     cause: StaleCause
     why: str
@@ -124,9 +127,8 @@ def record(
     _save(tx, (link for source, link in new.items() if old.get(source) != link))
     was, now = worst(old.values()), worst(new.values())
     # The siblings that read a stale head have rows already.
-    _spread(
-        tx, at, hash, now, with_siblings=hash is not None and not was and bool(is_replaced or now)
-    )
+    with_siblings = bool(hash and not was and (is_replaced or now))
+    _spread(tx, at, hash, now, with_siblings, is_replaced)
 
 
 def disown(tx: Transaction, at: At, hash: str, why: str) -> None:
@@ -230,7 +232,12 @@ def _judge(link: Link, hash: str | None, inherited: Mark | None) -> Mark | None:
 
 
 def _spread(
-    tx: Transaction, origin: At, hash: str | None, mark: Mark | None, with_siblings: bool
+    tx: Transaction,
+    origin: At,
+    hash: str | None,
+    mark: Mark | None,
+    with_siblings: bool,
+    is_replaced: bool = False,
 ) -> None:
     """Judge the links to a head again, and go on from each reader whose own cause changes."""
     readers, queue = Readers(tx), deque([(origin, hash, mark, with_siblings)])
@@ -239,7 +246,11 @@ def _spread(
         for link in readers.of(at, with_siblings):
             new = _judge(link, hash, mark)
             # Plans that read each other would otherwise keep each other stale for ever.
-            if _cause(new) == _cause(link.mark) or link.reader == origin:
+            if link.reader == origin:
+                continue
+            if _cause(new) == _cause(link.mark):
+                if link.mark and is_replaced and at == origin:
+                    _save(tx, [link._replace(mark=link.mark._replace(since=time.time()))])
                 continue
             own, others = _state(tx, link)
             _save(tx, [link._replace(mark=new)])

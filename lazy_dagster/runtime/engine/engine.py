@@ -139,7 +139,7 @@ class Engine:
             found = artifacts.find(*where, source, kind, current, pinned)
         if isinstance(node, WiredApproval):
             found = self.approved_artifacts.setdefault(source, found)
-        self.reads.note(frame, node, found.sources)
+        self.reads.note(frame, node, found.sources, source.allow_stale)
         return found
 
     def lock(self, frame: Frame, name: str, across_passes: bool) -> AbstractContextManager[Any]:

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Mapping
 
 from lazy_dagster.journal import freshness
 from lazy_dagster.journal.checkpoints import UNAVAILABLE, Checkpoint
-from lazy_dagster.journal.freshness import Refs
-from lazy_dagster.journal.record import PassRecord
+from lazy_dagster.journal.freshness import Partition, Refs
+from lazy_dagster.journal.record import PassRecord, Superseded
 from lazy_dagster.journal.tables import to_json
 from lazy_dagster.plan import FromArtifact, Wiring
 from lazy_dagster.plan.wired import Wired
-from lazy_dagster.registry.provenance.sources import At, Source
+from lazy_dagster.registry.provenance.sources import At, Source, stale_among
 from lazy_dagster.runtime.engine.frame import Frame
 from lazy_dagster.runtime.engine.task import READ_INSIDE
 
@@ -27,20 +27,40 @@ class Reads:
     def __init__(self, wiring: Wiring, record: PassRecord) -> None:
         self._wiring, self._record = wiring, record
         self._by_head: dict[str, dict[At, Source]] = defaultdict(dict)
+        self._relied_on: dict[str, dict[Partition, str | None]] = defaultdict(dict)
 
-    def note(self, frame: Frame, node: Wired, sources: Iterable[Source]) -> None:
-        if frame.host:
-            for name, partition, hash, used, _ in sources:
-                label = READ_INSIDE + to_json([name, partition])
+    def note(self, frame: Frame, node: Wired, read: Iterable[Source], allow_stale: bool) -> None:
+        for source in read:
+            name, partition, hash, used, _ = source
+            if used and not allow_stale:
+                self._relied_on[name][partition or None] = hash
+            if frame.host:
+                label = READ_INSIDE + to_json([name, partition, allow_stale])
                 frame.host.noted[label] = hash if used and hash else UNAVAILABLE
-        else:
-            found = self._by_head[self._wiring.holders.get(node.name, "")]
-            found.update({(source.name, source.partition): source for source in sources})
+            else:
+                self._by_head[self._wiring.holders.get(node.name, "")][name, partition] = source
 
     def note_inside(self, frame: Frame, node: Wired, inputs: Mapping[str, str]) -> None:
         """Take over what the plans inside a step have read, from the inputs of its checkpoint."""
-        if labels := [label for label in inputs if label.startswith(READ_INSIDE)]:
-            self.note(frame, node, [self._source(label, inputs[label]) for label in labels])
+        for label, hash in inputs.items():
+            if label.startswith(READ_INSIDE):
+                name, partition, allow_stale = json.loads(label.removeprefix(READ_INSIDE))
+                source = Source(name, partition, hash)
+                if hash == UNAVAILABLE:
+                    head = self._record.registry.head(name, partition or None)
+                    source = Source(name, partition, head.hash if head else None, used=False)
+                self.note(frame, node, [source], allow_stale)
+
+    def require_uncorrected(self) -> None:
+        """Before an effect: have the key start over if what it read has been corrected since."""
+        registry, partition = self._record.registry, self._record.pass_.partition
+        if not (self._relied_on and stale_among(registry.catalog, self._wiring.heads, partition)):
+            return
+        for name, hashes in self._relied_on.copy().items():
+            found, _ = freshness.current(registry, name, list(hashes))
+            for at, hash in hashes.copy().items():
+                if (at or not partition) and (at not in found or (at and found[at].hash != hash)):
+                    raise Superseded(f"{name!r} was corrected meanwhile. Run the key again.")
 
     def of(self, node: Wired, inputs: Mapping[str, str]) -> list[Source]:
         """The sources of a node's head."""
@@ -61,9 +81,11 @@ class Reads:
         now, pass_ = {}, self._record.pass_
         for label, hash in checkpoint.inputs.items():
             if label.startswith(READ_INSIDE):
-                name, at = json.loads(label.removeprefix(READ_INSIDE))
+                name, at, allow_stale = json.loads(label.removeprefix(READ_INSIDE))
                 if at or not (pass_.restating and pass_.partition):
-                    found, _ = freshness.current(self._record.registry, name, [at or None])
+                    found, _ = freshness.current(
+                        self._record.registry, name, [at or None], allow_stale
+                    )
                     hash = found[at or None].hash if found else UNAVAILABLE
                 now[label] = hash
         return now
@@ -81,10 +103,3 @@ class Reads:
         head = record.registry.head(source.name) if source.allow_missing and own else None
         came_later = head and head.created_at.timestamp() > own[0].finished_at
         return {} if came_later else None
-
-    def _source(self, label: str, hash: str) -> Source:
-        name, partition = json.loads(label.removeprefix(READ_INSIDE))
-        if hash != UNAVAILABLE:
-            return Source(name, partition, hash)
-        head = self._record.registry.head(name, partition or None)
-        return Source(name, partition, head.hash if head else None, used=False)

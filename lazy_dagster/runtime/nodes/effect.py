@@ -225,6 +225,7 @@ class EffectRun:
 
     def _ready(self) -> Attempt:
         require_unchanged(self.registry, self.task.files)
+        self.engine.reads.require_uncorrected()
         return self.prepare(self.step.call)
 
     def _business_id(self) -> str | None:

@@ -1,6 +1,6 @@
 """A bank for the tests of effects. It takes a payment, and may then lose its answer."""
 
-from lazy_dagster import AtMostOnce, Context, PlanFailed, Step
+from lazy_dagster import AtMostOnce, Context, Plan, PlanFailed, Step
 
 
 class Bank:
@@ -53,3 +53,19 @@ def shown(wait):
     """What a person sees of an effect: what was sent, and what would be."""
     sides = (wait.sent, wait.would_send)
     return [{name: wait.registry.get(ref) for name, ref in side.items()} for side in sides]
+
+
+def reporting(world):
+    def report(pay: str) -> str:
+        world.did("report")
+        return pay
+
+    return report
+
+
+def invoices(bank, effect=AtMostOnce):
+    def pay(invoice: tuple[str, int], ctx: Context) -> str:
+        return bank.take(ctx, invoice)
+
+    once = effect(id="pay_invoice", once_per=lambda invoice: invoice[0])
+    return lambda name: Plan(name, Step(pay, effect=once), input=tuple[str, int])

@@ -1,7 +1,6 @@
 """A deed that is on record under another plan, key or launch is not sent again unasked."""
 
 import os
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 from functools import partial
@@ -16,29 +15,13 @@ from lazy_dagster import (
     AtMostOnce,
     Context,
     Map,
-    NotPerformed,
     Plan,
     Registry,
     Step,
 )
-from lazy_dagster.plan import PlanError
 from lazy_dagster.runtime import DecisionError, Request, due, pending, release
 from tests.drivers import KEY
 from tests.runtime.bank import Bank, amount, only_wait, run, shown
-from tests.runtime.processes import killed_at
-
-
-@pytest.fixture
-def bank():
-    return Bank()
-
-
-def reporting(world):
-    def report(pay: str) -> str:
-        world.did("report")
-        return pay
-
-    return report
 
 
 @pytest.mark.parametrize(("verdict", "payments"), [("same", [100]), ("different", [100, 100])])
@@ -156,71 +139,6 @@ def test_days_that_only_look_alike_are_paid(registry, bank):
         assert run(plan, registry, key).status == "done"
 
 
-def test_a_command_that_is_run_again_after_a_failure_adopts_its_payment(registry, bank, world):
-    plan = Plan("p", amount, bank.step(), reporting(world))
-    world.breaks("report")
-    assert run(plan, registry, None).status == "failed"
-    second, third = (run(plan, registry, None) for _ in range(2))
-    only_wait(second, "duplicate").settle("same", by="ops")
-    world.mends("report")
-    assert run(plan, registry, second.key).value == "receipt 1"
-    only_wait(run(plan, registry, third.key), "duplicate")
-    assert bank.payments == [100]
-
-
-def test_a_finished_launch_ends_the_suspicion(registry, bank, world):
-    plan = Plan("p", bank.step(), reporting(world), input=int)
-    world.breaks("report")
-    run(plan, registry, None, input=1)
-    world.mends("report")
-    assert [run(plan, registry, None, input=n).status for n in (2, 1, 1)] == ["done"] * 3
-
-
-def test_a_launch_that_died_counts_and_a_live_one_does_not(registry, world):
-    def wait(pay: int) -> int:
-        world.wait_for("go")
-        return pay
-
-    plan = Plan("p", Step(world.source("pay"), effect=AtMostOnce()), wait)
-    live = threading.Thread(target=run, args=(plan, registry, None))
-    live.start()
-    world.wait_for("pay")
-    assert run(plan, registry, None, select=["pay"]).status == "done"
-    world.set("go")
-    live.join()
-    assert run(plan, registry, None, select=["pay"]).status == "done"
-    assert killed_at("checkpoint.after", lambda: run(plan, registry, None))
-    only_wait(run(plan, registry, None), "duplicate")
-
-
-def test_a_failed_launch_that_is_resumed_after_its_rerun_has_paid_asks(registry, bank, world):
-    plan = Plan("p", world.source("amount", 100), bank.step())
-    world.breaks("amount")
-    failed = run(plan, registry, None)
-    world.mends("amount")
-    assert run(plan, registry, None).status == "done"
-    only_wait(run(plan, registry, failed.key, mode="resume"), "duplicate")
-
-
-@pytest.mark.parametrize("order", ["old first", "new first"])
-@pytest.mark.parametrize("verdict", ["happened", "not_happened"])
-def test_the_same_deed_in_doubt_is_settled_once(registry, bank, verdict, order):
-    plan, bank.error = Plan("p", amount, bank.step()), TimeoutError()
-    old, new = run(plan, registry, None), run(plan, registry, None)
-    only_wait(new, "duplicate").settle("same", by="ops")
-    doubt = only_wait(run(plan, registry, new.key), "doubt")
-    assert doubt.id == old.pending[0].id
-    if verdict == "not_happened":
-        bank.by_key.clear()
-    doubt.settle(verdict, by="ops")
-    keys = [old.key, new.key][:: 1 if order == "old first" else -1]
-    assert run(plan, registry, keys[0]).status == "done"
-    for wait in run(plan, registry, keys[1]).pending:
-        wait.settle("same", by="ops")
-    assert run(plan, registry, keys[1]).status == "done"
-    assert bank.payments == [100]
-
-
 def test_an_adopted_send_goes_on_with_its_idempotency_key(registry):
     bank = Bank(honours_keys=True)
     bank.error = ConnectionResetError()
@@ -260,52 +178,6 @@ def test_a_new_effect_before_an_unedited_step_is_sent(registry, bank):
 
     run(Plan("p", amount, settle), registry)
     assert run(Plan("p", amount, bank.step(name="fee"), settle), registry).status == "done"
-
-
-def invoices(bank, effect=AtMostOnce):
-    def pay(invoice: tuple[str, int], ctx: Context) -> str:
-        return bank.take(ctx, invoice)
-
-    once = effect(id="pay_invoice", once_per=lambda invoice: invoice[0])
-    return lambda name: Plan(name, Step(pay, effect=once), input=tuple[str, int])
-
-
-def test_a_business_id_is_paid_once_in_the_whole_registry(registry, bank):
-    plan = invoices(bank)
-    jobs = [(plan(name), key) for name in "ab" for key in (KEY, "2015-02-01", None)]
-    with ThreadPoolExecutor() as pool:
-        results = list(pool.map(lambda job: run(job[0], registry, job[1], input=("7", 5)), jobs))
-    assert {result.value for result in results} == {"receipt 1"}
-    assert run(plan("c"), registry, input=("8", 5)).status == "done"
-    assert bank.payments == [("7", 5), ("8", 5)]
-
-
-@pytest.mark.parametrize(("verdict", "count"), [("keep", 1), ("repeat", 2)])
-def test_a_business_id_with_other_arguments_is_disputed(registry, bank, verdict, count):
-    plan = invoices(bank)("p")
-    run(plan, registry, "first", input=("7", 5))
-    wait = only_wait(run(plan, registry, "second", input=("7", 6)), "changed")
-    assert shown(wait) == [{"invoice": ("7", 5)}, {"invoice": ("7", 6)}]
-    wait.settle(verdict, by="ops")
-    assert run(plan, registry, "second").status == "done"
-    assert run(plan, registry, "third", input=("7", 5)).value == "receipt 1"
-    assert len(dict(bank.by_key)) == len(bank.payments) == count
-
-
-def test_a_business_id_gives_the_idempotency_key(registry, tmp_path):
-    bank = Bank(honours_keys=True)
-    plan, bank.error = invoices(bank, AtLeastOnce), ConnectionResetError()
-    run(plan("a"), registry, input=("7", 5))
-    assert run(plan("b"), registry, "other", input=("7", 5)).status == "done"
-    assert run(plan("c"), Registry(tmp_path / "other"), input=("7", 5)).status == "done"
-    assert len(bank.payments) == 1
-
-
-def test_a_business_id_must_be_named_and_not_empty(registry, bank):
-    with pytest.raises(PlanError, match="once_per needs id="):
-        Plan("p", amount, bank.step(AtMostOnce(once_per=lambda amount: amount)))
-    result = run(invoices(bank)("p"), registry, input=(" ", 5))
-    assert ("once_per must give" in result.reason, bank.payments) == (True, [])
 
 
 def test_a_backup_holds_its_effects_until_they_are_settled_or_released(registry, bank, tmp_path):
@@ -371,35 +243,6 @@ def test_a_map_that_is_lifted_out_of_a_step_adopts_each_item(registry, bank):
     assert (run(lifted, registry).status, bank.payments) == ("done", [1, 2])
 
 
-def test_a_launch_that_waited_and_was_killed_after_paying_counts(registry, bank):
-    plan = Plan("p", Approval("ok"), bank.step(), input=int)
-
-    def approved(amount):
-        result = run(plan, registry, None, input=amount)
-        result.pending[0].approve(by="cfo")
-        return partial(run, plan, registry, result.key)
-
-    resume = approved(100)
-    assert approved(7)().status == "done"
-    assert killed_at("checkpoint.before", resume, times=2)
-    only_wait(approved(100)(), "duplicate")
-
-
-@pytest.mark.parametrize("way", ["added later", "same", "happened"])
-def test_a_business_id_is_on_record_however_the_deed_came_to_be_done(registry, bank, tmp_path, way):
-    plain = bank.step(AtMostOnce(id="pay"))
-    once = Plan("p", bank.step(AtMostOnce(id="pay", once_per=lambda amount: amount)), input=int)
-    if way == "happened":
-        registry = Registry(registry.backup(tmp_path / "backup"))
-    else:
-        run(Plan("p" if way == "added later" else "old", plain, input=int), registry, input=5)
-    for wait in run(once, registry, input=5).pending:
-        wait.settle(way, by="ops")
-    sent = len(bank.payments)
-    assert [run(once, registry, key, input=5).status for key in (KEY, "next")] == ["done"] * 2
-    assert len(bank.payments) == sent
-
-
 def test_a_clients_address_tells_deeds_apart_and_its_session_does_not(registry):
     class Client:
         def __init__(self, url, api_key):
@@ -422,36 +265,6 @@ def test_hours_outside_utc_are_not_taken_for_each_other(registry, bank):
     keys = hours.get_partition_keys()
     Plan("p", amount, bank.step()).run_many(keys, registry=registry, partitions=hours)
     assert len(bank.payments) == len(keys) == 8
-
-
-def test_each_rerun_of_a_batch_knows_what_all_the_earlier_ones_paid(registry, bank, world):
-    def pay(amount: int, ctx: Context) -> str:
-        if world.get(f"refuse {amount}"):
-            raise NotPerformed
-        return bank.take(ctx, amount)
-
-    plan = Plan("p", Map(Step(pay, effect=AtMostOnce()), over=[1, 2], key=str))
-    world.set("refuse 2")
-    run(plan, registry, None)
-    world.set("refuse 2", False)
-    assert [len(run(plan, registry, None).pending) for _ in range(2)] == [1, 2]
-    assert bank.payments == [1, 2]
-
-
-def test_a_doubt_counts_until_a_verdict_whatever_finishes_or_is_configured(registry, bank):
-    def pay(timeout, amount: int, ctx: Context) -> str:
-        return bank.take(ctx, amount)
-
-    def launch(amount, timeout=60):
-        plan = Plan("p", Step(partial(pay, timeout), effect=AtMostOnce()), input=int)
-        return plan, run(plan, registry, None, input=amount)
-
-    bank.error = TimeoutError()
-    launch(100, timeout=5)
-    assert launch(7)[1].status == "done"
-    plan, again = launch(100)
-    only_wait(again, "duplicate").settle("different", by="ops")
-    assert [run(plan, registry, again.key).status, launch(100)[1].status] == ["done", "done"]
 
 
 def test_a_function_in_another_module_is_another_unless_the_plan_is_the_same(registry, bank, world):
@@ -524,38 +337,6 @@ def test_items_whose_key_has_changed_can_adopt_their_payments(registry, bank):
         for wait in run(rekeyed, registry).pending:
             wait.settle(verdict, by="ops")
     assert (run(rekeyed, registry).status, bank.payments) == ("done", [1, 2, 3])
-
-
-def test_a_killed_launch_counts_after_it_has_been_resumed_to_a_wait(registry, bank):
-    plan = Plan("p", bank.step(), Approval("ok"), input=int)
-    assert killed_at("checkpoint.after", lambda: run(plan, registry, None, input=100))
-    only_wait(run(plan, registry, None, mode="resume"), "approval")
-    only_wait(run(plan, registry, None, input=100), "duplicate")
-
-
-def test_launches_that_were_told_to_be_different_pass_no_question_on(registry, bank, world):
-    plan = Plan("p", amount, bank.step(), reporting(world), Approval("ok"))
-    world.breaks("report")
-    run(plan, registry, None)
-    world.mends("report")
-    for asked in [run(plan, registry, None) for _ in range(3)]:
-        only_wait(asked, "duplicate").settle("different", by="ops")
-        only_wait(run(plan, registry, asked.key), "approval")
-    only_wait(run(plan, registry, None), "approval")
-    assert len(bank.payments) == 5
-
-
-def test_a_longer_timeout_makes_no_other_deed(registry, bank, world):
-    def pay(amount: int, ctx: Context, timeout=0) -> str:
-        return bank.take(ctx, amount)
-
-    def plan(timeout):
-        step = Step(partial(pay, timeout=timeout), effect=AtMostOnce())
-        return Plan("p", amount, step, reporting(world))
-
-    world.breaks("report")
-    run(plan(5), registry, None)
-    only_wait(run(plan(60), registry, None), "duplicate")
 
 
 def test_what_was_sent_is_still_shown_after_a_correction_was_kept(registry, bank):

@@ -2,7 +2,7 @@
 
 import time
 from collections import ChainMap, defaultdict
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property, partial
 from typing import Any, TypeVar
@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from lazy_dagster.codecs import ArtifactRef
 from lazy_dagster.journal import checkpoints, commits, contents, freshness
 from lazy_dagster.journal.checkpoints import Address, Checkpoint, Files
+from lazy_dagster.journal.effects import Effect
 from lazy_dagster.journal.freshness import Lookup, Partition
 from lazy_dagster.journal.reasons import Cause, Reason
 from lazy_dagster.journal.record import PassRecord, Superseded, lock_name
@@ -63,7 +64,10 @@ class Engine:
         self.early: set[Address] = set()
         # The items that it has come to, by an effect's id and the step that its map runs inside.
         self.items: dict[tuple[str, str], set[str]] = defaultdict(set)
-        self.notes: dict[Hashable, Any] = {}  # What nodes have worked out once for this run.
+        # What the accounting of effects has worked out once for this run, by effect or by step.
+        self.inside_edited: dict[str, list[Effect]] = {}
+        self.left_behind: dict[str, dict[frozenset[str], list[Effect]]] = {}
+        self.predecessors: dict[str, Any] = {}
         self.approved_artifacts: dict[FromArtifact, Found] = {}
         self.reads = Reads(self.wiring, record)
 

@@ -4,16 +4,14 @@ It ends in a claim to send, in a copy of the record that is this deed, or in a q
 """
 
 import time
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import date
 from enum import Enum
 from functools import cached_property
-from itertools import chain
 from typing import Any
 from uuid import UUID
 
-from lazy_dagster.journal import claims, duplicates, effects, passes, scopes
+from lazy_dagster.journal import claims, duplicates, effects, passes
 from lazy_dagster.journal.duplicates import Search
 from lazy_dagster.journal.effects import Effect
 from lazy_dagster.journal.states import EffectState
@@ -23,9 +21,8 @@ from lazy_dagster.plan.wired import WiredStep
 from lazy_dagster.runtime.calendar import period_of, spellings
 from lazy_dagster.runtime.engine.engine import Engine
 from lazy_dagster.runtime.engine.task import Task, digest
-from lazy_dagster.runtime.nodes import left_behind
 from lazy_dagster.runtime.nodes.effect_arguments import EffectArguments
-from lazy_dagster.runtime.nodes.predecessors import Predecessors
+from lazy_dagster.runtime.nodes.twins import Twins
 
 _BUSINESS_ID = (str, int, date, UUID, Enum)
 
@@ -37,7 +34,7 @@ class Accounting:
         self, engine: Engine, task: Task, step: WiredStep, hashes: Mapping[str, str]
     ) -> None:
         self.engine, self.registry, self.frame = engine, engine.registry, task.frame
-        self.task, self.step, self.hashes = task, step, hashes
+        self.task, self.step = task, step
         self.arguments = EffectArguments(task, step, hashes)
         self.at_most_once = isinstance(step.node.effect, AtMostOnce)
         self.place = (engine.wiring.name, task.frame.key, step.effect_id or "", task.frame.scope)
@@ -66,7 +63,8 @@ class Accounting:
         `resolve` is given a record that is this deed but in doubt, to settle it or to pause.
         """
         draft = self._draft._replace(**fields)
-        search = self._search(draft, attempts)
+        is_retry = self._is_retry(attempts)
+        search = self._search(draft, is_retry)
         found = search.run(self.registry)
         if same := self._same_deed(draft, attempts, found):
             is_unfinished = same.state is EffectState.STARTED and self.at_most_once
@@ -74,7 +72,9 @@ class Accounting:
                 resolve(same)
                 return None
             draft = _copy(draft, same)
-        elif not effects.last_of(attempts) and (twin := self._twin(draft, attempts, found)):
+        elif not effects.last_of(attempts) and (
+            twin := self._twin(draft, attempts, found, is_retry)
+        ):
             draft = draft._replace(state=EffectState.HELD, twin=twin.id)
         known = (self.engine.wiring.shapes, self.engine.wiring.nodes, self.frame.settings.began)
         claim = claims.Claim(draft, attempts, search, found, *known)
@@ -111,72 +111,15 @@ class Accounting:
         return min(holders, key=lambda other: other.is_copy) if holders and not earlier else None
 
     def _twin(
-        self, draft: Effect, attempts: Sequence[Effect], found: Sequence[Effect]
+        self, draft: Effect, attempts: Sequence[Effect], found: Sequence[Effect], is_retry: bool
     ) -> Effect | None:
         # A question stays open until it is answered, whatever has finished since.
         for asked in attempts[-1:]:
             is_open = asked.state is EffectState.HELD and asked.twin
             if is_open and self.arguments.match(asked) and (twin := self._successor(asked)):
                 return twin
-        pass_ = self.engine.record.pass_
-        is_retry, predecessors = self._is_retry(attempts), self._predecessors
-        is_partition = pass_.partition and not self._is_message
-        other_items = predecessors.of_other_items(draft) if is_partition else []
-        rekeyed = filter(self._has_lost_its_item, other_items)
-        twins = duplicates.twins(self.registry, pass_, [*found, *rekeyed], draft, is_retry)
-        others = [other for other in twins if not self._is_other_step(other)]
-        judged = {each.twin for each in attempts if each.state is EffectState.NOT_PERFORMED}
-        moved = [
-            o for o in left_behind.inside_edited_steps(self.engine, self.task) if o.id not in judged
-        ]
-        # With the same function and item, if there is one, since that is most likely this deed.
-        moved.sort(key=lambda other: other.deed != draft.deed)
-        candidates = chain(
-            (other for other in others if self._is_alike(draft, other)),
-            filter(self.arguments.match, moved),
-            (o for o in others if is_partition and not _have_ids(draft, o) and predecessors.has(o)),
-            moved,
-            (o for o in self._under_other_item_keys() if o.id not in judged),
-        )
-        return next(candidates, None)
-
-    def _under_other_item_keys(self) -> Iterator[Effect]:
-        """This effect's records that were left behind, perhaps only because their key changed."""
-        plan, key, id, scope = self.place
-        if not (self.hashes and scopes.items(scope)):
-            return
-        if (id, "left behind") not in self.engine.notes:
-            by_values = defaultdict(list)
-            for record in effects.of_key(self.registry, plan, key):
-                if record.released and record.effect == id:
-                    by_values[frozenset(record.inputs.values())].append(record)
-            self.engine.notes[id, "left behind"] = by_values
-        for record in self.engine.notes[id, "left behind"].get(frozenset(self.hashes.values()), ()):
-            if self._has_lost_its_item(record) and record.scope != scope:
-                yield record
-
-    def _has_lost_its_item(self, record: Effect) -> bool:
-        """Whether none of the maps around this effect has a record's item."""
-        host = self.frame.host.name if self.frame.host else ""
-        maps = [(self.place[2], host), (self._draft.declared_id, "")]
-        return all(scopes.items(record.scope) not in self.engine.items[each] for each in maps)
-
-    def _is_alike(self, draft: Effect, other: Effect) -> bool:
-        # Equal arguments give another business id only if `once_per` reads the key, or was edited.
-        if _have_ids(draft, other) and self.step.once_per and self.step.once_per.contexts:
-            return False
-        is_elsewhere = other.module not in (None, draft.module) and other.plan != draft.plan
-        return self.arguments.match(other) and (not is_elsewhere or self._predecessors.has(other))
-
-    @property
-    def _declared_step(self) -> str:
-        return self.frame.host.name if self.frame.host else self.step.name
-
-    @property
-    def _predecessors(self) -> Predecessors:
-        new = Predecessors(self.engine, self._declared_step)
-        known: Predecessors = self.engine.notes.setdefault((Predecessors, self._declared_step), new)
-        return known
+        twins = Twins(self.engine, self.task, self.step, self.arguments, draft, self._is_message)
+        return twins.first(attempts, found, is_retry)
 
     def _successor(self, question: Effect) -> Effect | None:
         """Its twin, or the attempt that has taken the twin's place if that was not performed."""
@@ -185,21 +128,13 @@ class Accounting:
             return twin
         return effects.last_of(effects.attempts(self.registry, *twin.place))
 
-    def _is_other_step(self, other: Effect) -> bool:
-        """Plans that are defined together differ, unless they share the effect's `Step`."""
-        wiring = self.frame.settings.beside.get(other.plan)
-        if wiring is None or other.plan == self.place[0]:
-            return False
-        own = [self.step.node, self.engine.wiring.nodes[self._declared_step].node]
-        return not any(map(wiring.coverage.has, own))
-
     def _is_retry(self, attempts: Sequence[Effect]) -> bool:
         """Whether an earlier run of this key has failed, or has tried this effect."""
         sends = (each for each in attempts if each.twin is None)
         has_tried = any(each.runner != self.frame.settings.runner for each in sends)
         return has_tried or self.engine.record.pass_.has_failed
 
-    def _search(self, draft: Effect, attempts: Sequence[Effect]) -> Search:
+    def _search(self, draft: Effect, is_retry: bool) -> Search:
         pass_, period = self.engine.record.pass_, draft.period or ""
         if self._is_message:
             return Search(draft, [period])
@@ -208,10 +143,7 @@ class Accounting:
             periods = {period} if ":" in period else {period, period_of(pass_.key)}
             return Search(draft, list(periods), {pass_.key, *spellings(pass_.key, period)})
         since = passes.last_finished_launch(self.registry, pass_.plan, pass_.key)
-        is_retry, doubts = (
-            self._is_retry(attempts),
-            duplicates.launches_in_doubt(self.registry, draft),
-        )
+        doubts = duplicates.launches_in_doubt(self.registry, draft)
         # Far enough back to find any verdict on those doubts.
         starts = [since, *(doubt.claimed_at for doubt in doubts), *[pass_.launched_at] * is_retry]
         return Search(draft, [""], since=min(starts), is_retry=is_retry, doubts=doubts)
@@ -221,7 +153,7 @@ class Accounting:
         return (
             self.engine.wiring.root.node.keys_are_messages
             and self.at_most_once
-            and bool(self.hashes)
+            and bool(self.arguments.hashes)
         )
 
     @cached_property
@@ -239,7 +171,7 @@ class Accounting:
             guarantee="at_most_once" if self.at_most_once else "at_least_once",
             state=EffectState.CLAIMED if self.at_most_once else EffectState.STARTED,
             idempotency_key="",
-            inputs=self.hashes,
+            inputs=self.arguments.hashes,
             files=self.task.files,
             run_id=settings.run_id,
             deed=duplicates.deed_of(settings.function(self.step), frame.scope),
@@ -247,10 +179,6 @@ class Accounting:
             period=period,
             runner=settings.runner,
         )
-
-
-def _have_ids(one: Effect, other: Effect) -> bool:
-    return bool(one.business_id and other.business_id)
 
 
 def _copy(draft: Effect, same: Effect) -> Effect:

@@ -100,7 +100,7 @@ class EffectRun:
         files = {**effect.files, **{path: [hash, ""] for path, hash in changed.items()}}
         # A repeat that was allowed in format 1 names the sources.
         is_old = effect.disputed and effect.disputed.hashes == self.task.hashes and not effect.deed
-        return Inputs(self.task.hashes if is_old else self.accounting.hashes, files)
+        return Inputs(self.task.hashes if is_old else self.accounting.arguments.hashes, files)
 
     def _reassess(self, effect: Effect, state: EffectState, **fields: Any) -> Effect:
         return effects.reassess(self.engine.record, self.task.basis, effect, state, **fields)

@@ -39,14 +39,14 @@ def _first_success(engine: Engine, group: WiredFallback, frame: Frame) -> Value:
             if position >= max(acted, default=0):
                 return _try(engine, node, frame, mark)
         except Failed as failure:
-            if failure.final or _may_act_twice(engine, frame, node, nodes[position + 1 :]):
+            sent = left_behind.among(engine, frame, node)
+            if failure.final or _may_act_twice(sent, nodes[position + 1 :]):
                 raise
             if last:  # Nothing succeeded, so the next run tries them all again.
                 engine.record.forget(mark.address for mark in marks)
                 raise
-            left = _completed(left_behind.among(engine, frame, node))
             because = f"{node.name!r} then failed ({failure.reason})"
-            left_behind.pause_for(engine, frame, group, left, because)
+            left_behind.pause_for(engine, frame, group, _completed(sent), because)
             frame.warn(group.name, f"falling back from {node.name!r}", failure.error)
         engine.resolve(mark, lambda _: Outcome(engine.registry.stage(True)))
     raise AssertionError("the last alternative returns or raises")
@@ -67,9 +67,8 @@ def _try(engine: Engine, node: Wired, frame: Frame, mark: Task) -> Value:
 
 
 def _has_acted(engine: Engine, frame: Frame, node: Wired, others: Sequence[Wired]) -> bool:
-    return bool(_completed(left_behind.among(engine, frame, node))) or _may_act_twice(
-        engine, frame, node, others
-    )
+    sent = left_behind.among(engine, frame, node)
+    return bool(_completed(sent)) or _may_act_twice(sent, others)
 
 
 def _completed(found: Sequence[Effect]) -> list[Effect]:
@@ -77,10 +76,10 @@ def _completed(found: Sequence[Effect]) -> list[Effect]:
     return [effect for effect in found if effect.state is not EffectState.STARTED]
 
 
-def _may_act_twice(engine: Engine, frame: Frame, node: Wired, others: Sequence[Wired]) -> bool:
+def _may_act_twice(sent: Sequence[Effect], others: Sequence[Wired]) -> bool:
     """An at-least-once request may have arrived, and no other receiver knows its key."""
-    sent = left_behind.among(engine, frame, node) if any(o.effect_ids for o in others) else ()
-    return any(e.state is EffectState.STARTED and e.fate is not Fate.REFUSED for e in sent)
+    is_open = any(e.state is EffectState.STARTED and e.fate is not Fate.REFUSED for e in sent)
+    return is_open and any(other.effect_ids for other in others)
 
 
 def _failure_mark(engine: Engine, frame: Frame, group: WiredFallback, node: Wired) -> Task:

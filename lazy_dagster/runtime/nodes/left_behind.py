@@ -103,9 +103,9 @@ def inside_edited_steps(engine: Engine, task: Task) -> list[Effect]:
     own, here, found = host.name if host else task.name, scopes.declared(frame.scope), []
     for id, step in engine.wiring.hosts.items():
         if step.owner != frame.owner(task.node):
-            if (id, "edited") not in engine.notes:
-                engine.notes[id, "edited"] = _inside_if_edited(engine, id, step, "")
-            inside = engine.notes[id, "edited"]
+            if id not in engine.inside_edited:
+                engine.inside_edited[id] = _inside_if_edited(engine, id, step, "")
+            inside = engine.inside_edited[id]
         elif step.name == own:
             found += [] if host else _inside_if_edited(engine, id, step, scopes.inside(here, own))
             continue

@@ -138,7 +138,8 @@ def finish(record: PassRecord, ending: Ending) -> None:
         if why_not or record.pass_.not_current:
             fields["not_current"] = why_not
         if record.pass_.restating and status.has_ended:
-            fields["restating"] = None
+            # If it has stopped early, the next correction may have to go on to any step.
+            fields |= {"restating": None, "wanted": None}
         PASSES.update(tx, where, *record.pass_.id, **fields)
 
 

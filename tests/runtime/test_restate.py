@@ -172,6 +172,21 @@ def test_a_correction_lifts_a_stop(registry, fx):
     assert (bank.payments, registry.load("week/sum", DAYS[1])) == ([5], 5)
 
 
+def test_a_stop_that_one_correction_caused_is_lifted_by_the_next(registry, fx):
+    def unless_zero(rate):
+        if not rate:
+            raise Stop("nothing to do")
+        return rate
+
+    plan = Plan("p", fx.derived("n", "fx/rate", unless_zero), fx.derived("apart", "crm/fee", abs))
+    registry.publish("crm/fee", 1), fx.gives(5)
+    plan.run(DAY, registry=registry)
+    for rate, names in ((0, []), (7, ["p/apart", "p/n"])):
+        fx.gives(rate)
+        restate(plan, registry=registry)
+        assert registry.names("p/") == names
+
+
 def test_an_edited_step_runs_only_on_request(registry, fx):
     def plan(factor):
         def base() -> int:

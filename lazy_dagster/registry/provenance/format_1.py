@@ -18,6 +18,7 @@ _INSIDE_HEADS = """SELECT plan, key, owner, inputs FROM checkpoints c
 def link_heads(tx: Transaction) -> None:
     """Give each head its sources, and so mark those that a correction has already outdated."""
     heads = tx.rows(_HEADS)
+    heads = [row for row in heads if not row[0].startswith("@ops/")]  # They belong to one run.
     present = {(row[0], row[1]) for row in heads}
     names = {name for name, _ in present}
     steps = {row[:2]: row[2] for row in tx.rows("SELECT plan, step, name FROM producers")}

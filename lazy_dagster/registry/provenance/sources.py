@@ -202,6 +202,8 @@ def _checked(db: Reader, at: At, sources: Sequence[Source]) -> Iterator[Link]:
         sql = f"SELECT h.partition, r.hash FROM {_HEADS} WHERE h.name = ?"
         if "" in seen and not seen[""].used:
             hashes: dict[str, str] = dict(db.rows(sql, (name,)))
+            if len(seen) > 1:  # A reader of partitions has no use for a leftover whole value.
+                hashes.pop("", None)
             seen |= {new: Source(name, new, None, False) for new in hashes if new not in seen}
         else:
             hashes = dict(rows_in(db, f"{sql} AND h.partition IN ({{}})", seen, name))

@@ -113,6 +113,8 @@ def _events(context: dg.AssetExecutionContext, build: Build) -> Iterator[Event]:
     # Parents first: Dagster records which version of each one a model was made from.
     for id in sorted(models, key=lambda id: len(build.graph.upstream([id]))):
         if not (result := results[id]).failed:
+            if not result.passed:
+                context.log.warning(str(result))
             metadata = ref_metadata(build.registry, result.ref) if result.ref else {}
             yield dg.MaterializeResult(
                 asset_key=models[id],

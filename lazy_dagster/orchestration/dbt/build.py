@@ -2,7 +2,7 @@
 
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -15,13 +15,15 @@ from lazy_dagster.codecs import CodecError
 from lazy_dagster.codecs.tables.sql_types import identifier
 from lazy_dagster.journal import freshness
 from lazy_dagster.orchestration.dbt.dry_run import copy_database
-from lazy_dagster.orchestration.dbt.graph import Graph, asset_name, source_artifact
+from lazy_dagster.orchestration.dbt.graph import Graph, asset_name, meta, source_artifact
+from lazy_dagster.orchestration.dbt.incremental import Increments, has_table, keeps_rows
 from lazy_dagster.orchestration.dbt.manifest import load_manifest
 from lazy_dagster.orchestration.dbt.project import DbtError, Folder, Project, run_results
 from lazy_dagster.orchestration.dbt.results import DbtResult, results_of
-from lazy_dagster.orchestration.io_manager.errors import listed
-from lazy_dagster.registry import Head, Provenance, Registry, Staged
-from lazy_dagster.registry.query.snapshot import Frozen
+from lazy_dagster.orchestration.dbt.sources import Pinned, label, sources_of
+from lazy_dagster.registry import Provenance, Registry, Staged
+from lazy_dagster.registry.provenance.sources import disown
+from lazy_dagster.runtime.staleness import Stale
 
 
 def run_dbt(
@@ -66,7 +68,12 @@ class Build:
         self.graph = Graph(load_manifest(project))
 
     def run(
-        self, wanted: set[str], *, keep: bool = True, partitions: Iterable[str] | None = None
+        self,
+        wanted: set[str],
+        *,
+        keep: bool = True,
+        partitions: Iterable[str] | None = None,
+        is_restating: bool = False,
     ) -> dict[str, DbtResult]:
         """Results by dbt's unique id, for `wanted` and all it needs. Only `wanted` is published."""
         graph = self.graph
@@ -77,19 +84,41 @@ class Build:
         with self._workspace(keep) as (scratch, database):
             pinned_at = time.time()
             try:
-                frozen = self.registry.freeze(
-                    graph.artifacts(needed),
-                    partitions=partitions,
-                    export_to=scratch,
-                    allow_missing=True,
-                )
-                results = self._build(needed, frozen, scratch, database, keep)
+                pinned = Pinned(self.registry, graph.artifacts(needed), partitions, scratch)
+                blockers = self._prepare(needed, pinned, database, keep)
+                with closing(self._connect(database)) as connection:
+                    increments = Increments(
+                        graph,
+                        self.registry,
+                        pinned,
+                        needed if keep else set(),
+                        connection,
+                        is_restating,
+                    )
+                runnable = {id for id in needed & (graph.models | graph.tests) if not blockers[id]}
+                ran = self._build(runnable, increments, scratch, database, keep)
+                results = results_of(graph, ran, blockers)
                 staged = self._stage(outputs, results, database)
-                self._publish(staged, results, frozen.heads, pinned_at)
+                self._publish(staged, results, pinned, increments, pinned_at)
             except Exception:  # An interrupt is no outcome, so it leaves the models as they were.
                 self._mark_failed(outputs, pinned_at)
                 raise
             self._mark_failed([id for id in outputs if id not in staged], pinned_at)
+        return results
+
+    def rebuild(self, stale: Sequence[Stale]) -> dict[str, DbtResult]:
+        """Build, test and publish those of the values that are this project's models."""
+        graph, names = self.graph, {item.name for item in stale if item.key is None}
+        ours = {asset_name(graph.nodes[id]): id for id in graph.published}
+        waiting = {name: ours[name] for name in names & ours.keys()}
+        results: dict[str, DbtResult] = {}
+        while waiting:
+            # A model that has another's published value as a source goes after it.
+            free = {id for id in waiting.values() if graph.artifacts([id]).isdisjoint(waiting)}
+            wanted = free or set(waiting.values())
+            built = self.run(wanted, is_restating=True)
+            results = built | results | {id: built[id] for id in wanted}
+            waiting = {name: id for name, id in waiting.items() if id not in wanted}
         return results
 
     def _mark_failed(self, models: list[str], pinned_at: float) -> None:
@@ -97,41 +126,52 @@ class Build:
             name, why = asset_name(self.graph.nodes[id]), "dbt's last build or test of it failed"
             freshness.mark_outdated(self.registry, name, why, pinned_at)
 
-    def _build(
-        self, needed: set[str], frozen: Frozen, scratch: Path, database: Path, keep: bool
-    ) -> dict[str, DbtResult]:
-        graph, selects = self.graph, frozen.selects
+    def _prepare(
+        self, needed: set[str], pinned: Pinned, database: Path, keep: bool
+    ) -> dict[str, list[str]]:
+        """Define the sources, and say for each node why it cannot be run."""
+        graph, selects = self.graph, pinned.selects
         names = {id: source_artifact(graph.nodes[id]) for id in needed & graph.sources}
         self._define(database, {id: selects[name] for id, name in names.items() if name in selects})
-        unusable = {name: self._source_problem(name, heads) for name, heads in frozen.heads.items()}
-        problems = {id: unusable[name] for id, name in names.items()}
+        problems = {
+            id: pinned.problem(name, bool(meta(graph.nodes[id]).get("allow_stale")))
+            for id, name in names.items()
+        }
         if keep:
             problems |= {id: self._history_problem(id, database) for id in needed & graph.models}
-        blockers = {
+        return {
             id: sorted({why for parent in graph.upstream([id]) if (why := problems.get(parent))})
             for id in needed
         }
-        ran = self._invoke({id for id in needed if not blockers[id]}, scratch, database, keep)
-        return results_of(graph, ran, blockers)
 
-    def _source_problem(self, name: str, heads: dict[str, Head]) -> str | None:
-        """Why a source cannot be read: a head that a step would refuse is refused for dbt too."""
-        if not heads:
-            return f"Nothing is published as {name}. Produce it first."
-        _, stale = freshness.current(self.registry, name, [key or None for key in heads])
-        if not stale:
-            return None
-        where = "" if None in stale else f" for {listed(list(stale))}"
-        why = next(iter(stale.values()))
-        return f"{name} has no current value{where} ({why}). Produce it first."
+    def _build(
+        self, waiting: set[str], increments: Increments, scratch: Path, database: Path, keep: bool
+    ) -> dict[str, dict[str, Any]]:
+        """Start dbt once, unless only some models get a full refresh, which is all or nothing."""
+        graph, refresh = self.graph, increments.refresh
+        ran: dict[str, dict[str, Any]] = {}
+        is_full = bool(refresh & waiting)
+        while waiting:
+            others = waiting & (increments.models - refresh if is_full else refresh)
+            if now := {id for id in waiting if others.isdisjoint(graph.upstream([id]))}:
+                ran |= self._invoke(now, scratch, database, keep, is_full)
+                with closing(self._connect(database)) as connection:
+                    built = {id for id in now & ran.keys() if ran[id]["status"] == "success"}
+                    increments.save(built, connection)
+            failed = {id for id in ran if ran[id]["status"] in ("error", "fail", "skipped")}
+            waiting = {
+                id
+                for id in waiting - now
+                if failed.isdisjoint(graph.upstream([id]) | graph.guards([id]))
+            }
+            is_full = not is_full
+        return ran
 
     def _history_problem(self, id: str, database: Path) -> str | None:
         """Why a snapshot or an incremental model would lose the rows of its earlier builds."""
         node, relation = self.graph.nodes[id], self.graph.relation(id)
-        name, config = asset_name(node), node["config"]
-        is_snapshot = node["resource_type"] == "snapshot"
-        is_incremental = config.get("materialized") == "incremental"
-        if not (is_snapshot or (is_incremental and not config.get("full_refresh"))):
+        name, is_snapshot = asset_name(node), node["resource_type"] == "snapshot"
+        if not keeps_rows(node):
             return None
         if relation[0] in self.project.transient_databases:
             return (
@@ -142,9 +182,7 @@ class Build:
         # An incremental model is rebuilt from its sources. Nothing can rebuild a snapshot.
         if is_snapshot and id in self.graph.published and self.registry.head(name):
             with closing(self._connect(database)) as connection:
-                try:
-                    connection.execute(f"DESCRIBE {identifier(*relation)}")
-                except (duckdb.BinderException, duckdb.CatalogException):
+                if not has_table(connection, relation):
                     return (
                         f"{name} is a published snapshot, but {database} does not hold it, so a "
                         "build would replace its history. Restore that file, or start the history "
@@ -190,13 +228,11 @@ class Build:
                     raise DbtError(f"{id}: give it another schema or identifier. {error}") from None
 
     def _invoke(
-        self, ids: set[str], scratch: Path, database: Path, keep: bool
+        self, runnable: set[str], scratch: Path, database: Path, keep: bool, is_full: bool
     ) -> dict[str, dict[str, Any]]:
         graph = self.graph
-        runnable = ids & (graph.models | graph.tests)
-        if not runnable:
-            return {}
-        arguments = ["build", "--no-fail-fast"]
+        arguments = ["build", "--no-fail-fast", *["--full-refresh"] * is_full]
+        (scratch / "run_results.json").unlink(missing_ok=True)
         if runnable != graph.models | graph.tests:
             selectors = sorted(map(graph.selector, runnable))
             arguments += ["--indirect-selection", "empty", "--select", *selectors]
@@ -221,18 +257,23 @@ class Build:
         self,
         staged: dict[str, Staged],
         results: dict[str, DbtResult],
-        heads: dict[str, dict[str, Head]],
+        pinned: Pinned,
+        increments: Increments,
         pinned_at: float,
     ) -> None:
         """One commit, so that no reader sees models of two builds."""
         with self.registry.catalog.write() as tx:
             for id, value in staged.items():
-                inputs = {
-                    f"<{name} {key}>" if key else f"<{name}>": head.ref.hash
-                    for name in sorted(self.graph.artifacts([id]))
-                    for key, head in heads[name].items()
-                }
+                name, late = results[id].asset, increments.late(id)
+                hashes = pinned.hashes(self.graph.artifacts([id]))
+                read = {at: hash for at, hash in hashes.items() if at not in late}
+                inputs = {label(at): hash for at, hash in read.items()}
                 # With `order`, a slow build never replaces what a later one has published.
                 made = Provenance(run_id=self.run_id, inputs=inputs, order=pinned_at)
-                head = self.registry.commit(tx, value, results[id].asset, provenance=made)
+                head = self.registry.commit(tx, value, name, None, made, sources=sources_of(read))
                 results[id] = replace(results[id], ref=head.ref if head else None)
+                if head and head.provenance == made and (why := increments.why_corrected(id)):
+                    disown(tx, (name, ""), head.hash, why)
+                    results[id] = replace(
+                        results[id], status="warn", message=f"It is stale: {why}."
+                    )

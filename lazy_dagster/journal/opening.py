@@ -92,7 +92,7 @@ class Opening:
             run_id=self.run_id,
             code=self.code,
             period=asked.period,
-            resources=self._resources(unfinished),
+            resources=self._resources(current if self.restating else unfinished),
             has_failed=bool(unfinished and unfinished.has_failed),
             restating=self.restating,
         )

@@ -139,6 +139,10 @@ class Restater:
         left = Survey(self.wirings, self.registry, self.code).stale
         return replace(done, results=list(self._results.values()), left=self._ours(left))
 
+    def execute(self, request: Request, key: str) -> Result:
+        """Run one key. Dagster's job overrides this, to guard and report it as in any run."""
+        return request.run_all(request.open([key], launch=self._launch))[0]
+
     def _ours(self, found: Iterable[Stale]) -> list[Stale]:
         return [s for s in found if s.plan in self.wirings or (self._rebuild and not s.plan)]
 
@@ -235,8 +239,7 @@ class Restater:
             return False
         self._unfinished.pop(unit, None)
         if steps := self._selection(wiring, pass_, _owners(wiring, ready) | owed, waiting):
-            request = self._request(wiring, steps)
-            (result,) = request.run_all(request.open([pass_.key], launch=self._launch))
+            result = self.execute(self._request(wiring, steps), pass_.key)
             self._results[unit] = result
             if result.error and isinstance(result.error.__cause__, StaleSource):
                 waiting = {*waiting, *steps}  # It got further than before, to a source still stale.

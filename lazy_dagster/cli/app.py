@@ -20,6 +20,8 @@ COMMANDS = {
         "run": ["run"],
         "status": ["status"],
         "why": ["why", "graph"],
+        "stale": ["stale"],
+        "restate": ["restate"],
         "replay": ["replay"],
         "check": ["check"],
         "transcript": ["transcript"],
@@ -45,7 +47,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     command = arguments[0] if arguments else ""
     try:
-        with nullcontext() if command == "run" else extras_deferred():
+        with nullcontext() if command in ("run", "restate") else extras_deferred():
             _app(command)(arguments, prog_name="lazy-dagster")
     except Exception as error:
         report(error)

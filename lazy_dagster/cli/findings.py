@@ -7,16 +7,18 @@ from typing import Literal
 
 from lazy_dagster.cli.formats import count
 from lazy_dagster.cli.output import as_json
+from lazy_dagster.cli.staleness import marks_by_step
 from lazy_dagster.cli.targets import Target, locations
 from lazy_dagster.journal.states import CheckpointState, PassState
 from lazy_dagster.plan.wired import WiredStep
 from lazy_dagster.registry import Registry
+from lazy_dagster.registry.provenance.sources import StaleCause
 from lazy_dagster.registry.secrets import mask_secrets
 from lazy_dagster.runtime import CheckReport, Request, run_checks
 from lazy_dagster.runtime.status import KeyStatus, status_of
 
 Outcome = Literal["passed", "failed", "warning", "skipped"]
-EXISTS = "has a value"
+EXISTS, FRESH = "has a value", "is up to date"
 
 
 @dataclass
@@ -82,6 +84,7 @@ def _of_assets(
     request: Request, key: str | None, status: KeyStatus, allow_paused: bool
 ) -> Iterator[Finding]:
     excused = ("never", "later") if allow_paused else ("never",)
+    marks = marks_by_step(request.registry, request.wiring.name, status.pass_.partition)
     for asset in request.wiring.assets.values():
         about = (request.wiring.name, asset.artifact, key or "")
         row = status.checkpoints.get((asset.name, ""))
@@ -90,7 +93,14 @@ def _of_assets(
             yield from (_finding(about, report) for report in row.checks)
         elif missing := status.why_no_value(asset):
             outcome: Outcome = "skipped" if missing.owes in excused else "failed"
-            yield Finding(*about, EXISTS, outcome, missing.reason)
+            mark = marks.get(asset.name)
+            if row and row.is_done and mark and mark.cause is StaleCause.CORRECTED:
+                advice = "Run `lazy-dagster restate`."
+                if status.pending:
+                    advice = f"The key is paused: {status.reason}"
+                yield Finding(*about, FRESH, outcome, f"it is stale, since {mark.why}. {advice}")
+            else:
+                yield Finding(*about, EXISTS, outcome, missing.reason)
         else:
             yield Finding(*about, EXISTS, "passed")
             for check in asset.checks:

@@ -20,13 +20,13 @@ err = Console(markup=False, emoji=False, highlight=False, stderr=True)
 
 T = TypeVar("T")
 _UNBOUNDED = 100_000
-_ERROR_FIELDS = ("reason", "message", "traceback")
+_ERROR_FIELDS = ("reason", "message", "traceback", "why")
 _MARKS = {
     **dict.fromkeys(["done", "ran", "kept", "passed"], ("✓", "green")),
     **dict.fromkeys(["failed", "blocked", "rejected"], ("✗", "red")),
     **dict.fromkeys(["due", "open"], ("○", "cyan")),
     "paused": ("‖", "yellow"),
-    "warning": ("!", "yellow"),
+    **dict.fromkeys(["warning", "stale"], ("!", "yellow")),
 }
 
 

@@ -12,20 +12,13 @@ from lazy_dagster.cli.errors import print_traceback
 from lazy_dagster.cli.output import err, note, say, text
 from lazy_dagster.runtime import PlanFailed, Result
 
+_LEAST_LOGGED = 100
+
 
 @contextmanager
 def progress(plan: str, total: int) -> Iterator[Callable[[Result], None]]:
     """A bar on a terminal, and for a range in a log, a line for each key."""
-    columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
-    bar = Progress(
-        TextColumn("{task.description}", markup=False),
-        *columns,
-        TextColumn("{task.fields[not_done]}", style="yellow", markup=False),
-        console=err,
-        transient=True,
-        disable=not err.is_terminal or total == 1,
-        redirect_stdout=sys.stdout.isatty(),
-    )
+    bar = _bar(is_wanted=total > 1)
     task, seen = bar.add_task(text(plan).plain, total=total, not_done=""), Counter[str]()
 
     def advance(result: Result) -> None:
@@ -37,6 +30,35 @@ def progress(plan: str, total: int) -> Iterator[Callable[[Result], None]]:
 
     with bar:
         yield advance
+
+
+@contextmanager
+def growing_progress(title: str) -> Iterator[Callable[[int, int], None]]:
+    """For work whose total may grow: a bar on a terminal, and in a log each tenth of long work."""
+    bar, tenths = _bar(), {0}
+    task = bar.add_task(title, total=None, not_done="")
+
+    def update(done: int, total: int) -> None:
+        bar.update(task, completed=done, total=total)
+        tenth = 10 * done // total
+        if total >= _LEAST_LOGGED and not err.is_terminal and tenth not in tenths:
+            say(f"[{done}/{total}]", title, to=err)
+            tenths.add(tenth)
+
+    with bar:
+        yield update
+
+
+def _bar(is_wanted: bool = True) -> Progress:
+    return Progress(
+        TextColumn("{task.description}", markup=False),
+        *(BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()),
+        TextColumn("{task.fields[not_done]}", style="yellow", markup=False),
+        console=err,
+        transient=True,
+        disable=not (err.is_terminal and is_wanted),
+        redirect_stdout=sys.stdout.isatty(),
+    )
 
 
 class _StepLog(logging.Handler):

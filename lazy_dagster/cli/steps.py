@@ -1,7 +1,7 @@
 """A key's steps as a tree, shaped by its plan or else by the assets that hold them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import groupby
@@ -15,6 +15,7 @@ from lazy_dagster.journal.reasons import Cause
 from lazy_dagster.journal.states import WORST_FIRST, worst
 from lazy_dagster.plan.wired import Wired, WiredChain
 from lazy_dagster.registry.heads.store import moment
+from lazy_dagster.registry.provenance.sources import Mark
 from lazy_dagster.runtime import CheckReport, NodeReport, Result
 from lazy_dagster.runtime.status import KeyStatus
 
@@ -85,6 +86,13 @@ def walk(steps: Sequence[Line]) -> Iterator[Line]:
     for line in steps:
         yield line
         yield from walk(line.steps)
+
+
+def mark_stale(steps: Sequence[Line], marks: Mapping[str, Mark]) -> None:
+    """Show as stale the finished steps that have a mark."""
+    for line in walk(steps):
+        if line.state in ("done", "kept") and not line.scope and (mark := marks.get(line.name)):
+            line.state, line.reason, line.cause = "stale", mark.why, None
 
 
 def print_tree(steps: Sequence[Line], times: bool = True) -> None:

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lazy_dagster.cli import workspace
 from lazy_dagster.cli.errors import CliError
@@ -130,6 +130,13 @@ class Target:
         return self.deployment and instance_for(self.deployment)
 
 
+class PlanGroup(NamedTuple):
+    """A registry, and some of the plans that run in it, by name."""
+
+    registry: Registry
+    targets: dict[str, Target]
+
+
 def is_import_path(plan: str) -> bool:
     return ":" in plan or plan.endswith(".py")
 
@@ -182,10 +189,21 @@ def locations() -> list[Definitions]:
 
 
 def in_workspace() -> list[Target]:
-    return _deployed(locations())
+    return deployed_in(locations())
 
 
-def _deployed(places: list[Definitions]) -> list[Target]:
+def by_registry(found: Sequence[Target], home: str | None) -> dict[str, PlanGroup]:
+    """The plans under the location of their registry. Only there can they read each other."""
+    groups: dict[str, PlanGroup] = {}
+    for target in found:
+        registry, name = target.registry(home), target.plan.name
+        group = groups.setdefault(registry.location, PlanGroup(registry, {}))
+        if group.targets.setdefault(name, target).plan is not target.plan:
+            raise CliError(f"Two plans are called {name!r}. Name one of them as module:plan.")
+    return groups
+
+
+def deployed_in(places: list[Definitions]) -> list[Target]:
     from lazy_dagster.orchestration.deployment import deployments
 
     return [Target(each.plan, each) for place in places for each in deployments(place)]
@@ -198,7 +216,7 @@ def _imported(source: str, attribute: str = "") -> Target:
     if "dagster" in sys.modules:  # Or else the module has no definitions.
         from lazy_dagster.cli.locations import in_module
 
-        deployed = _deployed(in_module(module, None))
+        deployed = deployed_in(in_module(module, None))
     plans = {target.plan.name: target.plan for target in deployed} | plans
     if not attribute and len(set(plans.values())) == 1:
         attribute = next(iter(plans))

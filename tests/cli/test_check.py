@@ -90,7 +90,8 @@ def test_a_head_whose_input_has_changed_fails(cli, project):
     cli("run plans:fx -k 2015-01-15 --select rates")
 
     assert cli(f"check plans:fx {REPORTS}").code == 1
-    assert "'rates' changed" in failures(project)["fx/is_high", "has a value [2015-01-15]"]
+    message = failures(project)["fx/is_high", "is up to date [2015-01-15]"]
+    assert "it is stale, since fx/rates [2015-01-15] has changed" in message
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ import sys
 import time
 import uuid
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import nullcontext, redirect_stdout
 from itertools import chain, takewhile
 from typing import Annotated, Any
@@ -40,6 +40,7 @@ from lazy_dagster.runtime.renaming import carry_over
 
 # The worst outcome of any key decides. 75 and 77 are EX_TEMPFAIL and EX_NOPERM.
 EXIT_CODES = {"failed": 1, "paused": 75, "rejected": 77, "done": 0}
+ORIGIN = "the command"
 _KEYS_SHOWN = 10
 _KEYS_IN_A_HINT = 3
 
@@ -118,7 +119,7 @@ def run(
         Request(target.plan, **options | own) as request,
         progress(target.plan.name, len(keys) or 1) as advance,
     ):
-        request.origin = "the command"
+        request.origin = ORIGIN
         opened = request.open(keys or [None], input=given)
         left = dict.fromkeys(opened)
 
@@ -141,18 +142,21 @@ def run(
                 resume("Carry on", rest, *(same if many else ()))
             raise
     if json:
-        print_json([_as_data(result) for result in results])
+        print_json([result_as_data(result) for result in results])
     else:
         print_traceback(next((r.error.__cause__ for r in results if r.error), None))
-        (_print_many if many else _print_one)(results, time.perf_counter() - started)
+        (print_outcomes if many else _print_one)(results, time.perf_counter() - started)
         _print_next(plan, results, resume)
         if not keys:
             _print_launches(results[0], resume)
-    outcomes = {result.status for result in results}
-    raise Exit(next((code for name, code in EXIT_CODES.items() if name in outcomes), 1))
+    raise Exit(exit_code({result.status for result in results}))
 
 
-def _as_data(result: Result) -> dict[str, Any]:
+def exit_code(outcomes: Collection[str]) -> int:
+    return next((code for name, code in EXIT_CODES.items() if name in outcomes), 1)
+
+
+def result_as_data(result: Result) -> dict[str, Any]:
     pass_id = (result.plan, result.key, result.pass_)
     data = as_data(pass_id, result.status, result, steps.of_result(result))
     cause = result.error and result.error.__cause__
@@ -169,7 +173,8 @@ def _print_one(results: Sequence[Result], seconds: float) -> None:
         print_error(str(result.error))
 
 
-def _print_many(results: Sequence[Result], seconds: float) -> None:
+def print_outcomes(results: Sequence[Result], seconds: float | None = None) -> None:
+    """The first keys of one plan that are not done, then the count of each outcome."""
     counts = Counter[str](result.status for result in results)
     for name in ("failed", "rejected", "paused"):
         listing = [
@@ -182,7 +187,8 @@ def _print_many(results: Sequence[Result], seconds: float) -> None:
             say(text(f"and {counts[name] - _KEYS_SHOWN:,} more {name}", "dim"))
     cost = sum((result.cost for result in results), Cost())
     outcomes = state_counts(dict(counts.most_common()))
-    print_heading(f"{results[0].plan} ", outcomes, cost, formats.duration(seconds))
+    took = [] if seconds is None else [formats.duration(seconds)]
+    print_heading(f"{results[0].plan} ", outcomes, cost, *took)
 
 
 def _print_launches(result: Result, resume: Callable[..., None]) -> None:

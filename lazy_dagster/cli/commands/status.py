@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from rich.text import Text
 from typer import Argument, Option
 
-from lazy_dagster.cli import formats, steps
+from lazy_dagster.cli import formats, staleness, steps
 from lazy_dagster.cli.commands.pending import describe, print_answers
 from lazy_dagster.cli.errors import CliError
 from lazy_dagster.cli.options import Home, Json, existing_registry
@@ -52,16 +52,20 @@ def status(
         tree = steps.of_status(found)
     for line in steps.walk(tree):
         line.state = "done" if line.state == "kept" else line.state
+    marks = staleness.marks_by_step(registry, name, current.partition)
+    steps.mark_stale(tree, marks)
     if json:
-        print_json(as_data(current.id, outcome, found, tree))
+        print_json({**as_data(current.id, outcome, found, tree), "stale": bool(marks)})
         return
     details = (f"pass {current.number}", f"started {formats.when(current.opened_at)}")
-    print_heading(address(name, current.key), state(outcome), found.cost, *details)
+    print_heading(address(name, current.key), _state(outcome, bool(marks)), found.cost, *details)
     steps.print_tree(tree)
     print_answers(found.pending)
     if outcome == "failed" or any(line.cause is Cause.ANSWERED for line in steps.walk(tree)):
         resume = ("run", runnable(plan), "--key", current.key, "--mode", "resume")
         hint("Resume", *resume, registry=registry)
+    elif marks and not found.pending:
+        staleness.print_restate_hint(registry, plan)
     elif outcome == "open":
         hint("What is left", "why", runnable(plan), current.key, registry=registry)
 
@@ -71,7 +75,7 @@ def print_heading(title: str, outcome: Text, cost: Cost, *details: str) -> None:
     if cost.tokens or cost.usd != 0:
         dollars = "price unknown" if cost.usd is None else f"${cost.usd:,.4f}"
         details += (dollars, formats.count(cost.tokens, "token"))
-    say(text(title, "bold"), outcome, text(" " + ", ".join(details), "dim"))
+    say(text(title, "bold"), outcome, details and text(" " + ", ".join(details), "dim"))
 
 
 def as_data(
@@ -83,18 +87,29 @@ def as_data(
     return {**about, "cost": found.cost, "steps": tree, "pending": [*map(describe, found.pending)]}
 
 
+def _state(outcome: str, is_stale: bool) -> Text:
+    """A key that has a stale value is not simply done."""
+    if not is_stale:
+        return state(outcome)
+    return state("stale") if outcome == "done" else state(outcome) + " " + state("stale")
+
+
 def _list_keys(registry: Registry, plan: str, missing: str | None, limit: int, json: bool) -> None:
     require_runs(registry, plan)
+    found = statuses(registry, plan, last=limit)
+    marked = staleness.marks_by_key(registry, plan, [s.pass_.key for s in found])
     keys = [
-        (s.pass_.key, s.pass_.number, s.state, s.reason, moment(s.pass_.opened_at))
-        for s in statuses(registry, plan, last=limit)
+        (s.pass_.key, s.pass_.number, s.state, s.reason, moment(s.pass_.opened_at)) for s in found
     ]
     if missing:
         last = keys[-1][0] if keys else status_of(registry, plan, None).pass_.key
         raise CliError(f"{plan} has not run the key {missing!r}. Its last is {last!r}.")
     if json:
         fields = ("key", "pass", "status", "reason", "opened_at")
-        print_json([dict(zip(fields, row, strict=True)) for row in keys])
+        print_json([dict(zip(fields, row, strict=True), stale=row[0] in marked) for row in keys])
         return
-    listing = [(k, n, state(v), formats.when(at), lines(why)) for k, n, v, why, at in keys]
+    listing = [
+        (k, n, _state(v, k in marked), formats.when(at), lines(why or marked.get(k, "")))
+        for k, n, v, why, at in keys
+    ]
     print_table(["key", "pass", "status", "started", "reason"], listing, "lrllw")

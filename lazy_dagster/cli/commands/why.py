@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
-from lazy_dagster.cli import steps
+from lazy_dagster.cli import staleness, steps
 from lazy_dagster.cli.commands.pending import print_answers, print_release
 from lazy_dagster.cli.options import Home, Json, Key, PlanName
 from lazy_dagster.cli.output import note, print_json, say, text
@@ -47,6 +47,8 @@ def why(
             line.reason = line.reason or "if it is reached"
             if line.name in happened:
                 line.reason += "; its effect has happened, and is not repeated without a decision"
+    marks = staleness.marks_by_step(registry, name, result.partition or "")
+    steps.mark_stale(tree, marks)
     held = holds.reason(registry, name) if target.plan.wiring.has_effects else None
     number = max(result.pass_, 1)
     if json:
@@ -60,6 +62,8 @@ def why(
     steps.print_tree(tree, times=False)
     waits = pending(registry, name, result.key) if current else []
     print_answers(waits)
+    if marks and not waits:
+        staleness.print_restate_hint(registry, plan)
     if held and all(wait.kind != "held" for wait in waits):
         note(f"A new effect would be held, since {held}.")
         print_release(registry)

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pandas as pd
 
-from definitions import ecb
+from definitions import correction, ecb
 from definitions.commentary import closed, explainer, note, triage
 from definitions.report import report
 from lazy_dagster import CheckResult, Context, Plan, Route, Step, from_artifact
@@ -16,8 +16,11 @@ LEAST_VOLATILITY = 0.001
 
 
 def rates(ctx: Context) -> pd.DataFrame:
-    """The ECB's reference rates of the day, in units per euro. Empty on weekends and holidays."""
-    return ecb.fixings(ctx.date, ctx.date)
+    """The ECB's rates of the day as corrected, in units per euro. Empty if it fixed none."""
+    day = ecb.fixings(ctx.date, ctx.date)
+    for currency, rate in correction.of_day(ctx.date).items():
+        day.loc[day["currency"] == currency, "rate"] = rate
+    return day
 
 
 def history(ctx: Context) -> pd.DataFrame:

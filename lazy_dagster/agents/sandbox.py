@@ -96,14 +96,14 @@ def _send_tables(
     # Through a pipe, so that an encrypted registry's tables never lie on disk in the clear.
     import pyarrow as pa
 
-    from lazy_dagster.codecs.tables.column_types import TOO_WIDE, restored
-    from lazy_dagster.registry.query.diff import wide_decimals
+    from lazy_dagster.codecs.tables.column_types import restored
+    from lazy_dagster.registry.query.diff import refused_as_text
     from lazy_dagster.registry.query.session import plain_rows
 
     sent = 0
     for ref in tables.values():
         rows = plain_rows(registry, ref)
-        casts = dict.fromkeys(wide_decimals(registry, ref), TOO_WIDE)
+        casts = dict(refused_as_text(registry, ref))
         kinds = dict(zip(rows.columns, rows.types, strict=True))
         refused = {name for name, _ in casts}
         # To Arrow, an enum is text.

@@ -70,11 +70,8 @@ class _Unique(Rule):
     columns: tuple[str, ...]
 
     def judge(self, table: Table, ctx: Context) -> CheckResult:
-        key = ", ".join(map(table.column, self.columns or table.data))
         problem = f"a repeated {' and '.join(self.columns) or 'row'}"
-        return table.forbid(
-            f"QUALIFY count(*) OVER (PARTITION BY {key}) > 1", problem, self.columns
-        )
+        return table.forbid(table.repeats([*(self.columns or table.data)]), problem, self.columns)
 
 
 @dataclass(frozen=True)

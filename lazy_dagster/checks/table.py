@@ -4,10 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
 from decimal import Context, Decimal
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 from lazy_dagster.codecs import ArtifactRef
-from lazy_dagster.codecs.tables.sql_types import Path, identifier, literal, parts
+from lazy_dagster.codecs.tables.sql_types import Path, array, identifier, literal, parts
 from lazy_dagster.codecs.values import mixed_columns
 from lazy_dagster.plan import CheckResult
 from lazy_dagster.plan.policies import MAX_SAMPLE_ROWS
@@ -126,28 +127,54 @@ class Table:
 
         A frame's column whose cells share no type is loaded whole, and is a NumPy array of them.
         """
-        import pandas as pd
         import pyarrow as pa
 
-        with self._registry.artifacts.reading({"": self._ref}, whole=False) as stored:
-            names = set(columns) & set(mixed_columns(stored[""]))
-        mixed = {name: self._registry.get(self._ref, pd.Series, [name]) for name in names}
-        end = 0
+        mixed, end = self._mixed(columns), 0
         for batch in self._registry.get(self._ref, pa.RecordBatchReader, columns):
             start, end = end, end + len(batch)
             yield dict(zip(columns, map(_plain, batch.columns), strict=True)) | {
                 name: cells.iloc[start:end].to_numpy(na_value=None) for name, cells in mixed.items()
             }
 
+    def repeats(self, columns: Sequence[str]) -> str:
+        """The clause that finds the rows which agree with another on these columns."""
+        keys, joins = {name: self.column(name) for name in columns}, ""
+        for at, (name, cells) in enumerate(self._mixed(columns).items()):
+            # As text, 1 is "1" and is not 1.0. So each row gets its number's code, or its kind.
+            codes: dict[Any, int] = {}
+            kinds = [
+                codes.setdefault(cell, len(codes) + 2)
+                if _is_number(cell)
+                else int(type(cell) is str)
+                for cell in cells.astype(object).where(cells.notna(), None)
+            ]
+            joins += f"POSITIONAL JOIN (SELECT unnest({array(kinds, 'BIGINT')})) k{at}(_kind_{at}) "
+            keys[name] = f"k{at}._kind_{at}, if(k{at}._kind_{at} < 2, {keys[name]}, NULL)"
+        return f"{joins}QUALIFY count(*) OVER (PARTITION BY {', '.join(keys.values())}) > 1"
+
+    def _mixed(self, columns: Sequence[str]) -> dict[str, Any]:
+        """Those of a frame's columns whose cells share no type, each as a Series."""
+        with self._registry.artifacts.reading({"": self._ref}, whole=False) as stored:
+            names = [name for name in mixed_columns(stored[""]) if name in columns]
+        if not names:
+            return {}
+        import pandas as pd
+
+        return {name: self._registry.get(self._ref, pd.Series, [name]) for name in names}
+
     def forbid(self, clause: str, problem: str, columns: Sequence[str]) -> CheckResult:
-        """Fail if `clause`, a WHERE or a QUALIFY, finds rows. The sample leads with `columns`."""
+        """Fail if `clause`, which follows a FROM, finds rows. The sample leads with `columns`."""
+        shown = list(dict.fromkeys([*columns, *self.types]))[:_SAMPLE_COLUMNS]
+        cells = ", ".join(f"CAST({identifier(name)} AS VARCHAR)" for name in shown)
         found = self._rows.query("value", f"SELECT * FROM value {clause}")
         assert found is not None
         ((count,),) = found.aggregate("count(*)").fetchall()
-        shown = list(dict.fromkeys([*columns, *self.types]))[:_SAMPLE_COLUMNS]
-        cells = ", ".join(f"CAST({identifier(name)} AS VARCHAR)" for name in shown)
         rows = found.project(cells).limit(MAX_SAMPLE_ROWS).fetchall() if count else []
         return offending(count, problem, (), [dict(zip(shown, row, strict=True)) for row in rows])
+
+
+def _is_number(cell: Any) -> bool:
+    return isinstance(cell, Real | Decimal) and not isinstance(cell, bool)
 
 
 def _plain(column: Any) -> Any:

@@ -132,7 +132,9 @@ def mixed_columns(stored: Stored) -> list[str]:
     """A frame's columns whose cells share no type, so that SQL sees them as text."""
     node, _ = parse(stored)
     columns = list(zip(node["columns"], node.get("notes", ()), strict=False))[node.get("levels") :]
-    return [name for name, n in columns if isinstance(n, dict) and "json" in n.get("by_row", ())]
+    marks = {name: notes.get("by_row", ()) for name, notes in columns if isinstance(notes, dict)}
+    # A categorical keeps its codes if SQL's values do not tell its labels apart.
+    return [name for name, by_row in marks.items() if "json" in by_row or "codes" in by_row]
 
 
 def part_hash(kind: PartKind, source: Source) -> str:

@@ -55,6 +55,17 @@ def test_a_query_that_reads_a_decimal_of_over_38_digits_is_refused(reg):
         run_query("select max(fee) from t", tables, reg, SqlLimits(), 999)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [object, "category"])
+def test_a_query_that_reads_numbers_which_no_type_holds_is_refused(reg, dtype):
+    frame = pd.DataFrame({"fits": [9, 10**20], "v": [9, 10**40]}).astype(dtype)
+    tables = {"t": reg.put(frame)}
+    answer = run_query("select max(fits) as n from t", tables, reg, SqlLimits(), 999)
+    assert answer == f"n\n{10**20}\n"
+    with pytest.raises(ToolError, match="'v' has numbers that no one SQL type holds"):
+        run_query("select max(v) from t", tables, reg, SqlLimits(), 999)
+
+
 def test_a_result_keeps_its_rows_apart_and_null_apart_from_text(ask):
     answer = ask("select 'a' || chr(13) || 'b' as note, 'NULL' as word, null as gap")
     assert answer == 'note,word,gap\n"a\rb","NULL",NULL\n'

@@ -193,3 +193,20 @@ def test_the_greatest_number_is_not_found_by_its_spelling(registry, days):
     reports = over_days(registry, checks.max_change(0.1, "v", "max"), *frames)
     assert "went from" in reports[-1].message
     assert [report.passed for report in reports] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("cells", "dtype", "repeated"),
+    [
+        ([1, "1", None], object, 0),
+        ([1, "1", None], "category", 0),
+        ([True, "true", [1], "[1]", [2]], object, 0),
+        ([1, "1", "1", [1], [1], None, float("nan")], object, 6),
+        ([1, 1.0, Decimal("1.00"), "1", 2], object, 3),
+        ([1, "1", 1], "category", 2),
+    ],
+)
+def test_a_number_and_its_text_are_two_values(registry, cells, dtype, repeated):
+    frame = pd.DataFrame({"v": pd.Series(cells, dtype=dtype), "same": 0})
+    for check in (checks.unique("v"), checks.unique()):
+        assert verdict(registry, frame, check).count == repeated

@@ -114,6 +114,15 @@ def test_numbers_of_mixed_kinds_are_not_ordered_as_text(registry, cells, largest
     assert registry.get(ref)["v"].tolist() == [*cells, None]
 
 
+@pytest.mark.parametrize("cells", [[9, 10**20], [Decimal(9), Decimal("120.5")], [9, 120.5]])
+def test_categories_that_are_numbers_are_not_ordered_as_text(registry, cells):
+    labels = pd.CategoricalDtype(pd.Index(cells, dtype=object))
+    registry.publish("t", objects(*cells).astype(labels))
+    ref = registry.head("t").ref
+    for rows in (registry.sql("from t"), registry.get(ref, duckdb.DuckDBPyRelation)):
+        assert rows.aggregate("max(v)").fetchall() == [(cells[1],)]
+
+
 @pytest.mark.parametrize("cells", [["9", 120], [9, [120]]])
 def test_numbers_among_other_cells_are_text(registry, cells):
     registry.publish("t", objects(*cells))
@@ -124,6 +133,9 @@ def test_numbers_among_other_cells_are_text(registry, cells):
     "values",
     [
         [objects(9, 10**40 + 1)],
+        [objects(9, 10**40 + 1).astype("category")],
+        [objects(9, 10**40 + 1).astype(pd.CategoricalDtype(ordered=True))],
+        [frame(THIRD), frame(LARGE)],
         [objects(Decimal(9), Decimal.from_float(1e-9), LARGE)],
         [{"v": Decimal(9)}, {"v": THIRD}, {"v": LARGE}],
         [{"v": 9}, {"v": 10**40 + 1}],
@@ -137,6 +149,14 @@ def test_numbers_that_no_type_holds_are_refused_but_reach_a_snapshot(registry, t
     with duckdb.connect(registry.snapshot(tmp_path / "all.duckdb")) as snapshot:
         text = str(snapshot.sql("select v from t").fetchall())
     assert str(LARGE) in text or str(10**40 + 1) in text
+
+
+def test_a_snapshot_has_text_only_where_partitions_do_not_fit_together(registry, tmp_path):
+    registry.publish("t", frame(THIRD).assign(fits=[THIRD], big=0.5), partition="a")
+    registry.publish("t", frame(LARGE).assign(fits=[Decimal(2)], big=2**60 + 1), partition="b")
+    with duckdb.connect(registry.snapshot(tmp_path / "all.duckdb")) as snapshot:
+        rows = snapshot.sql("select v, fits, big from t order by partition").fetchall()
+    assert rows == [(str(THIRD), THIRD, "0.5"), (str(LARGE), 2, str(2**60 + 1))]
 
 
 def test_partitions_that_are_too_wide_only_together_are_refused_by_name(registry):

@@ -12,7 +12,7 @@ from duckdb.sqltypes import DuckDBPyType
 
 from lazy_dagster.codecs.dynamic import CLOSED
 from lazy_dagster.codecs.manifest import Node, Reader
-from lazy_dagster.codecs.tables.mixed_numbers import as_number, exact_type, numbers_in
+from lazy_dagster.codecs.tables.mixed_numbers import as_number, as_numbers, exact_type, numbers_in
 from lazy_dagster.codecs.tables.sql_types import (
     Columns,
     Path,
@@ -59,9 +59,13 @@ def casts_of(node: Node, reader: Reader) -> Casts:
         match notes.get("level", notes).get("dtype") if isinstance(notes, dict) else notes:
             case ["category", {"range": bounds}, True]:
                 casts |= _ordered(name, list(range(*bounds)), True)
-            case ["category", {"v": stored}, True]:
-                labels = list(CLOSED.read(stored, reader))
-                casts |= _ordered(name, labels, all(map(_is_spelt_alike, labels)))
+            case ["category", {"v": stored} as index, is_ordered]:
+                are_objects = index.get("dtype") == "|O"
+                labels = list(CLOSED.read(stored, reader)) if is_ordered or are_objects else []
+                if are_objects and (numbers := as_numbers(labels)):
+                    casts[name, ()] = MIXED + (exact_type(numbers) or "")
+                if is_ordered:
+                    casts |= _ordered(name, labels, all(map(_is_spelt_alike, labels)))
     return casts | {(names[at], ()): kind for at, kind in node.get("sql", ())}
 
 
@@ -163,7 +167,8 @@ def restored(column: str, kind: DuckDBPyType, casts: Casts, plain: bool = False)
         if isinstance(target, tuple):
             return f"({cell})::VARCHAR::{enum(target)}" if target else cell
         if target.startswith(MIXED):
-            return as_number(column, cell, target.removeprefix(MIXED))
+            is_text = own.id == "varchar"  # A categorical's labels may share a type after all.
+            return as_number(column, cell, target.removeprefix(MIXED)) if is_text else cell
         if target == "INTERVAL" and own.id == "struct":
             return _interval(cell)
         return f"({cell})::{target}" if target else cell

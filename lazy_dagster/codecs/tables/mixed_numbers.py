@@ -2,8 +2,9 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
+from typing import Any
 
 from lazy_dagster.codecs.dynamic import CLOSED
 from lazy_dagster.codecs.manifest import Node, Reader
@@ -61,6 +62,16 @@ def numbers_in(node: Node, reader: Reader, at: int) -> list[Number]:
                 return []
             is_decimal = "decimal" in (found[1] or "")
             numbers.append(Decimal(found[2]) if is_decimal else json.loads(found[2]))
+    return numbers
+
+
+def as_numbers(labels: Iterable[Any]) -> list[Number]:
+    """A categorical's labels as Python's own numbers, if they are all numbers."""
+    numbers = []
+    for label in labels:
+        numbers.append(label.item() if hasattr(label, "dtype") and not label.shape else label)
+        if type(numbers[-1]) not in (int, float, Decimal):
+            return []
     return numbers
 
 

@@ -8,6 +8,8 @@ from duckdb import DuckDBPyRelation, InvalidInputException
 from duckdb.sqltypes import DuckDBPyType
 
 from lazy_dagster.codecs import ArtifactRef
+from lazy_dagster.codecs.manifest import parse
+from lazy_dagster.codecs.tables.column_types import MIXED, TOO_WIDE, Casts, casts_of
 from lazy_dagster.codecs.tables.sql_types import Columns, Path, identifier, replaced, rewritten
 from lazy_dagster.codecs.tables.wide_decimals import Wide, wide_in_file
 from lazy_dagster.codecs.values import unnamed_levels
@@ -55,6 +57,15 @@ def wide_decimals(registry: Core, ref: ArtifactRef[Any]) -> Wide:
         return {}
     with registry.artifacts.reading({"": ref}, whole=False) as stored:
         return wide_in_file(stored[""].parts[0])
+
+
+def refused_as_text(registry: Core, ref: ArtifactRef[Any]) -> Casts:
+    """The casts that refuse the numbers which a plain read gives as text, as a query does."""
+    if not ref.is_table:
+        return {}
+    with registry.artifacts.reading({"": ref}, whole=False) as stored:
+        mixed = {at: MIXED for at, cast in casts_of(*parse(stored[""])).items() if cast == MIXED}
+    return mixed | dict.fromkeys(wide_decimals(registry, ref), TOO_WIDE)
 
 
 def type_names(types: Columns, wide: Wide) -> dict[str, str]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from duckdb import DuckDBPyConnection, DuckDBPyRelation
+from duckdb import DuckDBPyConnection, DuckDBPyRelation, InvalidInputException
 
 from lazy_dagster.codecs import Stored
 from lazy_dagster.codecs.manifest import parse
@@ -26,7 +26,7 @@ from lazy_dagster.registry.errors import CorruptArtifact, MissingArtifact, addre
 from lazy_dagster.registry.heads.store import AsOf, current
 from lazy_dagster.registry.query.references import Uses, restriction
 from lazy_dagster.registry.query.small_values import as_columns, as_select
-from lazy_dagster.registry.query.widening import blank_in, types_of, widenings
+from lazy_dagster.registry.query.widening import Shape, blank_in, types_of, widenings
 from lazy_dagster.registry.values.artifacts import Artifacts, Handle, Record, corrupt
 from lazy_dagster.registry.values.parts import NO_ROWS, PartSource
 
@@ -166,10 +166,23 @@ class Selects:
                 return blank_in(self._rows(sound), places)
             return []
 
-        widened = widenings(types, blank).items()
+        widened = widenings(types, blank)
+        if wide_as_text and (unfit := set(self._refusing(selects, widened))):
+            widened = widenings(types, blank, unfit)
         return " UNION ALL BY NAME ".join(
-            f"({replaced(selects[k], cells)})" for k, cells in widened
+            f"({replaced(selects[k], cells)})" for k, cells in widened.items()
         )
+
+    def _refusing(
+        self, selects: Mapping[Shape, str], widened: Mapping[Shape, Mapping[str, str]]
+    ) -> Iterator[str]:
+        """The columns, in lower case, that have a value which their united type cannot hold."""
+        for shape, cells in widened.items():
+            for column, cell in cells.items():
+                try:
+                    self._connection.sql(selects[shape]).aggregate(f"max(hash({cell}))").fetchall()
+                except InvalidInputException:
+                    yield column.lower()
 
     def _by_casts(
         self, name: str, tables: list[Entry], types: Columns, known: Mapping[str, Record]

@@ -5,12 +5,12 @@ exact number by rounding it, numbers with a blank column of text as text, and tw
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
 from duckdb import DuckDBPyRelation
-from duckdb.sqltypes import DuckDBPyType
+from duckdb.sqltypes import VARCHAR, DuckDBPyType
 
 from lazy_dagster.codecs.tables.column_types import Place, common_order, enum, unordered
 from lazy_dagster.codecs.tables.sql_types import (
@@ -47,11 +47,14 @@ def blank_in(rows: DuckDBPyRelation, places: Sequence[Place]) -> list[Place]:
 
 
 def widenings(
-    shapes: Mapping[Shape, Columns], blank: Callable[[Shape, list[Place]], list[Place]]
+    shapes: Mapping[Shape, Columns],
+    blank: Callable[[Shape, list[Place]], list[Place]],
+    as_text: Container[str] = (),
 ) -> dict[Shape, dict[str, str]]:
     """For each shape, the SQL that lets its columns unite with the others' by name.
 
     `blank` tells which of some places have no values in a shape, and so do not affect the type.
+    Numbers of different types become text in the columns that `as_text` has, in lower case.
     """
     found: dict[Place, dict[Shape, DuckDBPyType]] = defaultdict(dict)
     for shape, columns in shapes.items() if len(shapes) > 1 else ():
@@ -83,7 +86,8 @@ def widenings(
             return cell
         if (common := enums[place]) != "":
             return _as_enum(name, cell, common)
-        return _widened(name, beside[place], cell, own)
+        text = [VARCHAR] if own.id in NUMBERS and name.lower() in as_text else []
+        return _widened(name, beside[place] + text, cell, own)
 
     return {
         shape: {

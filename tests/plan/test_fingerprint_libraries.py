@@ -12,6 +12,7 @@ from tests.plan.edits import versions
 
 SETUP = """
 import argparse, struct, dateutil.rrule, duckdb, jinja2, jsonschema, sqlalchemy as sa
+import contextvars, hashlib, tempfile, boto3, mako.template, sqlalchemy.orm
 import pandera.pandas as pan
 class Line(pydantic.BaseModel):
     n: int = 0
@@ -74,6 +75,16 @@ OBJECTS = {
     "collections.ChainMap({'fee': «1|2»}, {'db': sqlite3.connect(':memory:')})": "",
     "dateutil.rrule.rrule(3, datetime.date(2015, 1, «1|2»), count=2, cache=True)": "list(K)",
     "duckdb.sql('select «1|2»')": "K.fetchall()",
+    "decimal.Context(prec=«5|6»)": "K.divide(1, 3)",
+    "contextvars.ContextVar('fee', default=[«1|2»])": "K.get().append(3); K.set([4])",
+    "hashlib.sha256(b'«a|b»')": "K.update(b'c')",
+    "hashlib.«shake_128|blake2b»()": "",
+    "(tempfile.TemporaryDirectory(), «1|2»)": "K[0].cleanup()",
+    "mako.template.Template('${1 + «1|2»}')": "K.render()",
+    "sa.orm.sessionmaker(sa.create_engine('sqlite:///«a|b».db'))": "K()",
+    "boto3.Session('a', 'b').resource('s3').Bucket('«test|live»')": "K.objects",
+    "dataclasses.make_dataclass('D', [('n', int, «1|2»)])": "K()",
+    "pydantic.dataclasses.dataclass(dataclasses.make_dataclass('D', [('n', «int|str»)]))": "",
     "Limiter(«1|2», api_key=str(random.random()))": "K.started += 1",
     "hooked(rate(«1|2»))": "",
     "Job(goal=«1|2»)": "",

@@ -73,6 +73,7 @@ def _named_after_parameters(kind: type) -> re.Pattern[str]:
     constructors = (inspect.unwrap(vars(base).get("__init__", id)) for base in kind.__mro__)
     codes = [each.__code__ for each in constructors if type(each) is FunctionType]
     names = [n for c in codes for n in c.co_varnames[1 : c.co_argcount + c.co_kwonlyargcount]]
+    names += ["kw"] * (kind.__name__.endswith("sessionmaker"))  # It has the engine there.
     choices = "|".join(name.strip("_") for name in names) or "(?!)"
     return re.compile(rf"_*(?:{choices})(?:s|_by_\w+)?$")
 

@@ -1,8 +1,10 @@
 """How captured values describe themselves: by content, where they have any to show."""
 
 import argparse
+import contextvars
 import copyreg
 import dataclasses
+import decimal
 import enum
 import gc
 import inspect
@@ -13,6 +15,7 @@ import pickle
 import random
 import re
 import sys
+import tempfile
 import weakref
 from collections import ChainMap, UserDict, UserList, deque
 from collections.abc import Container, Iterator
@@ -43,6 +46,7 @@ from lazy_dagster.plan.fingerprint.state import first_seen
 _OPAQUE = (
     *(Iterator, io.IOBase, logging.Logger, logging.LoggerAdapter, type(os.environ)),
     *(weakref.WeakKeyDictionary, weakref.WeakValueDictionary, weakref.WeakSet),
+    tempfile.TemporaryDirectory,
 )
 _VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 # All that these hold was put there by the project.
@@ -110,6 +114,16 @@ def _library_value(value: Any, project: Project) -> Node:
     if kind.__name__ == "DuckDBPyRelation":
         with suppress(Exception):  # Its connection is closed.
             return Node(name, fixed(value.sql_query()) if value.type == "QUERY_RELATION" else ())
+    if name == "mako.template:Template":  # Its compiled module has an address and a time.
+        return Node(name, fixed(value.source, value.default_filters, value.strict_undefined))
+    if name.startswith("boto3.resources.factory:"):
+        return Node(name, fixed(*(getattr(value, each) for each in value.meta.identifiers)))
+    if kind is contextvars.ContextVar and (default := _default_of(value)) is not None:
+        return Node(name, fixed(default), live=True)
+    if name.startswith(("_hashlib:HASH", "_blake2:")):
+        return Node(name, fixed(value.name, _digest_so_far(value)), live=True)
+    if kind is decimal.Context:  # Its flags tell what has been computed with it.
+        (value := value.copy()).clear_flags()
     if isinstance(value, _VIEWS):
         return Node(name, fixed(*gc.get_referents(value)))
     if kind is memoryview:
@@ -135,6 +149,15 @@ def _library_value(value: Any, project: Project) -> Node:
     if (reduced := _reduced(value)) is None:
         return _unpicklable(name, value, closes, project)
     return _pickled(name, value, reduced)._replace(live=closes or bool(_STORES.search(name)))
+
+
+def _default_of(variable: contextvars.ContextVar[Any]) -> Any:
+    with suppress(LookupError):
+        return contextvars.Context().run(variable.get)
+
+
+def _digest_so_far(hasher: Any) -> Any:
+    return hasher.copy().digest(*[16] * hasher.name.startswith("shake"))
 
 
 def _has_changing_schema(adapter: Any) -> bool:

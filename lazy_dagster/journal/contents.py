@@ -1,6 +1,8 @@
 """The content of the files that steps have read, and whether it is still the same."""
 
+import glob
 import os
+import re
 import time
 from typing import BinaryIO
 
@@ -9,6 +11,7 @@ from blake3 import blake3
 from lazy_dagster.journal.checkpoints import Files
 from lazy_dagster.registry import Registry
 
+DATABASE = re.compile(r"\.(d?db|duckdb|sqlite3?)$", re.IGNORECASE)
 _SETTLED_SECONDS = 2  # A write this soon after another may leave a file's times as they were.
 _MOST_REMEMBERED = 10_000
 _hashes: dict[tuple[int, ...], str] = {}
@@ -39,6 +42,33 @@ def _plain_hash(file: BinaryIO) -> str:
     return digest.hexdigest()
 
 
+def named_version(path: str, registry: Registry) -> str | None:
+    """What counts of a file that a step has only named. Of a pattern, it is the files' names.
+
+    A database is never opened: closing it would drop the locks that this process holds on it.
+    """
+    found: list[object]
+    if "*" in path:
+        start = path.rfind(os.sep, 0, path.index("*")) + 1
+        found = [match[start:] for match in matches(path)]
+    elif DATABASE.search(path):
+        parts = filter(os.path.isfile, (path, f"{path}-wal", f"{path}.wal"))
+        found = [(s.st_size, s.st_mtime_ns) for s in map(os.stat, parts) if s.st_size]
+    else:
+        return content_hash(path, registry)
+    return registry.cipher.disguise(blake3(ascii(found).encode()).hexdigest()) if found else None
+
+
+def matches(pattern: str) -> list[str]:
+    """The paths that fit a pattern, in which only `*` is special."""
+    return sorted(glob.glob(glob.escape(pattern).replace("[*]", "*"), recursive=True))
+
+
+def is_named(file: list[str]) -> bool:
+    """Whether a pure step has named it, and is only thought to have opened it."""
+    return len(file) > 4
+
+
 def is_opened(file: list[str]) -> bool:
     """Whether a pure step opened it unannounced. Its place in the project follows its stamp."""
     return len(file) > 2
@@ -51,7 +81,10 @@ def waited_for(files: Files) -> Files:
 
 def changed(files: Files, registry: Registry) -> dict[str, str]:
     """The new hash of each file that differs. One that was archived or deleted has not changed."""
-    now = {path: content_hash(path, registry) for path in files}
+    now = {
+        path: (named_version if is_named(file) else content_hash)(path, registry)
+        for path, file in files.items()
+    }
     return {path: found for path, found in now.items() if found and found != files[path][0]}
 
 

@@ -79,6 +79,9 @@ def test_a_rotated_secret_does_not_count(deploy, value):
         ("GROUP_KEY", "customer_id", "account_id"),
         ("S3_KEY", "exports/20150115T000000/a.csv", "exports/20150116T000000/a.csv"),
         ("TOKEN_SYMBOL", "USDC-1", "USDT-1"),
+        ("SHEET_KEY", "1BxiMVs0XRA5nFMdKvBdBZjgm", "1CxiMVs0XRA5nFMdKvBdBZjgm"),
+        ("EOS_TOKEN", "<|endoftext|>", "<|im_end|>"),
+        ("REPORT_URL", "https://a.example/?key=customer_id", "https://a.example/?key=account_id"),
         ("MAX_TOKENS", "100000", "200000"),
         ("DATABASE_URL", "postgresql://a:hunter2@test/db", "postgresql://a:hunter2@live/db"),
     ],
@@ -87,6 +90,30 @@ def test_a_setting_from_the_environment_counts(deploy, name, old, new):
     value = f"os.environ[{name!r}]"
     before = fingerprint(deploy(1, value, **{name: old}).step)
     assert before != fingerprint(deploy(2, value, **{name: new}).step)
+
+
+def test_a_change_to_another_secret_is_an_edit_and_another_deed(deploy):
+    hooks = {f"{team}_WEBHOOK": f"https://chat.example/{team}4eC39HqL" for team in ("OPS", "SALES")}
+    found = []
+    for name in hooks:
+        flow = deploy(1, f"(lambda to: lambda: to)(os.environ[{name!r}])", **hooks)
+        found += fingerprint(flow.step), deeds.describe(flow.K, ())
+    assert len(set(found)) == 4
+    assert "4eC39HqL" not in str(found)
+
+
+@pytest.mark.parametrize("form", ["{!r}", "['{}', 1]", "'select * from {}'", "dict(password={!r})"])
+def test_an_edit_to_a_constant_that_equals_a_secret_counts(deploy, form):
+    secrets = {"A_PASSWORD": "trades_2014", "B_PASSWORD": "trades_2015"}
+    texts = [*secrets.values(), "trades_2016"]
+    assert len({fingerprint(deploy(1, form.format(t), **secrets).step) for t in texts}) == 3
+
+
+@pytest.mark.parametrize("path", [PATHS[0], PATHS[3]])
+def test_a_librarys_function_with_a_path_counts_from_the_projects_folder_on(deploy, path):
+    value = f"__import__('functools').partial(pd.read_csv, {path})"
+    first, moved = (fingerprint(deploy(number, value).K) for number in (1, 2))
+    assert first == moved != fingerprint(deploy(3, value.replace("NAME", "other")).K)
 
 
 def test_a_word_that_is_also_a_password_counts_as_it_does_without(deploy):

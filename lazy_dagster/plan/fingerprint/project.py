@@ -10,7 +10,7 @@ import sysconfig
 from collections.abc import Iterable
 from functools import cache, partial
 from pathlib import Path, PurePath
-from types import FunctionType, MethodType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from lazy_dagster.plan.fingerprint.names import PACKAGE
@@ -20,6 +20,7 @@ _LIBRARIES = frozenset(
     {PACKAGE, "anthropic", "dagster", "duckdb", "numpy", "pandas", "polars", "pyarrow", "pydantic"}
 )
 SITE_FOLDERS = frozenset({"site-packages", "dist-packages"})
+_ABSOLUTE_PATH = re.compile(r"(?<![\w:/.<])/[\w.]|:///")
 _REQUIRES_PACKAGE = re.compile(rb"^Requires-Dist: lazy[-_.]dagster(?![\w.-])", re.I | re.M)
 
 
@@ -47,6 +48,8 @@ class Project:
     def owns_class(self, cls: type) -> bool:
         """Whether the project defined this class."""
         name = str(cls.__module__)
+        if name == "types" and hasattr(cls, "__dataclass_fields__"):  # From `make_dataclass`.
+            return True
         module = sys.modules.get(name) or sys.modules.get(name.partition(".")[0])
         return self.owns(vars(module)) if module else self._owns(name, None)
 
@@ -71,6 +74,15 @@ class Project:
         places = ((each.get("__file__"), each.get("__package__")) for each in (*home, *namespaces))
         found = (folder for file, package in places if file for folder in _folders(file, package))
         return tuple(dict.fromkeys(found))
+
+    def folder_named_in(self, texts: Iterable[str]) -> tuple[str, ...]:
+        """The innermost folder of any loaded module of the project that a path in them is under."""
+        if not (paths := list(filter(_ABSOLUTE_PATH.search, texts))):
+            return ()
+        loaded = (vars(each) for each in sys.modules.copy().values() if type(each) is ModuleType)
+        folders = self.folders(each for each in loaded if each.get("__file__") and self.owns(each))
+        named = (each for each in folders if any(each + os.sep in path for path in paths))
+        return tuple(sorted(named, key=len)[-1:])
 
     def _owns(self, module: str, file: str | None) -> bool:
         package, origin = _origin(module, file)

@@ -1,11 +1,13 @@
 """The walk from a step to everything it reaches."""
 
 import marshal
+import re
 from collections import deque
 from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import filterfalse
+from pathlib import PurePath
 from types import CodeType, FunctionType, ModuleType
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
@@ -23,6 +25,11 @@ from lazy_dagster.plan.fingerprint.writes import ANY
 MAX_OBJECTS = 5_000_000
 _LONGEST_LIST_OF_CODE = 100_000  # In bytes. A longer list of text is data, and names nothing.
 _CODE = (FunctionType, type, ModuleType)
+# The libraries that open files without Python, pandas' ways to them, and DuckDB's in SQL.
+_NATIVE_READER = re.compile(
+    r"\b_?(duckdb|polars|pyarrow|sqlalchemy|sqlite3?)\b|\bread_(feather|orc|parquet|sql)"
+    r"|\bread_\w+\s*\(|(?i:\b(from|join)\s+'|_scan\s*\()"
+)
 # Whether two equal values of these types are one object is up to the compiler or a cache.
 _SHARED_BY_CHANCE = frozenset(
     {tuple, frozenset, *map(type, (list[int], int | str, Literal[0], Annotated[int, 0]))}
@@ -49,10 +56,14 @@ class Memo:
 
 
 class Reach(NamedTuple):
-    """The code of the project's functions that a step reaches, and the folders that hold it."""
+    """The code of the project's functions that a step reaches, and the folders that hold it.
+
+    `texts` are its strings and paths, or `None` unless it uses a library that opens files itself.
+    """
 
     code: tuple[CodeType, ...]
     folders: tuple[str, ...]
+    texts: frozenset[str] | None = None
 
 
 def fingerprint(target: Any, version: object = None, memo: Memo | None = None) -> str:
@@ -84,7 +95,15 @@ def reach(target: Any) -> Reach:
     memo, project = Memo(), Project(target)
     walk = _Walk(project, State(project.owns_function, memo.places), memo)
     walk.run(target)
-    return Reach(tuple(fn.__code__ for fn in walk.functions), walk.folders())
+    code = tuple(fn.__code__ for fn in walk.functions)
+    readings = list(map(bytecode.reading, code))
+    texts = frozenset((*walk.texts(), *(text for each in readings for text in each.texts)))
+    labels = [*texts_in(token for token in walk.tokens if type(token) is list)]
+    roots = (read.root for each in readings for read in each.reads)
+    imported = (root.module for root in roots if isinstance(root, bytecode.Import))
+    names = (*labels, *imported, *(name for each in readings for name in each.names), *texts)
+    is_native = any(map(_NATIVE_READER.search, names))
+    return Reach(code, walk.folders(), texts.union(walk.paths) if is_native else None)
 
 
 class Search:
@@ -129,6 +148,7 @@ class _Walk:
         self.running = True
         self.functions: list[FunctionType] = []
         self.classes: list[type] = []
+        self.paths: list[str] = []
         self.dumps: dict[int, bytes] = {}  # By the position of their token.
 
     def run(self, *roots: Any) -> bytes:
@@ -143,7 +163,11 @@ class _Walk:
         return blake3(deployment.removed_from_dump(marshal.dumps(self.tokens, 2))).digest(16)
 
     def folders(self) -> tuple[str, ...]:
-        return self.project.folders(fn.__globals__ for fn in self.functions)
+        own = self.project.folders(fn.__globals__ for fn in self.functions)
+        if own or self.functions:
+            return own
+        # A step such as `partial(pd.read_csv, path)` has no code of the project's to go by.
+        return self.project.folder_named_in([*self.texts(), *self.paths])
 
     def reflect(self) -> None:
         """Add what is reached only through text or reflection. Most steps have nothing to add."""
@@ -200,6 +224,8 @@ class _Walk:
                     self.call(name)
             elif issubclass(type(value), type) and self.project.owns_class(value):
                 self.classes.append(value)
+            elif issubclass(type(value), PurePath):
+                self.paths.append(str(value))
 
     def as_first_seen(self, value: Any, live: bool) -> Node:
         """A description in which whatever is state is as it was first seen."""

@@ -1,15 +1,18 @@
 """The project's files that a pure step opens for reading are its inputs.
 
-Python's audit hook reports each `open`. It is added when the first pure step runs.
+Python's audit hook reports each `open`. It is added when the first pure step runs. What a library
+opens by itself is not reported, so `named_files.py` looks for that.
 """
 
 import os
 import sys
 import threading
-from collections.abc import Callable, Container, Iterator
+import time
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import cache
+from pathlib import Path, PurePath
 from types import CodeType, FrameType
 from typing import Any
 
@@ -18,7 +21,7 @@ from lazy_dagster.plan.fingerprint.bytecode import ops, per_code
 from lazy_dagster.plan.fingerprint.walk import Reach
 from lazy_dagster.runtime import files
 from lazy_dagster.runtime.context import Context
-from lazy_dagster.runtime.engine import project_files
+from lazy_dagster.runtime.engine import named_files, project_files
 from lazy_dagster.runtime.engine.carried_files import mentioned
 from lazy_dagster.runtime.engine.frame import Value
 from lazy_dagster.runtime.engine.task import Task
@@ -40,17 +43,23 @@ class Recorder:
     """While it is entered, adds what is opened to `ctx.files`, but for the `known` inputs."""
 
     def __init__(
-        self, ctx: Context, reach: Callable[[], Reach], known: Container[str] = ()
+        self,
+        ctx: Context,
+        reach: Callable[[], Reach],
+        known: Container[str] = (),
+        arguments: Iterable[Any] = (),
     ) -> None:
         self._ctx, self._reach, self._known = ctx, reach, known
+        self._given = [str(each) for each in arguments if isinstance(each, str | PurePath)]
         self._written: set[str] = set()
 
     def __enter__(self) -> None:
         _add_hook()
+        self._began = time.time()
         self._token = _around.set((*_around.get(), self))
         _running.add(self)
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         _running.discard(self)
         _around.reset(self._token)
         # A file that an earlier call has read into a cache is not opened again.
@@ -58,6 +67,12 @@ class Recorder:
             if id(code) in _caching and len(cached := _cached(code).copy()) <= _MOST_CACHED:
                 for given, version in cached.items():
                     self._add(given, version)
+        if error is None and self._reach().texts is not None:
+            token = _is_listening.set(True)
+            try:
+                self._add_named(self._reach())
+            finally:
+                _is_listening.reset(token)
 
     def hosts(self, ctx: Context) -> bool:
         """Whether that is the context of its step, or of work inside it."""
@@ -76,17 +91,37 @@ class Recorder:
             self._ctx.files.pop(path, None)
 
     def _add(self, given: str, version: list[str] | None) -> list[str] | None:
-        path, registry = os.path.abspath(given), self._ctx.registry
+        if not (place := self._new_place(given)):
+            return None
+        path = os.path.abspath(given)
+        if version is None:  # One that is missing counts too: the step may do without it.
+            stamp = files.stamp(path)
+            version = [contents.content_hash(path, self._ctx.registry) or "", stamp or ""]
+        return self._ctx.files.setdefault(path, [*version, *place])
+
+    def _add_named(self, reach: Reach) -> None:
+        ctx, texts = self._ctx, [*(reach.texts or ()), *self._given]
+        for path in ctx.files.copy():
+            with suppress(OSError):
+                texts += [Path(path).read_text(errors="replace")] if path.endswith(".sql") else []
+        modules = (os.path.dirname(code.co_filename) for code in reach.code)
+        roots = dict.fromkeys([*reach.folders, *modules, ""])
+        for given in named_files.named([*texts, ctx.key], list(roots)):
+            with suppress(OSError):
+                path = os.path.abspath(given)
+                is_written = "*" not in path and os.stat(path).st_ctime > self._began
+                if not is_written and (place := self._new_place(given)):
+                    stamp, hash = files.stamp(path), contents.named_version(path, ctx.registry)
+                    ctx.files[path] = [hash or "", stamp or "", *place, project_files.NAMED]
+
+    def _new_place(self, given: str) -> list[str] | None:
+        """Its place in the project, if it is a file that is yet to be recorded."""
+        path = os.path.abspath(given)
         if path in self._ctx.files or path in self._written or path in self._known:
             return None
         if os.path.exists(path) and not os.path.isfile(path):
             return None
-        if not (place := project_files.place(given, self._reach().folders, registry.location)):
-            return None
-        if version is None:  # One that is missing counts too: the step may do without it.
-            stamp = files.stamp(path)
-            version = [contents.content_hash(path, registry) or "", stamp or ""]
-        return self._ctx.files.setdefault(path, [*version, *place])
+        return project_files.place(given, self._reach().folders, self._ctx.registry.location)
 
     def _cache_filler(self, caller: FrameType) -> CodeType | None:
         """The innermost function of the project that is reading into a cache, if one is."""
@@ -106,7 +141,7 @@ def passed_on(value: Value, task: Task) -> Value:
     if not opened:
         return value
     registry = task.frame.settings.registry
-    present = {path: file[:2] for path, file in opened.items() if file[0]}
+    present = {p: file[:2] for p, file in opened.items() if file[0] and not contents.is_named(file)}
     named = mentioned(registry, value.handle(registry), present) if value.hash else {}
     return value._replace(
         files={**contents.waited_for(value.files), **named},

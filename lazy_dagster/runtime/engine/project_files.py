@@ -1,7 +1,8 @@
 """Which files are the project's, and where one is after the project has moved.
 
 Such a file is recorded as its hash, its stamp, its folder and its path from there. The folder is a
-position among those of the step's code, or `CWD`, or `FIXED`.
+position among those of the step's code, or `CWD`, or `FIXED`. `NAMED` follows if the step was not
+heard to open it.
 """
 
 import os
@@ -16,20 +17,22 @@ from lazy_dagster.plan.fingerprint.project import SITE_FOLDERS
 from lazy_dagster.plan.fingerprint.walk import Reach, reach
 from lazy_dagster.plan.wired import Call, Wired, WiredStep
 
-CWD, FIXED = ".", ""
+CWD, FIXED, NAMED = ".", "", "named"
 _OURS = str(Path(__file__).parents[2])
 # Installed code, what tools keep for themselves, and where secrets are kept.
-_NOT_THE_PROJECTS = re.compile(
+NOT_THE_PROJECTS = re.compile(
     "|".join(sorted(SITE_FOLDERS))
     + r"|__pycache__|.*\.(egg|dist)-info|\.(env(\..*)?|git|venv|cache|lazy_dagster|netrc|aws|ssh)"
 )
-_reaches: WeakKeyDictionary[Call, Reach] = WeakKeyDictionary()
+_reaches: WeakKeyDictionary[Call, tuple[str, Reach]] = WeakKeyDictionary()
 
 
-def reach_of(call: Call) -> Reach:
-    if call not in _reaches:
-        _reaches[call] = reach(call.fn)
-    return _reaches[call]
+def reach_of(call: Call, code: str = "") -> Reach:
+    """It is found again if the call's fingerprint, `code`, is given and has changed."""
+    known = _reaches.get(call)
+    if known is None or code not in ("", known[0]):
+        known = _reaches[call] = code, reach(call.fn)
+    return known[1]
 
 
 def place(given: str, folders: Sequence[str], registry: str) -> list[str] | None:
@@ -45,7 +48,7 @@ def place(given: str, folders: Sequence[str], registry: str) -> list[str] | None
         if relative := inside or (os.path.relpath(path, folder) if leads_up else None):
             parts = relative.split(os.sep)
             is_dotfile = folder == os.path.expanduser("~") and relative.startswith(".")
-            if is_dotfile or any(map(_NOT_THE_PROJECTS.fullmatch, parts)):
+            if is_dotfile or any(map(NOT_THE_PROJECTS.fullmatch, parts)):
                 return None
             if os.path.isabs(given):
                 return [str(name), relative]
@@ -64,7 +67,7 @@ def moved(files: Files, node: Wired) -> Files:
         if not (contents.is_opened(file) and file[2] in folders):
             return path
         found = os.path.normpath(os.path.join(folders[file[2]], file[3]))
-        return found if os.path.exists(found) else path
+        return found if contents.matches(found) else path
 
     return {today(path, file): file for path, file in files.items()}
 

@@ -92,7 +92,8 @@ class Attempt(NamedTuple):
     def _as_step(self, work: Callable[..., T], *arguments: Any) -> T:
         recorder: AbstractContextManager[Any] = _NOTHING
         if self.task.memo:
-            recorder = Recorder(self.ctx, partial(reach_of, self.call), self.task.files)
+            reach = partial(reach_of, self.call, self.task.code)
+            recorder = Recorder(self.ctx, reach, self.task.files, self.arguments.values())
         try:
             with running(RunningStep(self.ctx, self.task.is_effect)), recorder:
                 return work(*arguments)

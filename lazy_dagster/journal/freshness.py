@@ -64,6 +64,14 @@ def sources_of(
     ]
 
 
+def unread(registry: Registry, name: str, read: Iterable[Partition]) -> list[Source]:
+    """The partitions that a reader of those to come has passed over, which are not new."""
+    known = {"", *read}
+    return [
+        Source(name, at, h.hash, False) for at, h in registry.heads(name).items() if at not in known
+    ]
+
+
 def explain(
     refused: Mapping[Partition, NotCurrent], missing: Iterable[Partition], advice: str
 ) -> str:

@@ -56,6 +56,7 @@ def find(
             name = loaded or name
             lookup = current(name, partitions, is_many)
             sources = sources_of(name, partitions, lookup, is_all)
+            sources += freshness.unread(registry, name, partitions) if is_all else ()
     except Exception as problem:
         return Found({}, problem=problem)
     refs = {partition: lookup[0][partition] for partition in partitions if partition in lookup[0]}

@@ -61,7 +61,9 @@ class Partitionings:
         else:
             found = self._mapped(registry, source, theirs, keys, kind) or same
         if found.is_many and not holds_many(kind):
-            raise TypeError(too_many(source))
+            from lazy_dagster.runtime.partitions.mapping import too_many
+
+            raise TypeError(too_many(source.name))
         return found
 
     def _mapped(
@@ -104,7 +106,8 @@ class Partitionings:
         is_one = mapping.gives_one(chosen, theirs, ours)
         if is_one is None:
             is_one = len(found) <= 1 and not holds_many(kind)
-        return Wanted([*found], source.window is not None or not is_one, is_all=keys is None)
+        is_all = keys is None and not mapping.is_fixed(chosen)
+        return Wanted([*found], source.window is not None or not is_one, is_all)
 
 
 def stored_partitioning(registry: Registry, name: str) -> Any:
@@ -115,10 +118,3 @@ def stored_partitioning(registry: Registry, name: str) -> Any:
     from lazy_dagster.runtime.partitions.stored import from_text
 
     return from_text(text)
-
-
-def too_many(source: FromArtifact) -> str:
-    return (
-        f"it reads several partitions of {source.name!r}, and its parameter holds one. Declare "
-        "dict[str, T], list[T] or a table, or choose one with mapping= or partition=."
-    )

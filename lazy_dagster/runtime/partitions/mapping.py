@@ -82,6 +82,18 @@ def gives_one(mapping: Any, source: Partitions, reader: Partitions | None) -> bo
     return None
 
 
+def too_many(name: str) -> str:
+    return (
+        f"it reads several partitions of {name!r}, and its parameter holds one. Declare "
+        "dict[str, T], list[T] or a table, or choose one with mapping= or partition=."
+    )
+
+
+def is_fixed(mapping: Any) -> bool:
+    """Whether it names its partitions, so that a new one is of no interest to the reader."""
+    return isinstance(mapping, dg.SpecificPartitionsPartitionMapping)
+
+
 def mapped_keys(
     mapping: dg.PartitionMapping,
     source: Partitions,

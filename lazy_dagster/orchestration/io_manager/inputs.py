@@ -12,18 +12,25 @@ from lazy_dagster.journal.freshness import Refs
 from lazy_dagster.orchestration._dagster import running_step
 from lazy_dagster.orchestration.io_manager.errors import PartitionError, listed
 from lazy_dagster.orchestration.io_manager.shapes import reads_one
-from lazy_dagster.orchestration.io_manager.step import input_type, own_keys
+from lazy_dagster.orchestration.io_manager.step import (
+    input_type,
+    own_keys,
+    reads_itself,
+    takes_new_partitions,
+)
 from lazy_dagster.registry import MissingHead, Registry
+from lazy_dagster.registry.provenance.sources import Source
 
 _COLLECTIONS = frozenset({"dict", "OrderedDict", "defaultdict", "Counter", "list", "tuple", "None"})
 
 
 class Input:
-    """One input of an op. `refs` holds what was found, by partition key."""
+    """One input of an op. `refs` holds what was found, by key; `sources` has the gaps too."""
 
     def __init__(self, registry: Registry, context: dg.InputContext, name: str) -> None:
         self.registry, self.context, self.name = registry, context, name
         self.refs: Refs = {}
+        self.sources: list[Source] = []
         self._declared: Any = Undeclared if (kind := input_type(context)) is Any else kind
         self._options = context.definition_metadata or {}
         self._narrowing = {name: self._options.get(name) for name in ("columns", "where")}
@@ -70,21 +77,31 @@ class Input:
         return self.registry.gather(refs, wanted, **self._narrowing)
 
     def _find(self, keys: Sequence[str | None], one: bool) -> None:
-        self.refs, stale = freshness.current(self.registry, self.name, keys)
+        step, allow_stale = running_step(self.context), bool(self._options.get("allow_stale"))
+        # An asset that depends on itself must not build on the values that its range replaces.
+        replaced = set(own_keys(step) if reads_itself(self.context) else ())
+        keys = [key for key in keys if key not in replaced]
+        self.refs, stale = lookup = freshness.current(self.registry, self.name, keys, allow_stale)
+        is_all = takes_new_partitions(self.context)
+        self.sources = freshness.sources_of(self.name, keys, lookup, is_all)
+        if is_all:
+            self.sources += freshness.unread(self.registry, self.name, keys)
         missing = [key for key in keys if key not in self.refs]
         if self._options.get("allow_missing_partitions") and keys != [None]:
             # A gap in history may be allowed; today's failure or a rerun is no such gap.
-            today = set(own_keys(running_step(self.context)))
+            today = set(own_keys(step))
             missing = [
                 k for k in missing if k in stale and (one or k in today or not stale[k].is_gap)
             ]
         if missing:
-            why = next((f" ({stale[key]})" for key in missing if key in stale), "")
             where = "" if keys == [None] else f" for {listed(missing)}"
             allow = ', or give the input metadata={"allow_missing_partitions": True}'
+            is_absent = where and stale.keys().isdisjoint(missing)
+            why = freshness.explain(
+                stale, missing, f"Materialise it first{allow if is_absent else ''}."
+            )
             raise MissingHead(
-                f"{self.name!r} has no current value{where} in {self.registry.location}{why}. "
-                f"Materialise it first{allow if where and not why else ''}."
+                f"{self.name!r} has no current value{where} in {self.registry.location}{why}"
             )
 
     def _one(self, ref: ArtifactRef[Any]) -> Any:

@@ -1,6 +1,6 @@
 """Stores the outputs of assets and ops in the registry, and loads their inputs from it."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -13,6 +13,7 @@ from lazy_dagster.journal.freshness import Refs
 from lazy_dagster.journal.opening import ref_of
 from lazy_dagster.orchestration._dagster import running_step
 from lazy_dagster.orchestration.assets.specs import HEAD_METADATA
+from lazy_dagster.orchestration.io_manager import provenance
 from lazy_dagster.orchestration.io_manager.errors import PartitionError
 from lazy_dagster.orchestration.io_manager.inputs import Input
 from lazy_dagster.orchestration.io_manager.ranges import divide
@@ -29,13 +30,15 @@ OP_OUTPUTS = "@ops/"
 _MOST_INPUTS_IN_A_RANGE = 400
 # What each running step has loaded, by name. Its inputs and outputs may have different managers.
 _READ: WeakKeyDictionary[Any, dict[str, Refs]] = WeakKeyDictionary()
+# The assets behind those values, also where they came through the ops of a graph.
+_BEHIND: WeakKeyDictionary[Any, set[provenance.Read]] = WeakKeyDictionary()
 
 
 class RegistryIOManager(dg.ConfigurableIOManagerFactory["Manager"]):
     """Keeps assets and op outputs in a registry, exactly and under the hash of their content.
 
     An asset's head is named by its key, joined with slashes. Annotations choose how a value is
-    stored and read. An input's metadata may hold `columns`, `where` and
+    stored and read. An input's metadata may hold `columns`, `where`, `allow_stale` and
     `allow_missing_partitions`; an asset's may hold `partition_expr`, the column by which a table
     is split when one run computes many partitions. `location` defaults as in `Registry()`.
     """
@@ -85,6 +88,12 @@ class Manager(dg.IOManager):
             value = source.load_asset() if is_asset else source.load_output(upstream)
         if step := running_step(context):
             _READ.setdefault(step, {}).setdefault(name, {}).update(source.refs)
+            behind = _BEHIND.setdefault(step, set())
+            if is_asset:
+                asset = (context if context.has_asset_key else upstream).asset_key
+                behind.add(provenance.Read(asset, tuple(source.sources)))
+            elif step.assets_def:
+                behind.update(provenance.reads_behind(self.registry, name, *source.refs))
         return value
 
     def handle_output(self, context: dg.OutputContext, obj: Any) -> None:
@@ -96,11 +105,8 @@ class Manager(dg.IOManager):
                 key: value if isinstance(value, ArtifactRef) else self.registry.stage(value, as_)
                 for key, value, as_ in divide(context, obj)
             }
-        provenance = self._provenance(context, list(staged))
-        with self.registry.catalog.write() as tx:
-            for key, value in staged.items():
-                self.registry.commit(tx, value, name, key, provenance[key])
         refs = {key: ref_of(value) for key, value in staged.items()}
+        self._commit(context, name, staged, refs)
         if obj is None:
             return  # The asset's work was done elsewhere, so a hash of None would hide changes.
         if len(refs) > 1:
@@ -113,6 +119,26 @@ class Manager(dg.IOManager):
         context.add_output_metadata({k: ours[k] for k in ours if k not in context.output_metadata})
         if is_asset:
             set_data_version(context, ref.hash)
+
+    def _commit(
+        self, context: dg.OutputContext, name: str, staged: dict[str | None, Any], refs: Refs
+    ) -> None:
+        step, made = running_step(context), self._provenance(context, list(staged))
+        reads: Collection[provenance.Read] = (
+            _BEHIND.get(step, ()) if step and step.assets_def else ()
+        )
+        sources, passed_on = {}, None
+        if step and context.has_asset_key:
+            provenance.declare(self.registry, step, name, context.asset_key)
+            hashes = {key: ref.hash for key, ref in refs.items()}
+            sources = provenance.sources_by_key(step, context.asset_key, reads, hashes)
+        elif reads:
+            passed_on = provenance.stage_reads(self.registry, reads)
+        with self.registry.catalog.write() as tx:
+            for key, value in staged.items():
+                self.registry.commit(tx, value, name, key, made[key], sources=sources.get(key, ()))
+                if passed_on:
+                    self.registry.commit(tx, passed_on, name + provenance.READS_SUFFIX, key)
 
     def _provenance(
         self, context: dg.OutputContext, keys: list[str | None]

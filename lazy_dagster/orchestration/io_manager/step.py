@@ -10,6 +10,7 @@ import dagster as dg
 
 from lazy_dagster.orchestration import _dagster
 from lazy_dagster.orchestration._dagster import running_step
+from lazy_dagster.runtime.partitions.mapping import is_fixed
 
 
 def takes_ranges(step: Any) -> bool:
@@ -25,6 +26,30 @@ def own_keys(step: Any) -> list[str]:
         return []
     with dg.partition_loading_context(dynamic_partitions_store=step.instance):
         return list(partitions.get_partition_keys_in_range(step.partition_key_range))
+
+
+def declared_mapping(context: dg.InputContext) -> dg.PartitionMapping | None:
+    """The partition mapping that an asset has given its input."""
+    step = running_step(context)
+    assets: dg.AssetsDefinition | None = step and step.assets_def
+    return assets.get_partition_mapping_for_dep(context.asset_key) if assets else None
+
+
+def reads_itself(context: dg.InputContext) -> bool:
+    """Whether the input is the past of an asset that the step is computing."""
+    step = running_step(context)
+    assets = step and context.has_asset_key and step.assets_def
+    if not (assets and context.asset_key in assets.keys):
+        return False
+    return context.asset_key in assets.asset_deps[context.asset_key]
+
+
+def takes_new_partitions(context: dg.InputContext) -> bool:
+    """Whether an unpartitioned asset would read a partition that this input gains."""
+    step = running_step(context)
+    if not (step and context.has_asset_partitions) or step.entity_partitions_def:
+        return False
+    return not is_fixed(declared_mapping(context))
 
 
 def input_type(context: dg.InputContext) -> Any:

@@ -12,7 +12,7 @@ from typing import Any
 import dagster as dg
 
 from lazy_dagster.orchestration.assets.options import AssetOptions
-from lazy_dagster.orchestration.assets.partitions import mapping_of
+from lazy_dagster.orchestration.assets.partitions import is_past, mapping_of
 from lazy_dagster.plan import Approval, FromArtifact, FromAsset, Step, Wiring
 from lazy_dagster.plan.compat import type_name
 from lazy_dagster.plan.fingerprint.walk import Search
@@ -127,7 +127,13 @@ class PlanSpecs:
         for reader in (*branches, asset):  # A route has to wait for what its branches read.
             for source in reader.external:
                 if key := self._source_key(source, asset):
-                    reads.setdefault(key, []).append(source)
+                    # A backfill also targets every key that reads one of its own, so within a plan
+                    # a window shows as the same key.
+                    is_earlier = key in self._positions and key != self.keys[asset.name]
+                    is_same = is_earlier and not source.partition
+                    reads.setdefault(key, []).append(
+                        FromArtifact(source.name) if is_same else source
+                    )
         return [
             dg.AssetDep(key, partition_mapping=mapping_of(sources, self.partitions))
             for key, sources in reads.items()
@@ -140,8 +146,7 @@ class PlanSpecs:
         if self._positions.get(key, -1) < self._positions[self.keys[reader.name]]:
             return key
         # The history of this step or a later one. Dagster's only cycle is an asset's own past.
-        is_past = source.window and source.partition is None and has_time(self.partitions)
-        return self.keys[reader.name] if is_past else None
+        return self.keys[reader.name] if is_past(source) and has_time(self.partitions) else None
 
     def _needed_by_branches(self, asset: Asset, branches: list[Asset]) -> list[str]:
         """The always-run nodes that only its branches lead to: no op waits for a branch."""

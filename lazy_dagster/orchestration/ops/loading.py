@@ -10,10 +10,12 @@ import dagster as dg
 
 from lazy_dagster.codecs import ArtifactRef
 from lazy_dagster.journal.freshness import Refs
+from lazy_dagster.orchestration.assets.reads import partitions_by_name
 from lazy_dagster.orchestration.assets.specs import HEAD_METADATA
 from lazy_dagster.orchestration.io_manager import stores_in
 from lazy_dagster.plan import FromArtifact
 from lazy_dagster.registry import Registry
+from lazy_dagster.registry.provenance import producers
 from lazy_dagster.runtime.request import AssetPartitions
 
 
@@ -43,6 +45,9 @@ class AssetLoader:
             return None
         if head:  # A plan's asset under a key prefix.
             return str(head)
+        is_bare = node.metadata.get("dagster/auto_created_stub_asset")
+        if is_bare and producers.partitioning_of(self._registry.catalog, source.name):
+            return None  # Another code location keeps it in this registry.
         is_partitioned = node.is_partitioned
         with self._lock:
             refs = {p: self._load_once(key, p if is_partitioned else None, as_) for p in partitions}
@@ -66,12 +71,4 @@ class AssetLoader:
 
 
 def partitions_in(graph: Any, instance: dg.DagsterInstance | None) -> AssetPartitions:
-    """How the assets of some definitions are partitioned. A bare dependency says nothing."""
-    by_name: dict[str, Any] = {}
-    for node in graph.asset_nodes:
-        head = node.metadata.get(HEAD_METADATA)
-        if head or node.is_executable or node.partitions_def:
-            by_name.setdefault("/".join(node.key.path), node.partitions_def)
-        if head:
-            by_name[head] = node.partitions_def
-    return AssetPartitions(by_name, instance)
+    return AssetPartitions(partitions_by_name(graph), instance)

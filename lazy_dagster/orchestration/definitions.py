@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import dagster as dg
 
 from lazy_dagster.orchestration.assets.options import AssetOptions
+from lazy_dagster.orchestration.assets.reads import checking, linked
 from lazy_dagster.orchestration.assets.specs import identifier
 from lazy_dagster.orchestration.config import require_former_name_free
 from lazy_dagster.orchestration.decisions import build_decision_job
@@ -56,14 +57,14 @@ def build_definitions(
         assets += build_assets(
             plan, ops=op_modes[plan.name], backfill_policy=backfill_policy, **shared
         )
-        job = build_job(plan, options=options)
+        job = checking(build_job(plan, options=options), plan)
         jobs += [job, build_decision_job(plan, require_name=require_name)]
         if sensor:
             sensors.append(build_sensor(plan, job, **shared))
         if when := times[plan.name]:
             schedules.append(build_schedule(job, when, partitions_def=partitions[plan.name]))
     return dg.Definitions(
-        assets=assets,
+        assets=linked(plans, assets),
         jobs=jobs,
         sensors=sensors,
         schedules=schedules,

@@ -136,8 +136,9 @@ def test_the_webserver_sees_each_readers_own_window(site):
     def past(before: list[int]) -> int:
         return len(before)
 
-    window = Step(past, inputs={"before": from_artifact("p/one", window=2)})
-    site.load(Plan("p", one, plus, window))
+    window = Step(past, inputs={"before": from_artifact("q/one", window=2)})
+    same = Step(plus, inputs={"one": from_artifact("q/one")})
+    site.load(Plan("p", same, window), Plan("q", one))
 
     nodes = RepositorySnap.from_def(site.defs.get_repository_def()).asset_nodes
     edges = {n.asset_key.path[-1]: e.partition_mapping for n in nodes for e in n.parent_edges}

@@ -137,7 +137,7 @@ def test_the_webserver_sees_each_readers_own_window(site):
         return len(before)
 
     window = Step(past, inputs={"before": from_artifact("q/one", window=2)})
-    same = Step(plus, inputs={"one": from_artifact("q/one")})
+    same = Step(plus, inputs={"x": from_artifact("q/one")})
     site.load(Plan("p", same, window), Plan("q", one))
 
     nodes = RepositorySnap.from_def(site.defs.get_repository_def()).asset_nodes

@@ -147,21 +147,31 @@ def standing(db: Source, plan: str, key: str) -> list[ApprovalRequest]:
 
 
 def ask_again(
-    record: PassRecord, old: ApprovalRequest, more: Mapping[str, str], gate: Checkpoint
+    record: PassRecord, old: ApprovalRequest, more: Mapping[str, str | None], gate: Checkpoint
 ) -> ApprovalRequest:
-    """Replace a request with one that covers `more` too, and have its gate run again."""
-    now, covers = time.time(), {**old.covers, **more}
-    new = old._replace(
-        id=uuid.uuid4().hex[:16],
-        digest=decisions.digest_of(covers),
-        covers=covers,
-        asked_at=now,
-        expires_at=old.expires_at and now + old.expires_at - old.asked_at,
-        state=ApprovalState.PENDING,
-        answer=None,
-    )
+    """Replace a request with one that covers `more` too, and have its gate run again.
+
+    A label without a hash is no longer covered.
+    """
     with record.writing() as tx:
         record.fence(tx, [gate])
+        # Another item or branch may have asked again already.
+        for request in standing(tx, old.plan, old.key):
+            if (request.node, request.scope) == gate.address:
+                old = request
+        covers = {label: hash for label, hash in {**old.covers, **more}.items() if hash}
+        if old.state is ApprovalState.PENDING and covers == old.covers:
+            return old
+        now = time.time()
+        new = old._replace(
+            id=uuid.uuid4().hex[:16],
+            digest=decisions.digest_of(covers),
+            covers=covers,
+            asked_at=now,
+            expires_at=old.expires_at and now + old.expires_at - old.asked_at,
+            state=ApprovalState.PENDING,
+            answer=None,
+        )
         _move(tx, by_ids(tx, [old.id])[old.id], ApprovalState.VOID)
         _REQUESTS.insert(tx, new)
         host = (scopes.first_step(gate.scope) or "", scopes.declared(gate.scope))

@@ -60,6 +60,7 @@ class Ending(NamedTuple):
     After a `Stop`, the heads of `skipped` and `stopped` nodes are withdrawn. The latter keep their
     sources, so that a correction can lift the stop. `heads` are all that the plan makes, and
     `doubtful` the steps whose heads this run may have left without a current value.
+    Those that a restatement has failed on are `not_restated`: they stay stale until they are made.
     """
 
     status: PassState
@@ -72,6 +73,7 @@ class Ending(NamedTuple):
     stopped: Mapping[str, Sequence[Source]] = {}
     heads: Collection[str] = ()
     doubtful: Sequence[str] = ()
+    not_restated: Collection[str] = ()
 
 
 def commit(record: PassRecord, outcome: Commit) -> None:
@@ -119,6 +121,10 @@ def finish(record: PassRecord, ending: Ending) -> None:
             _unpublish(tx, record, head)
             if not tx.registry.revisions.one(tx.catalog, head, record.pass_.partition or None):
                 sources.record(tx.catalog, (head, record.pass_.partition), None, None, read)
+        for name in ending.not_restated:
+            if old := tx.registry.revisions.one(tx.catalog, name, record.pass_.partition or None):
+                why = f"restating {name!r} has failed"
+                sources.mark_stale(tx.catalog, (name, record.pass_.partition), old.hash, why)
         if ending.heads:
             _disown_others(tx, record, ending.heads)
         if not status.has_ended:
@@ -160,7 +166,7 @@ def _disown_others(tx: Writer, record: PassRecord, made: Collection[str]) -> Non
             head = tx.registry.revisions.one(tx.catalog, name, pass_.partition or None)
             if head and _is_own(record, head):
                 why = f"{pass_.plan} no longer has the step {step!r} that made {name!r}"
-                sources.disown(tx.catalog, (name, pass_.partition), head.hash, why)
+                sources.mark_stale(tx.catalog, (name, pass_.partition), head.hash, why)
 
 
 def _update_pauses(tx: Writer, record: PassRecord, ending: Ending) -> None:

@@ -12,6 +12,7 @@ from lazy_dagster.journal import decisions, scopes
 from lazy_dagster.journal.checkpoints import FILES, Checkpoint, Files
 from lazy_dagster.journal.decisions import Subject
 from lazy_dagster.journal.opening import Product, ref_of
+from lazy_dagster.journal.passes import Pass
 from lazy_dagster.journal.record import PassRecord, lock_name
 from lazy_dagster.journal.states import EFFECT_TRANSITIONS, EffectState, Fate, require_transition
 from lazy_dagster.journal.tables import (
@@ -149,6 +150,13 @@ def attempts(db: Source, *place: str) -> list[Effect]:
 def last_of(some: Iterable[Effect]) -> Effect | None:
     """The latest of one effect's attempts that may have happened."""
     return next(iter(_last_attempts(some)), None)
+
+
+def was_in_plan(db: Source, first: Pass, effect: str) -> bool:
+    """Whether the plan had an effect when a key first ran, going by what that code has sent."""
+    sql = """SELECT 1 FROM effects WHERE plan = ? AND effect = ? AND (key = ? OR claimed_at <= (
+        SELECT max(ended_at) FROM passes WHERE plan = ? AND coalesce(code, '') = ?)) LIMIT 1"""
+    return bool(db.catalog.rows(sql, (first.plan, effect, first.key, first.plan, first.code or "")))
 
 
 def of_key(db: Source, plan: str, key: str) -> list[Effect]:

@@ -154,9 +154,9 @@ def _by_producers(
                 rows = _outcomes(registry, pass_, step, head is not None, as_of)
                 if why := why_not_current(pass_, rows, [step], as_of):
                     goes_on = pass_.status in (PassState.OPEN, PassState.PAUSED)
-                    # Were a day that met a stale value a gap, a running total would start anew.
-                    is_stale = pass_.status is PassState.FAILED and checkpoints.met_stale(
-                        registry, pass_
+                    # Were a day that awaits a correction a gap, a running total would start anew.
+                    is_stale = pass_.status is PassState.FAILED and (
+                        bool(pass_.restating) or checkpoints.met_stale(registry, pass_)
                     )
                     is_gap = not (is_stale or (goes_on and head))
                     why = f"in {plan} [{pass_.key}], {why}"

@@ -34,6 +34,7 @@ def rename_plan(registry: Registry, old: str, new: str, kept: Container[str]) ->
         for (name,) in made:
             if name.startswith(f"{old}/") and name not in kept:
                 _rename_head(tx, name, new + name.removeprefix(old))
+        _copy_producers(tx, "name, ?, step", new, "plan = ?", old)
         for table in _OF_KEYS:
             tx.catalog.execute(f"UPDATE {table} SET plan = ? WHERE {free}", (new, old, new))
     return True
@@ -56,7 +57,8 @@ def rename_node(registry: Registry, plan: str, old: str, new: str, has_own_id: b
         tx.catalog.execute("DELETE FROM settings WHERE name = ?", (f"renamed {plan}/{new}",))
         _rename_head(tx, f"{plan}/{old}", f"{plan}/{new}")
         replace = partial(_replace, tx, plan, old=old, new=new)
-        replace("revisions", "step", "{} = ?")
+        for table in ("revisions", "producers"):
+            replace(table, "step", "{} = ?")
         for table, column in _LISTS_OF_NAMES.items():
             replace(table, column, spelt='"{}"')
         for table in _OF_NODES:
@@ -96,7 +98,14 @@ def rename_inner_effect(
             tx.catalog.execute(sql, (new, new, *span, old, *span, new))
 
 
+def _copy_producers(tx: Writer, columns: str, new: str, where: str, old: str) -> None:
+    """The former rows stay, for the keys that keep the former name."""
+    sql = f"INSERT INTO producers SELECT {columns}, partitioning FROM producers WHERE {where}"
+    tx.catalog.execute(f"{sql} ON CONFLICT DO NOTHING", (new, old))
+
+
 def _rename_head(tx: Writer, old: str, new: str) -> None:
+    _copy_producers(tx, "?, plan, step", new, "name = ?", old)
     free = """name = ? AND partition NOT IN (SELECT partition FROM revisions WHERE name = ?
         UNION SELECT partition FROM {} WHERE name = ?)"""
     for table in ("sources", "heads", "revisions"):

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from lazy_dagster.journal import renames, scopes
+from lazy_dagster.journal import passes, renames, scopes
 from lazy_dagster.journal.passes import Pass
 from lazy_dagster.plan import Wiring
 from lazy_dagster.registry import Registry
@@ -17,6 +17,12 @@ def carry_over(wiring: Wiring, registry: Registry, keys: Collection[str] = ()) -
     for new, old in wiring.former_names.items():
         if has_new_keys or not renames.is_carried_over(registry, wiring.name, old, new, keys):
             renames.rename_node(registry, wiring.name, old, new, _has_own_id(wiring, new))
+
+
+def recorded_name(wiring: Wiring, registry: Registry) -> str:
+    """The name under which the journal has a plan: its former one, until that is carried over."""
+    old = wiring.root.node.was
+    return old if old and not passes.has_run(registry, wiring.name) else wiring.name
 
 
 def carry_over_inside(

@@ -21,7 +21,7 @@ from lazy_dagster.registry.provenance.sources import At, Link
 from lazy_dagster.registry.registry import default_registry
 from lazy_dagster.runtime.engine.partitionings import stored_partitioning
 from lazy_dagster.runtime.errors import StaleSource
-from lazy_dagster.runtime.renaming import carry_over
+from lazy_dagster.runtime.renaming import carry_over, recorded_name
 from lazy_dagster.runtime.request import Request, RequestOptions, opening_of
 from lazy_dagster.runtime.result import Result
 from lazy_dagster.runtime.staleness import Stale, Survey, wirings_of
@@ -162,12 +162,14 @@ class Restater:
     def _at_stake(self, plan: str, partition: str, items: Sequence[Stale]) -> tuple[int, int]:
         """How many requests and effects of a key rest on these values."""
         wiring = self.wirings[plan]
+        plan = recorded_name(wiring, self.registry)
         may_have_any = any(map(wiring.asks_or_acts, wiring.selectable))
         if not (may_have_any and (pass_ := passes.latest(self.registry, plan, partition))):
             return 0, 0
         rows, listed = checkpoints.of_pass(self.registry, pass_), _owners(wiring, items)
         done = {row.node for row in rows.values() if row.is_done and not row.scope}
         touched = listed | (wiring.downstream(listed) - done)
+        touched |= {wiring.former_names.get(name, name) for name in touched}
         at = {address for address, row in rows.items() if row.owner in touched}
         asked = approvals.standing(self.registry, plan, pass_.key)
         sent = effects.of_key(self.registry, plan, pass_.key)
@@ -202,7 +204,7 @@ class Restater:
         """Run what is still stale of a key, as far as its sources are current."""
         heads = {item.at for item in items}
         links = sources.stale_links(self.registry.catalog, heads)
-        blocked = {link.reader for link in links if link.source not in heads and self._waits(link)}
+        blocked = self._waiting([link for link in links if link.source not in heads])
         news = set(links) - self._tried.get(unit, set())
         due = ({link.reader for link in news} | (heads & self._edited)) - blocked
         if self._runs[unit] >= MAX_RUNS_OF_A_KEY or not (due or unit in self._unfinished):
@@ -218,11 +220,19 @@ class Restater:
         self._edited -= {item.at for item in ready}
         self._tried[unit] = set(sources.stale_links(self.registry.catalog, heads - blocked))
 
-    def _waits(self, link: Link) -> bool:
-        """Whether a link's source cannot be read yet. To run its reader would only fail it."""
-        name, partition = link.source
-        refused = freshness.current(self.registry, name, [partition or None])[1] if name else {}
-        return any(link.hash or not why.is_gap for why in refused.values())
+    def _waiting(self, links: Sequence[Link]) -> set[At]:
+        """The readers whose sources cannot be read yet. To run those would only fail them."""
+        by_name = defaultdict(list)
+        for link in links:
+            by_name[link.source[0]].append(link.source[1] or None)
+        refused = {
+            (name, partition or ""): why
+            for name, partitions in by_name.items()
+            if name
+            for partition, why in freshness.current(self.registry, name, partitions)[1].items()
+        }
+        met = ((link, refused[link.source]) for link in links if link.source in refused)
+        return {link.reader for link, why in met if link.hash or not why.is_gap}
 
     def _run_key(
         self, unit: Unit, ready: Sequence[Stale], blocked: Sequence[Stale], due: Collection[At]
@@ -280,6 +290,8 @@ class Restater:
             known = stored_partitioning(self.registry, next(iter(wiring.heads)))
             if options.get("partitions") is None and not isinstance(known, str):
                 options["partitions"] = known
+            if options.get("partitions") is None:
+                _require_no_calendar(wiring, self.registry)
             options["select"] = steps
             request = _Restating(self._plans[wiring.name], self.registry, **options)
             request.restating = Restating.CODE if self.code else Restating.DATA
@@ -295,10 +307,16 @@ class _Restating(Request):
         return replace(opening_of(self), restating=self.restating)
 
 
+def _require_no_calendar(wiring: Wiring, registry: Registry) -> None:
+    """The registry keeps a definition, but no list of keys. A window would fail without it."""
+    has_window = any(source.window for a in wiring.assets.values() for source in a.external)
+    if has_window and passes.last_calendar(registry, wiring.name) not in (None, "daily", "hourly"):
+        raise ValueError(f"{wiring.name} reads a window of its keys. Pass them in partitions=.")
+
+
 def _owners(wiring: Wiring, items: Iterable[Stale]) -> set[str]:
     """The always-run nodes that make these values."""
-    steps = (wiring.heads[item.name] for item in items if item.name in wiring.heads)
-    return {wiring.nodes[step].owner for step in steps}
+    return {wiring.published[item.step].owner for item in items if item.step in wiring.published}
 
 
 def _sorted(nodes: Iterable[T], pairs: Iterable[Sequence[T]]) -> list[T]:

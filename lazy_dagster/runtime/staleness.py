@@ -13,6 +13,9 @@ from lazy_dagster.registry.errors import address
 from lazy_dagster.registry.provenance import producers, sources
 from lazy_dagster.registry.provenance.sources import At, Link, StaleCause
 from lazy_dagster.registry.registry import default_registry
+from lazy_dagster.runtime.renaming import recorded_name
+
+NOBODY = (None, None)
 
 
 @dataclass(frozen=True)
@@ -71,9 +74,15 @@ class Survey:
             makers = producers.of_heads(view, causes)
         own = {name: (w.name, step) for w in wirings.values() for name, step in w.heads.items()}
         places = {name: place for place, name in enumerate(own)}
+        self._wirings = {w.root.node.was or w.name: w for w in wirings.values()} | dict(wirings)
         self.stale = sorted(
             (
-                Stale(*makers.get(at, own.get(at[0], (None, None))), at[1] or None, *why, at[0])
+                Stale(
+                    *self._as_now(*makers.get(at, own.get(at[0], NOBODY))),
+                    at[1] or None,
+                    *why,
+                    at[0],
+                )
                 for at, why in causes.items()
             ),
             key=lambda s: (
@@ -84,6 +93,12 @@ class Survey:
                 s.name,
             ),
         )
+
+    def _as_now(self, plan: str | None, step: str | None) -> tuple[str | None, str | None]:
+        """Today's names, also before a rename has been carried over."""
+        if (wiring := self._wirings.get(plan or "")) is None:
+            return plan, step
+        return wiring.name, next((n for n, old in wiring.former_names.items() if old == step), step)
 
     def _made_from_edits(self, readers: sources.Readers) -> dict[At, str]:
         found = dict(self.edited)
@@ -102,7 +117,9 @@ def _edited(wiring: Wiring, registry: Registry) -> Iterator[tuple[At, str]]:
     """The heads of edited steps, of new ones that neither ask nor act, and of removed ones."""
     now = dict(_codes(wiring))
     renamed = {old: new for new, old in wiring.former_names.items()}
-    for partition, (is_finished, codes) in checkpoints.codes(registry, wiring.name).items():
+    for partition, (is_finished, codes) in checkpoints.codes(
+        registry, recorded_name(wiring, registry)
+    ).items():
         reached = set()
         for node, code in codes:
             name, dot, part = node.partition(".")

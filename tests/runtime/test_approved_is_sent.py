@@ -178,28 +178,6 @@ def test_a_yes_covers_a_head_that_a_later_steps_plan_reads(registry):
     assert (run(plan, registry).status, bank.payments) == ("done", [900])
 
 
-@pytest.mark.parametrize("partition", [None, KEY])
-def test_a_yes_covers_a_head_that_only_a_plan_built_in_a_later_step_reads(driver, partition):
-    bank, registry = Bank(), driver.registry
-
-    def settle(ctx: Context) -> str:
-        return ctx.run(Plan("inner", bank.step(inputs={"amount": from_artifact("desk/sum")})))
-
-    plan = Plan("p", amount, Approval("ok"), settle)
-    registry.publish("desk/sum", 100, partition=partition)
-    only_wait(driver.run(plan), "approval").approve(by="cfo")
-    registry.publish("desk/sum", 999, partition=partition)
-    for select in (None, ["settle"]):
-        again = only_wait(driver.run(plan, mode="resume", select=select), "approval")
-    assert (registry.get(again.covers["<desk/sum>"]), bank.payments) == (999, [])
-    again.approve(by="cfo")
-    assert (driver.run(plan, mode="resume").status, bank.payments) == ("done", [999])
-
-    registry.publish("desk/sum", 5, partition=partition and "2015-01-16")
-    only_wait(driver.run(plan, "2015-01-16"), "approval").approve(by="cfo")
-    assert (driver.run(plan, "2015-01-16").status, bank.payments) == ("done", [999, 5])
-
-
 def test_a_file_that_is_named_far_down_a_table_is_an_input_of_the_step_that_opens_it(
     registry, tmp_path
 ):

@@ -116,12 +116,13 @@ def test_tables_are_joined_and_a_late_day_is_restated_by_the_stored_definition(r
     assert restate(month, registry=registry).results[0].value == 90
 
 
-def test_a_missing_day_never_reads_the_value_from_when_the_plan_had_no_partitions(registry):
+@pytest.mark.parametrize("days", [DAILY, None])
+def test_a_missing_day_never_reads_the_value_of_a_run_without_a_key(registry, days):
     fx = Feed(registry)
     reader = Plan("p", fx.derived("n", "fx/rate", abs))
     fx.gives(7000, None)
     assert reader.run("2025-02-02", registry=registry).value == 7000
-    fx.gives(10, "2025-02-01", partitions=DAILY)
+    fx.gives(10, "2025-02-01", partitions=days)
     fx.gives(1, None)  # A trial without a key changes nothing.
     with pytest.raises(PlanFailed, match="no current value for 2025-02-03"):
         reader.run("2025-02-03", registry=registry)

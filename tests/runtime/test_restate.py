@@ -6,6 +6,7 @@ from lazy_dagster import (
     Approval,
     AtMostOnce,
     Context,
+    Map,
     Plan,
     PlanFailed,
     Step,
@@ -144,6 +145,47 @@ def test_an_effect_that_was_added_later_is_not_sent_for_past_dates(registry, fx)
     plan = Plan("pay", amount, bank.step())
     assert restate(plan, registry=registry, code=True).left == []
     assert (registry.load("pay/amount", DAY), bank.payments, due(registry, "pay")) == (500, [], [])
+
+
+def test_nor_is_one_that_was_added_inside_a_map(registry, fx, bank):
+    def items() -> list[int]:
+        return [1]
+
+    def plan(*more):
+        return Plan(
+            "pay", items, Map(Plan("each", fx.derived("amount", "fx/rate"), *more), key=str)
+        )
+
+    fx.gives(50)
+    plan().run(DAY, registry=registry)
+    fx.gives(5)
+    with pytest.raises(PlanFailed, match="may have been added after the key ran"):
+        restate(plan(bank.step()), registry=registry)
+    assert bank.payments == []
+    assert (plan(bank.step()).run(DAY, registry=registry).status, bank.payments) == ("done", [500])
+
+
+def test_a_day_whose_restatement_failed_is_no_gap_and_stays_listed(registry, fx):
+    bill = Plan("bill", fx.derived("net", "fx/rate", lambda rate: 100 // rate))
+    week = Plan("week", fx.total("sum", "bill/net", window=1, allow_missing=True))
+    fx.gives(50)
+    bill.run(DAY, registry=registry)
+    fx.gives(0)
+    with pytest.raises(PlanFailed, match="ZeroDivisionError"):
+        restate(bill, registry=registry)
+    with pytest.raises(PlanFailed, match="lazy-dagster restate"):
+        week.run(DAYS[1], registry=registry)
+    fx.gives(50)
+    assert restate(bill, registry=registry).results[0].status == "done"
+    assert week.run(DAYS[1], registry=registry).value == 2
+
+
+def test_keys_from_a_list_are_not_restated_without_it(registry, fx):
+    plan = running(fx)
+    fx.gives(1, "a", "b", partitions=["a", "b"]), fx.gives(5, "a", partitions=["a", "b"])
+    with pytest.raises(ValueError, match="Pass them in partitions="):
+        restate(plan, registry=registry)
+    assert restate(plan, registry=registry, partitions=["a", "b"]).results[0].value == 6
 
 
 def test_an_unpartitioned_plan_is_restated_in_its_launch_and_pays_nothing_anew(registry, fx):

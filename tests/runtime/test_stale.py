@@ -2,7 +2,19 @@
 
 import pytest
 
-from lazy_dagster import Context, Fallback, Map, Plan, PlanFailed, Step, Stop, from_artifact, stale
+from lazy_dagster import (
+    Context,
+    Fallback,
+    Map,
+    Plan,
+    PlanFailed,
+    Route,
+    Step,
+    Stop,
+    from_artifact,
+    restate,
+    stale,
+)
 from tests.runtime.bank import Bank, run
 from tests.runtime.books import DAY, DAYS, Feed, listed
 
@@ -99,17 +111,6 @@ def test_a_correction_while_a_step_runs_is_not_missed(registry, fx):
     assert listed(registry) == [("bill/net", DAY, "corrected")]
 
 
-def test_a_correction_while_a_step_runs_is_not_paid(registry, fx):
-    def slow(rate):
-        registry.publish("fx/rate", 5, partition=DAY)
-        return rate
-
-    bank = Bank()
-    fx.gives(50)
-    Plan("bill", fx.derived("amount", "fx/rate", slow), bank.step()).run(DAY, registry=registry)
-    assert (bank.payments, listed(registry)) == ([5], [])
-
-
 def test_a_removed_source_outdates_what_was_made_from_it(registry, fx):
     billed(registry, fx)
     registry.rm("fx/rate", DAY)
@@ -133,13 +134,56 @@ def in_a_fallback(step):
 
 
 def in_a_step(step):
-    def out(ctx: Context) -> int:
+    def out(ctx: Context) -> int | str:
         return ctx.run(Plan("inner", step))
 
     return [out]
 
 
-@pytest.mark.parametrize("around", [in_a_map, in_a_fallback, in_a_step])
+def in_a_checkpoint(step):
+    def out(ctx: Context) -> int:
+        return ctx.checkpoint("once", lambda: ctx.run(Plan("inner", step)), int)
+
+    return [out]
+
+
+@pytest.mark.parametrize("around", [lambda step: [step], in_a_fallback, in_a_step])
+def test_a_correction_while_a_step_runs_is_not_paid(registry, fx, bank, around):
+    def slow(rate):
+        registry.publish("fx/rate", 5, partition=DAY)
+        return rate
+
+    fx.gives(50)
+    both = Plan("both", fx.derived("amount", "fx/rate", slow), bank.step())
+    Plan("bill", *around(both)).run(DAY, registry=registry)
+    assert (bank.payments, listed(registry)) == ([5], [])
+
+
+def test_a_route_and_its_branch_rest_on_what_chose_the_branch(registry, fx):
+    def much() -> int:
+        return 5000
+
+    def little() -> int:
+        return 500
+
+    big = fx.derived("big", "fx/rate", lambda rate: int(rate > 10))
+    plan = Plan("p", Route({1: much}, default=little, selector=big, name="fee"))
+    fx.gives(50)
+    plan.run(DAY, registry=registry)
+    for rate, fee in ((60, 5000), (5, 500)):
+        fx.gives(rate)
+        assert {row[0] for row in listed(registry)} == {"p/big", "p/much", "p/fee"}
+        assert (restate(plan, registry=registry).left, registry.load("p/fee", DAY)) == ([], fee)
+
+
+def test_no_fallback_stands_in_for_a_stale_value(registry, fx):
+    billed(registry, fx)
+    fx.gives(5)
+    plan = Plan("p", *in_a_fallback(fx.derived("n", "bill/total")))
+    assert "it is stale" in run(plan, registry, DAY).reason
+
+
+@pytest.mark.parametrize("around", [in_a_map, in_a_fallback, in_a_step, in_a_checkpoint])
 @pytest.mark.parametrize("corrected", [-50, 5])
 def test_a_read_inside_a_node_counts_for_that_node(registry, fx, around, corrected):
     plan = Plan("p", *around(fx.derived("size", "fx/rate", abs)))
@@ -180,8 +224,11 @@ def test_a_declared_rename_keeps_the_links(registry, fx):
     billed(registry, fx)
     Plan("tax", fx.derived("due", "bill/total")).run(DAY, registry=registry)
     steps = fx.derived("net", "fx/rate"), fx.derived("sum", "net", abs, was="total")
-    Plan("invoice", *steps, was="bill").run(DAY, registry=registry, mode="resume")
-    assert listed(registry) == []
+    invoice = Plan("invoice", *steps, was="bill")
+    fx.gives(7)
+    assert [item.step for item in stale(invoice, registry=registry)] == ["net", "sum"]
+    fx.gives(50)
+    assert (restate(invoice, registry=registry).results, listed(registry)) == ([], [])
     fx.gives(5)
     assert [row[0] for row in listed(registry)] == ["invoice/net", "invoice/sum", "tax/due"]
 

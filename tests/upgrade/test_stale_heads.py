@@ -1,6 +1,6 @@
 """The migration links old heads to their sources, and finds those that are stale already."""
 
-from lazy_dagster import Map, Plan, Registry, restate
+from lazy_dagster import Context, Map, Plan, Registry, restate
 from tests.runtime.books import DAYS, Feed, listed
 from tests.upgrade.downgrade import to_format_1
 
@@ -27,3 +27,18 @@ def test_corrections_from_before_and_after_the_upgrade_are_found(tmp_path):
     assert listed(registry, week) == [("week/sum", DAYS[4], "corrected")]
     assert restate(bill, registry=registry).left == []
     assert registry.load_many("my sum", DAYS[:3], as_=list[int]) == [500, 700, 5000]
+
+
+def test_a_step_rests_on_what_a_plan_inside_it_has_read(tmp_path):
+    def host(ctx: Context) -> int:
+        return ctx.run(Plan("inner", fx.derived("net", "fx/rate")))
+
+    fx, plan = Feed(Registry(tmp_path / "old")), Plan("p", host)
+    fx.gives(50)
+    plan.run(DAYS[0], registry=fx.registry)
+    with fx.registry.catalog.write() as tx:
+        tx.execute("UPDATE checkpoints SET inputs = '{}' WHERE node = 'host'")
+    to_format_1(fx.registry)
+    fx.registry = Registry(tmp_path / "old")
+    fx.gives(5)
+    assert restate(plan, registry=fx.registry).results[0].value == 500

@@ -22,7 +22,7 @@ from lazy_dagster.orchestration.dbt.project import DbtError, Folder, Project, ru
 from lazy_dagster.orchestration.dbt.results import DbtResult, results_of
 from lazy_dagster.orchestration.dbt.sources import Pinned, label, sources_of
 from lazy_dagster.registry import Provenance, Registry, Staged
-from lazy_dagster.registry.provenance.sources import disown
+from lazy_dagster.registry.provenance.sources import mark_stale
 from lazy_dagster.runtime.staleness import Stale
 
 
@@ -273,7 +273,7 @@ class Build:
                 head = self.registry.commit(tx, value, name, None, made, sources=sources_of(read))
                 results[id] = replace(results[id], ref=head.ref if head else None)
                 if head and head.provenance == made and (why := increments.why_corrected(id)):
-                    disown(tx, (name, ""), head.hash, why)
+                    mark_stale(tx, (name, ""), head.hash, why)
                     results[id] = replace(
                         results[id], status="warn", message=f"It is stale: {why}."
                     )

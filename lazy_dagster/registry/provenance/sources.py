@@ -131,8 +131,8 @@ def record(
     _spread(tx, at, hash, now, with_siblings, is_replaced)
 
 
-def disown(tx: Transaction, at: At, hash: str, why: str) -> None:
-    """Mark a head that nothing makes any more."""
+def mark_stale(tx: Transaction, at: At, hash: str, why: str) -> None:
+    """Mark a head for a reason of its own. That lasts until it is made again."""
     mark = Mark(StaleCause.CORRECTED, why, time.time())
     _save(tx, [Link(at, NOWHERE, None, mark)])
     _spread(tx, at, hash, mark, False)
@@ -243,22 +243,26 @@ def _spread(
 ) -> None:
     """Judge the links to a head again, and go on from each reader whose own cause changes."""
     readers, queue = Readers(tx), deque([(origin, hash, mark, with_siblings)])
+    causes: dict[At, StaleCause | None] = {}
     while queue:
         at, hash, mark, with_siblings = queue.popleft()
-        for link in readers.of(at, with_siblings):
+        changed = []
+        # Plans that read each other would otherwise keep each other stale for ever.
+        for link in (link for link in readers.of(at, with_siblings) if link.reader != origin):
             new = _judge(link, hash, mark)
-            # Plans that read each other would otherwise keep each other stale for ever.
-            if link.reader == origin:
-                continue
             if _cause(new) == _cause(link.mark):
                 if link.mark and is_replaced and at == origin:
-                    _save(tx, [link._replace(mark=link.mark._replace(since=time.time()))])
+                    changed.append(link._replace(mark=link.mark._replace(since=time.time())))
+                continue
+            changed.append(link._replace(mark=new))
+            if new and causes.get(link.reader) is new.cause:
                 continue
             own, others = _state(tx, link)
-            _save(tx, [link._replace(mark=new)])
             was, now = (max(filter(None, [others, m]), default=None) for m in (link.mark, new))
+            causes[link.reader] = _cause(now)
             if own and _cause(was) != _cause(now):
                 queue.append((link.reader, own, now, was is None))
+        _save(tx, changed)
 
 
 def _state(db: Reader, link: Link) -> tuple[str | None, Mark | None]:

@@ -94,7 +94,11 @@ def _as_halt(
             return Stopped(signal.reason)
         case PlanPaused():
             return _wait(record, task, signal, in_this_pass=bool(seen and not seen.redo))
-    return task.frame.failed(task.name, signal, advice=_about_kept_inputs(task, signal))
+    advice = _about_kept_inputs(task, signal)
+    # No fallback stands in for a value that is only waiting to be restated.
+    return task.frame.failed(
+        task.name, signal, final=isinstance(signal, StaleSource), advice=advice
+    )
 
 
 def _about_kept_inputs(task: Task, error: BaseException) -> str:
@@ -177,7 +181,7 @@ def _commit(
         order = None if pass_.partition else pass_.launched_at
         where = (pass_.plan, task.name, pass_.key, pass_.number, run_id)
         origin = Provenance(*where, code=task.code, inputs=task.inputs, order=order)
-        sources = reads.of(task.node, task.inputs)
+        sources = reads.of(task.node, task.inputs, task.basis)
     # Losing the record of a recalled value to a power cut loses no work, so it needs no sync.
     written = (outcome.value, head, origin, sources, outcome.changes, not outcome.recalled)
     commits.commit(record, Commit(row, seen, task.basis, *written))

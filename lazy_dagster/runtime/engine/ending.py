@@ -95,7 +95,7 @@ def _ending(engine: Engine, frame: Frame, halt: Halt | None) -> Ending:
 
     def read_by(name: str) -> list[Source]:
         row = engine.record.rows.get((name, ""))
-        return engine.reads.of(wiring.nodes[name], row.inputs if row else {})
+        return engine.reads.of(wiring.nodes[name], row.inputs if row else {}, ())
 
     return Ending(
         _status(worst),
@@ -107,7 +107,13 @@ def _ending(engine: Engine, frame: Frame, halt: Halt | None) -> Ending:
         skipped=heads("skipped"),
         stopped={head: read_by(name) for name, head in heads("stopped").items()},
         heads=made,
+        not_restated=_failed_heads(engine) if pass_.restating else (),
         doubtful=[]
         if is_first
         else [name for name in wiring.published if name not in frame.values],
     )
+
+
+def _failed_heads(engine: Engine) -> list[str]:
+    reports = {name: engine.reports.get((step, "")) for name, step in engine.wiring.heads.items()}
+    return [name for name, report in reports.items() if report and report.error]

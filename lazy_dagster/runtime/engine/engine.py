@@ -69,6 +69,7 @@ class Engine:
         self.left_behind: dict[str, dict[frozenset[str], list[Effect]]] = {}
         self.predecessors: dict[str, Any] = {}
         self.approved_artifacts: dict[FromArtifact, Found] = {}
+        self.late_artifacts: set[FromArtifact] = set()  # Those that no approval has listed.
         self.reads = Reads(self.wiring, record)
 
     def first_frame(self) -> Frame:
@@ -284,7 +285,9 @@ class Engine:
         is_head = task.name == node.name and row.is_done and not frame.host
         is_kept = decision.action is Action.KEEP and frame.runnable
         if is_head and is_kept and node.artifact in self._stale_heads:
-            commits.confirm(self.record, node.artifact or "", row, self.reads.of(node, task.inputs))
+            commits.confirm(
+                self.record, node.artifact or "", row, self.reads.of(node, task.inputs, task.basis)
+            )
         if not row.is_done:
             raise Stopped(row.note) if row.state is CheckpointState.STOPPED else Rejected(row.note)
         return with_files(Value(row.value or "", task.type, row), task)

@@ -11,7 +11,7 @@ from lazy_dagster.journal.record import PassRecord, Superseded
 from lazy_dagster.journal.tables import to_json
 from lazy_dagster.plan import FromArtifact, Wiring
 from lazy_dagster.plan.wired import Wired
-from lazy_dagster.registry.provenance.sources import At, Source, stale_among
+from lazy_dagster.registry.provenance.sources import At, Source
 from lazy_dagster.runtime.engine.frame import Frame
 from lazy_dagster.runtime.engine.task import READ_INSIDE
 
@@ -32,8 +32,8 @@ class Reads:
     def note(self, frame: Frame, node: Wired, read: Iterable[Source], allow_stale: bool) -> None:
         for source in read:
             name, partition, hash, used, _ = source
-            if used and not allow_stale:
-                self._relied_on[name][partition or None] = hash
+            if used and not (allow_stale or self.is_own(source)):
+                self._relied_on[name].setdefault(partition or None, hash)
             if frame.host:
                 label = READ_INSIDE + to_json([name, partition, allow_stale])
                 frame.host.noted[label] = hash if used and hash else UNAVAILABLE
@@ -54,27 +54,39 @@ class Reads:
     def require_uncorrected(self) -> None:
         """Before an effect: have the key start over if what it read has been corrected since."""
         registry, partition = self._record.registry, self._record.pass_.partition
-        if not (self._relied_on and stale_among(registry.catalog, self._wiring.heads, partition)):
-            return
         for name, hashes in self._relied_on.copy().items():
             found, _ = freshness.current(registry, name, list(hashes))
             for at, hash in hashes.copy().items():
                 if (at or not partition) and (at not in found or (at and found[at].hash != hash)):
                     raise Superseded(f"{name!r} was corrected meanwhile. Run the key again.")
 
-    def of(self, node: Wired, inputs: Mapping[str, str]) -> list[Source]:
-        """The sources of a node's head."""
+    def of(
+        self, node: Wired, inputs: Mapping[str, str], basis: Iterable[Checkpoint]
+    ) -> list[Source]:
+        """The sources of a node's head, with those of the choices in its `basis`."""
+        found, readers = self._steps_among(inputs, is_sibling=True), [node.name]
+        for row in basis:
+            if row.node.endswith(".choice"):
+                others = {label: hash for label, hash in row.inputs.items() if label not in inputs}
+                found += self._steps_among(others, is_sibling=False)
+                readers.append(row.node.partition(".")[0])
+        for reader in readers:
+            if read := self._by_head.get(reader):
+                found += (source for source in read.copy().values() if not self.is_own(source))
+        return found
+
+    def is_own(self, source: Source) -> bool:
+        """A step that reads a head of its own key means it as it stands, so that is no source."""
+        is_here = source.partition == self._record.pass_.partition
+        return is_here and source.name in self._wiring.heads
+
+    def _steps_among(self, inputs: Mapping[str, str], is_sibling: bool) -> list[Source]:
         published, partition = self._wiring.published, self._record.pass_.partition
-        found = [
-            Source(published[label].artifact or "", partition, hash, True, True)
+        return [
+            Source(published[label].artifact or "", partition, hash, True, is_sibling)
             for label, hash in inputs.items()
             if label in published
         ]
-        for (name, at), source in self._by_head.get(node.name, {}).copy().items():
-            # A step that reads its own key's heads reads those of the last pass, on purpose.
-            if at != partition or name not in self._wiring.heads:
-                found.append(source)
-        return found
 
     def inside_now(self, checkpoint: Checkpoint) -> dict[str, str]:
         """Today's hashes for the labels under which a step noted what was read inside it."""
@@ -96,10 +108,13 @@ class Reads:
         if not (record.pass_.restating and record.pass_.partition):
             return None
         own = [row for part in PARTS if (row := record.rows.get((node.name + part, scope)))]
-        for rows in (own, record.rows.copy().values()):
-            for row in rows:
-                if (hash := row.inputs.get(label, UNAVAILABLE)) != UNAVAILABLE:
-                    return {None: record.registry.ref(hash)}
+        if hash := _first_read(own, label) or _first_read(record.rows.copy().values(), label):
+            return {None: record.registry.ref(hash)}
         head = record.registry.head(source.name) if source.allow_missing and own else None
         came_later = head and head.created_at.timestamp() > own[0].finished_at
         return {} if came_later else None
+
+
+def _first_read(rows: Iterable[Checkpoint], label: str) -> str | None:
+    hashes = (row.inputs.get(label, UNAVAILABLE) for row in rows)
+    return next((hash for hash in hashes if hash != UNAVAILABLE), None)

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from lazy_dagster.codecs import CodecError
-from lazy_dagster.journal import claims, contents, effects
+from lazy_dagster.journal import claims, contents, effects, passes
 from lazy_dagster.journal.commits import Changes
 from lazy_dagster.journal.effects import Effect, Inputs
 from lazy_dagster.journal.opening import Product
@@ -65,6 +65,7 @@ class EffectRun:
         """Act on the record as it stands. `None` if that has only changed the record."""
         if (last := effects.last_of(attempts)) is None:
             self._require_identity()
+            self._require_not_added_since()
             return self._send_anew(attempts)
         if last.state.is_in_doubt or (last.state is EffectState.STARTED and self.at_most_once):
             self._reconcile(last)
@@ -91,6 +92,19 @@ class EffectRun:
             raise self.frame.failed(self.task.name, problem, final=True)
         if self.frame.host:
             self.frame.host.before_effect()
+
+    def _require_not_added_since(self) -> None:
+        """Adding an effect to a plan must not make a restatement send it for past keys."""
+        pass_ = self.engine.record.pass_
+        first = pass_.restating and passes.numbered(self.registry, pass_.plan, pass_.key, 1)
+        if not first or first.code == pass_.code:
+            return
+        if not effects.was_in_plan(self.registry, first, self.step.effect_id or ""):
+            problem = (
+                "this effect may have been added after the key ran, so restating does not send it. "
+                "If it is due for this key, run the key."
+            )
+            raise self.frame.failed(self.task.name, problem, final=True)
 
     def _change_since(self, effect: Effect) -> Inputs | None:
         """What the effect would be given now, if that is not what it was given."""

@@ -17,7 +17,7 @@ from lazy_dagster.runtime.engine.carried_files import mentioned, merged
 from lazy_dagster.runtime.engine.engine import Engine
 from lazy_dagster.runtime.engine.frame import Frame, Host, Value
 from lazy_dagster.runtime.engine.halts import Failed
-from lazy_dagster.runtime.engine.task import COVERED, Outcome, Start, Task
+from lazy_dagster.runtime.engine.task import COVERED, READ_INSIDE, Outcome, Start, Task
 from lazy_dagster.runtime.nodes import late_heads, left_behind
 from lazy_dagster.runtime.nodes.covering import with_outer
 from lazy_dagster.runtime.renaming import carry_over_inside
@@ -35,6 +35,7 @@ class InnerWork:
     _entered: set[str] = field(default_factory=set)
     _results: dict[str, Value] = field(default_factory=dict)
     _caught_up: bool = False
+    _plans_run: int = 0
 
     @property
     def salt(self) -> str:
@@ -55,8 +56,12 @@ class InnerWork:
             frame, replace(self.task.node, gates=()), {}, part="checkpoint", type=returns
         )
 
-        def work(_: Start) -> Outcome:
+        def work(start: Start) -> Outcome:
+            plans_before = self._plans_run
             value = frame.settings.loop.call(fn, {}, frame.deadline)
+            if self._plans_run > plans_before:  # What those plans have read is an input here too.
+                noted = self.noted.copy().items()
+                start.noted.update({k: v for k, v in noted if k.startswith(READ_INSIDE)})
             return Outcome(engine.registry.stage(value, as_=returns))
 
         try:
@@ -71,6 +76,7 @@ class InnerWork:
 
     def run(self, wiring: Wiring, input: Any, label: str) -> Any:
         engine, values = self.engine, {}
+        self._plans_run += 1
         if wiring.input is not MISSING:
             if input is MISSING:
                 raise ValueError(f"plan {wiring.name!r} needs an input")

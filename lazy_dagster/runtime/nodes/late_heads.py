@@ -1,7 +1,6 @@
 """A yes also covers the heads that come to light only when a step builds a plan and runs it."""
 
-from collections.abc import Mapping
-from datetime import datetime
+from itertools import filterfalse
 
 from lazy_dagster.journal import approvals, scopes
 from lazy_dagster.journal.approvals import ApprovalRequest
@@ -9,6 +8,7 @@ from lazy_dagster.journal.checkpoints import Checkpoint
 from lazy_dagster.journal.reasons import listed
 from lazy_dagster.journal.states import ApprovalState, PauseKind
 from lazy_dagster.plan import FromArtifact, Wiring
+from lazy_dagster.registry.provenance.sources import Source
 from lazy_dagster.runtime.engine import artifacts
 from lazy_dagster.runtime.engine.commit import hold
 from lazy_dagster.runtime.engine.engine import Engine
@@ -20,29 +20,33 @@ from lazy_dagster.runtime.engine.task import Task
 def require_covered(engine: Engine, task: Task, frame: Frame, inner: Wiring) -> None:
     """Ask again each earlier approval that has not seen the heads which `inner` is about to read.
 
-    A request that does not list a head has seen it if the head is older than the request.
+    A request that does not list a head has seen it as it was when the request was made.
     """
     reads = [
         (read.source, read.type)
         for call in inner.calls
         for read in call.reads
-        if isinstance(read.source, FromArtifact) and read.source not in engine.approved_artifacts
+        if isinstance(read.source, FromArtifact)
+        and (read.source not in engine.approved_artifacts or read.source in engine.late_artifacts)
     ]
     if not (reads and (inner.has_effects or task.frame.wiring.coverage.leads_to_effect(task.node))):
         return
     if not (gates := _gates_before(engine, frame, task)):
         return
-    hashes, made = {}, {}
+    heads: dict[str, Source] = {}
     for source, kind in reads:
+        engine.late_artifacts.add(source)
         found = engine.find_artifact(inner.root, frame, source, kind)
-        engine.approved_artifacts.setdefault(source, found)
-        for partition, ref in found.refs.items():
-            label = artifacts.label(engine.record.pass_, source, partition, found.is_many)
-            head = engine.registry.head(source.name, partition)
-            hashes[label], made[label] = ref.hash, head.created_at if head else None
+        found = engine.approved_artifacts.setdefault(source, found)
+        # An asset outside the registry has no name there, so a request has to list it.
+        elsewhere = [Source("", at or "", ref.hash) for at, ref in found.refs.items()]
+        for head in filterfalse(engine.reads.is_own, found.sources or elsewhere):
+            at = head.partition or None
+            heads[artifacts.label(engine.record.pass_, source, at, found.is_many)] = head
+    hashes = {label: head.hash if head.used else None for label, head in heads.items()}
     halts: list[Halt] = []
     for request, row in gates:
-        unseen = _unseen(request, hashes, made)
+        unseen = tuple(at for at, head in heads.items() if not _has_seen(engine, request, at, head))
         if unseen:
             request = approvals.ask_again(engine.record, request, hashes, row)
         if request.state is ApprovalState.PENDING:
@@ -56,17 +60,15 @@ def require_covered(engine: Engine, task: Task, frame: Frame, inner: Wiring) -> 
         raise worst_halt(halts)
 
 
-def _unseen(
-    request: ApprovalRequest, hashes: Mapping[str, str], made: Mapping[str, datetime | None]
-) -> tuple[str, ...]:
-    """An asset outside the registry has no time, so it has to be listed."""
-
-    def is_seen(label: str) -> bool:
-        if label in request.covers:
-            return request.covers[label] == hashes[label]
-        return (since := made[label]) is not None and since.timestamp() <= request.asked_at
-
-    return tuple(label for label in hashes if not is_seen(label))
+def _has_seen(engine: Engine, request: ApprovalRequest, label: str, head: Source) -> bool:
+    if label in request.covers:
+        return head.used and request.covers[label] == head.hash
+    if not head.name:
+        return False
+    history = engine.registry.history(head.name, head.partition or None)
+    history = history or engine.registry.history(head.name)  # A removed one may have had no key.
+    then = [past.hash for past in history if past.created_at.timestamp() <= request.asked_at]
+    return head.hash == (then[-1] if then else None)
 
 
 def _gates_before(

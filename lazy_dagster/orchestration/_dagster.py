@@ -4,15 +4,19 @@ tests/orchestration/test_private_names.py pins each, so an upgrade that moves on
 """
 
 # ruff: noqa: F401
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from dagster import (
+    AssetKey,
+    AssetsDefinition,
+    DagsterEvent,
     DagsterType,
     GraphDefinition,
     InputContext,
     JobDefinition,
     OutputContext,
+    RepositoryDefinition,
     ResourceDefinition,
     _config,
 )
@@ -34,12 +38,17 @@ from dagster._core.definitions.repository_definition.repository_data_builder imp
     _env_vars_from_resource_defaults as env_vars_of_resource,
 )
 from dagster._core.definitions.source_asset import SYSTEM_METADATA_KEY_SOURCE_ASSET_OBSERVATION
+from dagster._core.definitions.unresolved_asset_job_definition import (
+    UnresolvedAssetJobDefinition,
+)
 from dagster._core.events import (
     ASSET_CHECK_EVENTS,
     ASSET_EVENTS,
     EVENT_TYPE_TO_PIPELINE_RUN_STATUS,
+    AssetMaterializationPlannedData,
     DagsterEventBatchMetadata,
 )
+from dagster._core.execution.backfill import BulkActionsFilter, BulkActionStatus
 from dagster._core.execution.context.system import StepExecutionContext
 from dagster._core.storage import tags as _tags
 from dagster._core.storage.event_log.schema import AssetKeyTable, SqlEventLogStorageTable
@@ -82,6 +91,31 @@ def fixed_config(resource: ResourceDefinition) -> Any:
 def rename(graph: GraphDefinition, name: str) -> None:
     """Name a subset of a graph, which Dagster names after the whole."""
     graph._name = name
+
+
+def unplan_checks(assets: AssetsDefinition, outputs: Iterable[str]) -> None:
+    """Keep some checks in the asset graph, although the op has no such outputs."""
+    computation: Any = assets.computation
+    for name in outputs:
+        del computation.check_keys_by_output_name[name]
+
+
+def plan_materialization(step: StepExecutionContext, asset: AssetKey, partition: Any) -> None:
+    """Dagster shows a partition as failed if a failed run planned it and did not make it."""
+    data = AssetMaterializationPlannedData(asset, partition)
+    event = DagsterEvent.build_asset_materialization_planned_event(
+        step.job_name, step.step.key, data
+    )
+    step.instance.report_dagster_event(event, step.run_id)
+
+
+def repository_of(step: StepExecutionContext) -> RepositoryDefinition | None:
+    """The run's code location, or None where the public property would raise."""
+    return step._execution_data.repository_def
+
+
+def active_backfills(instance: Any) -> list[Any]:
+    return list(instance.get_backfills(BulkActionsFilter(statuses=[BulkActionStatus.REQUESTED])))
 
 
 def running_step(context: InputContext | OutputContext) -> Any:

@@ -88,6 +88,7 @@ class PlanComponent(dg.Component, dg.Resolvable):
     owners: Sequence[str] = ()
     tags: Mapping[str, str] = field(default_factory=dict)
     automation_condition: Annotated[Any, _CONDITION] = None
+    restate: Literal["manual", "auto"] = "manual"
 
     def build_defs(self, context: dg.ComponentLoadContext) -> dg.Definitions:
         partitions = self.partitions_def
@@ -104,6 +105,7 @@ class PlanComponent(dg.Component, dg.Resolvable):
             schedule=self.schedule,
             sensor=self.sensor,
             require_name=self.require_name,
+            restate=self.restate,
         )
 
 

@@ -13,8 +13,10 @@ from lazy_dagster.orchestration.config import require_former_name_free
 from lazy_dagster.orchestration.decisions import build_decision_job
 from lazy_dagster.orchestration.io_manager import registry_io_manager
 from lazy_dagster.orchestration.jobs import build_job, build_schedule
-from lazy_dagster.orchestration.ops.build import IO_MANAGER_KEY, Ops, build_assets
+from lazy_dagster.orchestration.ops.build import IO_MANAGER_KEY, Ops, Restate, build_assets
 from lazy_dagster.orchestration.resource import REGISTRY_KEY, RegistryLike, registry_resource
+from lazy_dagster.orchestration.restating.job import restate_job
+from lazy_dagster.orchestration.restating.sensor import stale_sensor
 from lazy_dagster.orchestration.sensor import build_sensor
 from lazy_dagster.runtime import Plan
 from lazy_dagster.runtime.partitions.calendars import Partitions
@@ -33,14 +35,16 @@ def build_definitions(
     require_name: bool = True,
     backfill_policy: dg.BackfillPolicy | None = None,
     resources: Mapping[str, Any] | None = None,
+    restate: Restate | Mapping[str, Restate] = "manual",
 ) -> dg.Definitions:
     """Each plan's assets, checks, job, resume sensor and decision job, and their resources.
 
-    `partitions_def`, `ops` and `schedule` hold for every plan, or map plan names to a value each.
-    `ops="step"` gives each step its own op. `schedule` is a cron string, or `True` to follow the
-    partitions. `require_name=False` accepts a decision from the UI that names nobody. A backfill is
-    one run unless `backfill_policy` says otherwise. `resources` are those that steps ask for; they
-    may also come from the definitions that these are merged with.
+    `partitions_def`, `ops`, `schedule` and `restate` hold for every plan, or map plan names to a
+    value each. `ops="step"` gives each step its own op. `schedule` is a cron string, or `True` to
+    follow the partitions. `require_name=False` accepts a decision from the UI that names nobody. A
+    backfill is one run unless `backfill_policy` says otherwise. `resources` are those that steps
+    ask for; they may also come from the definitions that these are merged with. A code location
+    gets one job that restates stale values, which `restate="auto"` has a sensor launch.
     """
     if others := [plan for plan in plans if not isinstance(plan, Plan)]:
         raise TypeError(f"build_definitions takes plans, one to an argument, not {others[0]!r}")
@@ -50,12 +54,19 @@ def build_definitions(
     partitions = _by_plan("partitions_def", partitions_def, plans, None)
     op_modes: dict[str, Ops] = _by_plan("ops", ops, plans, "plan")
     times: dict[str, Any] = _by_plan("schedule", schedule, plans, False)
+    restates: dict[str, Restate] = _by_plan("restate", restate, plans, "manual")
+    if not sensor and "auto" in restates.values():
+        raise ValueError('restate="auto" needs the sensor. Leave out sensor=False.')
     assets, jobs, sensors, schedules = [], [], [], []
     for plan in plans:
         require_former_name_free(plan, plans)
         shared: dict[str, Any] = {"partitions_def": partitions[plan.name], "options": options}
         assets += build_assets(
-            plan, ops=op_modes[plan.name], backfill_policy=backfill_policy, **shared
+            plan,
+            ops=op_modes[plan.name],
+            backfill_policy=backfill_policy,
+            restate=restates[plan.name],
+            **shared,
         )
         job = checking(build_job(plan, options=options), plan)
         jobs += [job, build_decision_job(plan, require_name=require_name)]
@@ -65,8 +76,8 @@ def build_definitions(
             schedules.append(build_schedule(job, when, partitions_def=partitions[plan.name]))
     return dg.Definitions(
         assets=linked(plans, assets),
-        jobs=jobs,
-        sensors=sensors,
+        jobs=[*jobs, restate_job],
+        sensors=[*sensors, stale_sensor] if sensor else [],
         schedules=schedules,
         resources={**build_resources(registry), **(resources or {})},
     )

@@ -9,7 +9,7 @@ import dagster as dg
 
 from lazy_dagster.orchestration.config import plans_beside, plans_in
 from lazy_dagster.orchestration.ops.loading import AssetLoader, partitions_in
-from lazy_dagster.orchestration.resource import REGISTRY_KEY
+from lazy_dagster.orchestration.resource import REGISTRY_KEY, with_dependencies
 from lazy_dagster.orchestration.secrets import remember_env_vars
 from lazy_dagster.registry import Registry
 from lazy_dagster.runtime import Plan
@@ -45,11 +45,7 @@ class Deployment:
             offered[REGISTRY_KEY] = dg.ResourceDefinition.hardcoded_resource(registry)
         if resources is None:
             resources = {name for a in self.plan.wiring.assets.values() for name in a.resources}
-        todo, chosen = [REGISTRY_KEY, *resources], {}
-        while todo:
-            if (name := todo.pop()) not in chosen:
-                chosen[name] = offered[name]
-                todo.extend(offered[name].required_resource_keys)
+        chosen = with_dependencies(offered, [REGISTRY_KEY, *resources])
         with (
             dg.build_resources(chosen, instance) as built,
             repository.get_asset_value_loader(instance) as values,

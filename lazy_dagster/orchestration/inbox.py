@@ -14,7 +14,7 @@ from lazy_dagster.orchestration.assets.specs import PlanSpecs, identifier
 from lazy_dagster.orchestration.config import keys_in_runs
 from lazy_dagster.orchestration.definitions import build_definitions
 from lazy_dagster.orchestration.launches import Launches, Resume
-from lazy_dagster.orchestration.ops.build import Ops
+from lazy_dagster.orchestration.ops.build import Ops, Restate
 from lazy_dagster.orchestration.registry_guard import RegistryGuard
 from lazy_dagster.orchestration.resource import REGISTRY_KEY, RegistryLike
 from lazy_dagster.orchestration.sensor import ACTIVE, MAX_RUNS_PER_TICK, follow_renames
@@ -32,6 +32,7 @@ class _Options(TypedDict, total=False):
     require_name: bool
     backfill_policy: dg.BackfillPolicy | None
     resources: Mapping[str, Any] | None
+    restate: Restate | Mapping[str, Restate]
 
 
 def build_inbox_definitions(
@@ -75,7 +76,7 @@ def build_inbox_definitions(
         active = context.instance.get_runs(dg.RunsFilter(job_name=name, statuses=ACTIVE))
         busy = keys_in_runs(inbox, active)
         runnable = lifecycle.runnable(registry, inbox.name)
-        launches = Launches(context, inbox, name)
+        launches = Launches(context.instance, registry, context.repository_def, inbox, name)
         resumes = launches.resumes(runnable.keys() - busy)
         starts = {key: count for key, count in runnable.items() if key in resumes}
         known = partitions.get_partition_keys(dynamic_partitions_store=context.instance)

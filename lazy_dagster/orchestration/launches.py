@@ -62,12 +62,26 @@ class Resume(NamedTuple):
         return dg.RunRequest(run_config=config, tags=tags, **fields)
 
 
-class Launches:
-    """One tick's view of the runs that launched a plan's keys. `job` is what resumes them."""
+class _Launch(NamedTuple):
+    run: dg.DagsterRun | None
+    given: Mapping[str, Any]
+    config: Mapping[str, Any] | None
 
-    def __init__(self, context: dg.SensorEvaluationContext, plan: Plan, job: str) -> None:
-        self._context, self._plan, self._job = context, plan, job
-        self._registry: Registry = context.resources.registry
+
+class Launches:
+    """A passing view of the runs that launched a plan's keys. `job` is what resumes them."""
+
+    def __init__(
+        self,
+        instance: dg.DagsterInstance,
+        registry: Registry,
+        repository: dg.RepositoryDefinition | None,
+        plan: Plan,
+        job: str,
+    ) -> None:
+        self._instance, self._registry, self._repository = instance, registry, repository
+        self._plan, self._job = plan, job
+        self._launch_of = cache(self._read_launch)
         self._resume_of_run = cache(self._read_run)
         self._held: dict[str, list[str]] = {}
 
@@ -90,6 +104,22 @@ class Launches:
             for why, keys in self._held.items()
         ]
 
+    def configs(self, current: Pass) -> dict[str | None, Mapping[str, Any] | None]:
+        """Each run that was the last to select one of a key's steps, with its own config.
+
+        That is `None` if Dagster can no longer give it.
+        """
+        found, unseen = {}, set(self._plan.wiring.selectable)
+        pass_: Pass | None = current
+        while pass_ and unseen:
+            steps = unseen.intersection(pass_.wanted or unseen)
+            for step in steps:
+                run_id, has_config = (pass_.asked_by or {}).get(step, (pass_.run_id, False))
+                found[run_id] = self._launch_of(run_id, has_config).config
+            unseen -= steps
+            pass_ = passes.numbered(self._registry, pass_.plan, pass_.key, pass_.number - 1)
+        return found
+
     def _resume_of(self, pass_: Pass) -> Resume | str:
         (_, first), *later = _runs_to_resume(self._registry, self._plan, pass_)
         if isinstance(resume := self._resume_of_run(*first), str):
@@ -103,7 +133,7 @@ class Launches:
     def _terminated_resumes(self, current: Mapping[str, Pass]) -> dict[str, str]:
         """A resume may be terminated before it reaches a key, and so be in none of its records."""
         since = datetime.fromtimestamp(min(pass_.opened_at for pass_ in current.values()), UTC)
-        instance, canceled, found = self._context.instance, [dg.DagsterRunStatus.CANCELED], {}
+        instance, canceled, found = self._instance, [dg.DagsterRunStatus.CANCELED], {}
         jobs = [self._job, *map(identifier, names_of(self._plan)[1:])]
         wanted = (dg.RunsFilter(job_name=j, statuses=canceled, updated_after=since) for j in jobs)
         for record in (record for some in wanted for record in instance.get_run_records(some)):
@@ -115,20 +145,25 @@ class Launches:
                     found[key] = _TERMINATED.format(run.run_id)
         return found
 
-    def _read_run(self, run_id: str | None, has_config: bool) -> Resume | str:
-        """What a run was launched with, or why its keys may not be resumed."""
-        instance = self._context.instance
-        run = instance.get_run_by_id(run_id) if run_id else None
-        if run_id and was_terminated(instance, run_id):
-            return _TERMINATED.format(run_id)
+    def _read_launch(self, run_id: str | None, has_config: bool) -> _Launch:
+        run = self._instance.get_run_by_id(run_id) if run_id else None
         given = with_present_name(self._config_of(run), self._plan) if run else {}
         offered = self._resources_of(_dagster.ASSET_JOB_NAME) if given else {}
         config = own_config(given, self._plan, offered)
-        if has_config and not config:
+        return _Launch(run, given, None if has_config and not config else config)
+
+    def _read_run(self, run_id: str | None, has_config: bool) -> Resume | str:
+        """What a run was launched with, or why its keys may not be resumed."""
+        if run_id and was_terminated(self._instance, run_id):
+            return _TERMINATED.format(run_id)
+        run, given, own = self._launch_of(run_id, has_config)
+        if own is None:
             return f"run {run_id} had config of its own, which Dagster can no longer give"
         if run is None:
             return Resume()
+        config = dict(own)
         if resources := config.get("resources"):
+            offered = self._resources_of(_dagster.ASSET_JOB_NAME)
             # Those of other assets are left out. An unknown one stays, as it may have been renamed.
             others = offered.keys() - self._resources_of(self._job).keys()
             config["resources"] = {name: resources[name] for name in resources.keys() - others}
@@ -168,7 +203,7 @@ class Launches:
         return not job or _dagster.accepts_config(job, config)
 
     def _job_named(self, name: str) -> dg.JobDefinition | None:
-        repository = self._context.repository_def
+        repository = self._repository
         return repository.get_job(name) if repository and repository.has_job(name) else None
 
 

@@ -1,7 +1,7 @@
 """The registry as a Dagster resource."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -69,3 +69,15 @@ def registry_resource(registry: RegistryLike = None) -> RegistryResource | dg.Re
     is_folder = arguments.keys() == {"location"} and "://" not in (arguments["location"] or "")
     resource = RegistryResource(**arguments) if is_folder else opened
     return _SHARED.setdefault(repr(arguments), resource)
+
+
+def with_dependencies(
+    offered: Mapping[str, dg.ResourceDefinition], names: Iterable[str]
+) -> dict[str, dg.ResourceDefinition]:
+    """These resources, and all that they need."""
+    todo, chosen = list(names), {}
+    while todo:
+        if (name := todo.pop()) not in chosen:
+            chosen[name] = offered[name]
+            todo.extend(offered[name].required_resource_keys)
+    return chosen

@@ -63,7 +63,7 @@ def build_sensor(
             and (not wake.woken_at or now >= wake.woken_at + backoff * 2 ** (wake.attempts - 1))
         ]
         ready = _not_running(context.instance, registry, plan, ready) if ready else []
-        launches = Launches(context, plan, job.name)
+        launches = Launches(context.instance, registry, context.repository_def, plan, job.name)
         resumes = launches.resumes(wake.key for wake in ready)
         ready = [wake for wake in ready if wake.key in resumes]
         positions = _positions(context.instance, specs, ready)

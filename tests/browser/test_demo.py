@@ -2,15 +2,18 @@
 
 import re
 
+import dagster as dg
 import pytest
 
-from definitions import counterparty, ledger, review
-from lazy_dagster import Registry
+from definitions import counterparty, ledger, review, risk
+from lazy_dagster import Registry, stale
 from lazy_dagster.runtime import pending
-from tests.browser.ui import PHOTOGRAPHS
+from tests.browser.ui import PATIENCE, PHOTOGRAPHS
+from tests.runtime.world import eventually
 
 pytestmark = [pytest.mark.browser, pytest.mark.timeout(1200)]
 SHOCK, APPROVED, REJECTED = "2015-01-15", "2015-01-14", "2015-01-13"
+CORRECTED = "2015-01-12"
 
 
 def test_a_click_turns_a_partition_green_and_its_metadata_is_readable(ui):
@@ -74,3 +77,37 @@ def test_a_rejected_day_books_nothing(ui):
     ui.page.goto("/assets/settlement/sign_off?view=events")
     ui.page.get_by_text(re.compile("Rejected: rejected by treasury")).wait_for()
     assert booked(REJECTED) == []
+
+
+def test_a_corrected_day_warns_and_one_job_restates_it_without_booking_again(ui):
+    page, registry = ui.page, Registry()
+    wait_at_the_gate(ui, CORRECTED)
+    ui.materialise("fx", CORRECTED)
+    with ui.runs(1):
+        pending(registry, "settlement", CORRECTED)[0].approve(by="treasury")
+    ui.materialise_unpartitioned("treasury_dbt")
+    risk.plan.run(registry=registry)
+    rates = registry.load("fx/rates", CORRECTED)
+    rates.loc[rates["currency"] == "NOK", "rate"] *= 1.001
+    registry.publish("fx/rates", rates, partition=CORRECTED)
+    listed = {item.name for item in stale(registry=registry)}
+    assert {
+        "fx/moves",
+        "settlement/bookings",
+        "treasury/monthly_volatility",
+        "risk/limits",
+    } <= listed
+
+    last = dg.AssetCheckKey(dg.AssetKey(["treasury", "monthly_volatility"]), "not_stale")
+    eventually(lambda: ui.check_status(last) == "FAILED", PATIENCE)
+    page.goto("/assets/fx/moves?view=checks&checkDetail=not_stale")
+    page.get_by_text(re.compile(f"Stale .corrected.: fx/rates.*{CORRECTED}")).first.wait_for()
+    ui.photograph("stale")
+    page.get_by_role("link", name="Restate").first.click()
+    with ui.runs(1):
+        page.get_by_role("button", name="Launch Run").click()
+
+    assert stale(registry=registry) == [] and len(booked(CORRECTED)) == 4
+    made = ui.instance.get_latest_materialization_event(last.asset_key)
+    assert made.job_name == "registry_restate"
+    eventually(lambda: ui.check_status(last) == "SUCCEEDED", PATIENCE)

@@ -35,6 +35,17 @@ class Ui:
         with self.runs(1):
             dialog.get_by_role("button", name=re.compile("Launch (1 run|backfill)")).click()
 
+    def materialise_unpartitioned(self, job):
+        self.page.goto(f"/locations/demo/jobs/{job}")
+        with self.runs(1):
+            self.page.get_by_role("button", name="Materialize all").click()
+
+    def check_status(self, key):
+        """That of a check's latest evaluation, if it has one."""
+        self.page.wait_for_timeout(500)  # The poll's pace.
+        record = self.instance.get_latest_asset_check_evaluation_record(key)
+        return record and record.status.value
+
     def decide(self, link, by="treasury"):
         """Two clicks and a name. The decision is one run, and the sensor's resume another."""
         self.page.get_by_role("link", name=link).first.click()

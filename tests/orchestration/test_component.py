@@ -38,6 +38,7 @@ attributes:
   partitions_def: {{type: daily, start_date: "2015-01-01", end_date: "2015-02-01"}}
   key_prefix: finance
   group: books
+  restate: auto
   owners: ["team:treasury"]
   automation_condition: "{{{{ dg.AutomationCondition.eager() }}}}"
 """
@@ -79,6 +80,7 @@ def test_dg_scaffolds_checks_lists_and_launches_plans_named_in_yaml(dg, monkeypa
         *("finance/orders/numbers", "finance/orders/total"),
         *("refunds/numbers", "refunds/total"),
     }
+    assert [job["name"] for job in listed["jobs"]].count("registry_restate") == 1
     monkeypatch.syspath_prepend(dg.defs.parents[1])
     specs = pkgutil.resolve_name("shop.definitions:defs")().resolve_all_asset_specs()
     (total,) = (spec for spec in specs if spec.key.path == ["finance", "orders", "total"])

@@ -118,6 +118,29 @@ def test_nothing_is_sent_after_a_termination_until_a_person_acts(deployment):
     assert sent() == [first, cut, last]
 
 
+@pytest.mark.parametrize("deployment", ["restated"], indirect=True)
+def test_a_correction_is_restated_by_one_run_that_nobody_launches(deployment):
+    instance, registry = deployment.instance, deployment.registry
+    for day in KEYS[:10]:
+        registry.publish("bank/flow", 10, partition=day)
+    deployment.statuses_of(deployment.backfill(KEYS[:10], ["balance"], "books"))
+    registry.publish("bank/flow", 1000, partition=KEYS[6])
+    check = dg.AssetCheckKey(dg.AssetKey(["books", "balance"]), "not_stale")
+
+    def warnings():
+        time.sleep(0.5)  # The poll's pace.
+        history = instance.event_log_storage.get_asset_check_execution_history(check, limit=20)
+        return sorted((record.status.value, record.partition) for record in history)
+
+    both = [(status, day) for status in ("FAILED", "SUCCEEDED") for day in KEYS[6:10]]
+    eventually(lambda: warnings() == both, 300)
+    (run,) = instance.get_runs(dg.RunsFilter(job_name="registry_restate"))
+    eventually(lambda: instance.get_run_by_id(run.run_id).is_success, 300)
+    made = instance.all_logs(run.run_id, dg.DagsterEventType.ASSET_MATERIALIZATION)
+    assert [entry.dagster_event.partition for entry in made] == KEYS[6:10]
+    assert registry.load("books/balance", KEYS[9]) == 1090
+
+
 @pytest.mark.parametrize("deployment", ["backfilled"], indirect=True)
 def test_terminated_and_overlapping_backfills_leave_every_date_usable(deployment):
     expected = [result.value for result in plan.run_many(KEYS, registry=deployment.registry)]

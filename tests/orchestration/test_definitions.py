@@ -64,7 +64,9 @@ def test_several_calls_merge_with_a_users_own_definitions(tmp_path, registry):
         defs.resolve_implicit_global_asset_job_def().execute_in_process().output_for_node("mine")
         == 20
     )
-    assert [sensor.name for sensor in defs.sensors] == ["a_resume", "c_resume", "b_resume"]
+    assert sorted(sensor.name for sensor in defs.get_repository_def().sensor_defs) == [
+        *("a_resume", "b_resume", "c_resume", "registry_stale")
+    ]
     assert [found.plan.name for found in deployments(defs)] == ["a", "b", "c"]
 
 

@@ -31,6 +31,18 @@ def in_a_run(call):
     return seen[0], len(result.get_asset_materialization_events())
 
 
+def planned_by(plan, step):
+    plan(step, dg.AssetKey("a"), "x")
+    entries = step.instance.all_logs(step.run_id, Event.ASSET_MATERIALIZATION_PLANNED)
+    return [entry.dagster_event.event_specific_data.partition for entry in entries]
+
+
+def checks_left_by(unplan):
+    assets = dg.asset(name="a", check_specs=[dg.AssetCheckSpec("c", asset="a")])(lambda: 1)
+    unplan(assets, ["a_c"])
+    return len(assets.check_keys), assets.computation.check_keys_by_output_name
+
+
 PINS = {
     "StepExecutionContext": lambda cls: set(STEP_MEMBERS.split()) <= set(dir(cls)),
     "running_step": lambda step: (
@@ -42,6 +54,19 @@ PINS = {
         and declared(dg.build_input_context(dagster_type=WHOLE)) is WHOLE
     ),
     "withhold_materialization": lambda hold: (in_a_run(id)[1], in_a_run(hold)[1]) == (1, 0),
+    "repository_of": lambda read: in_a_run(lambda c: read(c.step_context))[0] is None,
+    "plan_materialization": lambda plan: (
+        in_a_run(lambda c: planned_by(plan, c.step_context))[0] == [None, "x"]
+    ),
+    "AssetMaterializationPlannedData": lambda cls: cls(dg.AssetKey("a"), "x").partition == "x",
+    "unplan_checks": lambda unplan: checks_left_by(unplan) == (1, {}),
+    "UnresolvedAssetJobDefinition": lambda cls: (
+        list(inspect.signature(cls.resolve).parameters)[1:]
+        == ["asset_graph", "default_executor_def", "resource_defs"]
+    ),
+    "active_backfills": lambda active: active(dg.DagsterInstance.ephemeral()) == [],
+    "BulkActionsFilter": lambda cls: cls(statuses=[]).statuses == [],
+    "BulkActionStatus": lambda cls: cls("REQUESTED").name == "REQUESTED",
     "core_models": lambda models: (
         models.resolve_partitions_def(
             None, models.StaticPartitionsDefinitionModel(type="static", partition_keys=["a"])
@@ -108,7 +133,8 @@ PINS = {
 }
 
 
-PRIVATE = {n for n in vars(_dagster) if n[0].isalpha() and not hasattr(dg, n)} - {"Any", "Mapping"}
+PRIVATE = {n for n in vars(_dagster) if n[0].isalpha() and not hasattr(dg, n)}
+PRIVATE -= {"Any", "Iterable", "Mapping"}
 
 
 @pytest.mark.parametrize("name", sorted(PRIVATE | PINS.keys()))

@@ -40,6 +40,7 @@ class PlanSpecs:
     plan: Plan
     partitions: Partitions | None
     options: AssetOptions
+    restates_itself: bool = False
 
     @property
     def wiring(self) -> Wiring:
@@ -48,6 +49,11 @@ class PlanSpecs:
     @property
     def name(self) -> str:
         return identifier(self.plan.name)
+
+    @property
+    def resources(self) -> set[str]:
+        """The names of those that its steps ask for."""
+        return {name for asset in self.wiring.assets.values() for name in asset.resources}
 
     @cached_property
     def keys(self) -> dict[str, dg.AssetKey]:

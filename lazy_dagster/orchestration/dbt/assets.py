@@ -1,6 +1,6 @@
 """The assets and checks that dagster-dbt derives from a manifest, and the op that builds them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,16 +9,20 @@ from dagster_dbt import DagsterDbtTranslator, DagsterDbtTranslatorSettings, DbtP
 from dagster_dbt.asset_utils import DAGSTER_DBT_UNIQUE_ID_METADATA_KEY as UNIQUE_ID
 
 from lazy_dagster.orchestration.assets.options import AssetOptions
+from lazy_dagster.orchestration.assets.stale_check import with_stale_checks
 from lazy_dagster.orchestration.dbt.build import Build
 from lazy_dagster.orchestration.dbt.graph import Graph, asset_name, in_registry, meta
 from lazy_dagster.orchestration.dbt.manifest import load_manifest
-from lazy_dagster.orchestration.dbt.project import PROJECT_KEY, TARGET_KEY, Project
+from lazy_dagster.orchestration.dbt.project import PROJECT_KEY, TARGET_KEY, DbtError, Project
+from lazy_dagster.orchestration.dbt.results import DbtResult
+from lazy_dagster.orchestration.reporting.events import EventWriter
 from lazy_dagster.orchestration.reporting.metadata import escaped, redacted, ref_metadata
 from lazy_dagster.orchestration.resource import REGISTRY_KEY, RegistryLike, registry_resource
 from lazy_dagster.orchestration.secrets import masking
-from lazy_dagster.registry import Registry
+from lazy_dagster.runtime.staleness import Stale
 
 Event = dg.MaterializeResult[Any] | dg.AssetCheckResult
+Spec = dg.AssetSpec | dg.AssetCheckSpec
 
 
 class _Translator(DagsterDbtTranslator):
@@ -77,38 +81,98 @@ def definitions_of(
     """See `build_dbt_definitions`."""
     name = project.settings["name"]
 
+    manifest, translator = load_manifest(project), _Translator(project, options or AssetOptions())
+
     @dbt_assets(
-        manifest=load_manifest(project),
+        manifest=manifest,
         name=f"{name}_dbt_build",
-        dagster_dbt_translator=_Translator(project, options or AssetOptions()),
+        dagster_dbt_translator=translator,
         required_resource_keys={REGISTRY_KEY},
     )
     def models(context: dg.AssetExecutionContext) -> Iterator[Event]:
-        opened: Registry = getattr(context.resources, REGISTRY_KEY)
-        build = Build(project, opened, context.run.run_id)
-        if not opened.encrypted:  # DuckDB's errors quote values, and the run's log is plain text.
-            build.log = context.log.info
-        with masking(context.op_execution_context):
-            yield from _events(context, build)
+        op = context.op_execution_context
+        build, selected = (
+            _build(op, project),
+            {*op.selected_asset_keys, *op.selected_asset_check_keys},
+        )
+        specs = {id: s for id, s in _by_id(context.assets_def).items() if s.key in selected}
+        with masking(op):
+            yield from _events(op, build, specs, build.run(set(specs)) if specs else {})
 
+    graph = Graph(manifest)
+    published = (graph.nodes[id] for id in sorted(graph.published) if graph.artifacts([id]))
+    checked = with_stale_checks(
+        models, {translator.get_asset_key(n): asset_name(n) for n in published}
+    )
     return dg.Definitions(
-        assets=[models],
-        jobs=[dg.define_asset_job(f"{name}_dbt", selection=[models])],
+        assets=[checked],
+        jobs=[dg.define_asset_job(f"{name}_dbt", selection=[checked])],
         resources={REGISTRY_KEY: registry_resource(registry)},
     )
 
 
-def _events(context: dg.AssetExecutionContext, build: Build) -> Iterator[Event]:
-    assets = {spec.metadata[UNIQUE_ID]: spec.key for spec in context.assets_def.specs}
-    models = {id: key for id, key in assets.items() if key in context.selected_asset_keys}
-    checks = {
-        spec.metadata[UNIQUE_ID]: spec.key
-        for spec in context.assets_def.check_specs
-        if spec.key in context.selected_asset_check_keys
-    }
+def rebuild(
+    context: dg.OpExecutionContext, assets: dg.AssetsDefinition, stale: Sequence[Stale]
+) -> Iterator[dg.DagsterEvent]:
+    """Build and report a project's stale models in an op that is not theirs, or raise `Failure`."""
+    origin, names = next(iter(assets.specs)).metadata, {item.name for item in stale}
+    build = _build(context, Project(origin[PROJECT_KEY], origin[TARGET_KEY]))
+    graph, every = build.graph, _by_id(assets)
+    models = {id: spec for id, spec in every.items() if isinstance(spec, dg.AssetSpec)}
+    in_order = sorted(models, key=lambda id: len(graph.upstream([id])))
+    writer = EventWriter(context, {id: models[id] for id in in_order}, batched=False)
+    try:
+        results = build.rebuild(stale)
+    except DbtError as error:
+        raise dg.Failure(redacted(build.registry, str(error))) from None
+    # A published model that was only read keeps its head.
+    read = {id for id in graph.published if asset_name(graph.nodes[id]) not in names}
+    specs = {id: every[id] for id in every.keys() & results.keys() - read}
+    ids: dict[object, str] = {spec.key: id for id, spec in every.items()}
+    try:
+        for event in _events(context, build, specs, results):
+            metadata = dict(event.metadata or {})
+            if isinstance(event, dg.MaterializeResult):
+                version = event.data_version.value if event.data_version else context.run.run_id
+                writer.materialize(ids[event.asset_key], "", version, metadata)
+            else:
+                assert event.asset_key and event.check_name
+                spec = assets.get_spec_for_check_key(
+                    dg.AssetCheckKey(event.asset_key, event.check_name)
+                )
+                about = event.description or ""
+                writer.check(spec, "", event.passed, about, metadata, event.severity)
+    finally:
+        writer.flush(now=True)
+        for id in specs.keys() & models.keys():
+            if results[id].failed:
+                writer.fail(id, "")
+    yield from writer.written
+
+
+def _build(context: dg.OpExecutionContext, project: Project) -> Build:
+    build = Build(project, getattr(context.resources, REGISTRY_KEY), context.run.run_id)
+    if not build.registry.encrypted:  # DuckDB's errors quote values, and the log is plain text.
+        build.log = context.log.info
+    return build
+
+
+def _by_id(assets: dg.AssetsDefinition) -> dict[str, Spec]:
+    """The models and tests, by dbt's unique id."""
+    specs: list[Spec] = [*assets.specs, *assets.check_specs]
+    return {spec.metadata[UNIQUE_ID]: spec for spec in specs if UNIQUE_ID in spec.metadata}
+
+
+def _events(
+    context: dg.OpExecutionContext,
+    build: Build,
+    specs: Mapping[str, Spec],
+    results: Mapping[str, DbtResult],
+) -> Iterator[Event]:
+    models = {id: spec.key for id, spec in specs.items() if isinstance(spec, dg.AssetSpec)}
+    checks = {id: spec.key for id, spec in specs.items() if isinstance(spec, dg.AssetCheckSpec)}
     results = {
-        id: replace(result, message=redacted(build.registry, result.message))
-        for id, result in build.run({*models, *checks}).items()
+        id: replace(r, message=redacted(build.registry, r.message)) for id, r in results.items()
     }
     # Parents first: Dagster records which version of each one a model was made from.
     for id in sorted(models, key=lambda id: len(build.graph.upstream([id]))):

@@ -1,14 +1,13 @@
 """A plan as assets: one op for all its steps, or a graph with an op for each."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 import dagster as dg
 
-from lazy_dagster.orchestration import _dagster
 from lazy_dagster.orchestration.assets.options import AssetOptions
 from lazy_dagster.orchestration.assets.specs import PlanSpecs, identifier
+from lazy_dagster.orchestration.assets.stale_check import with_stale_checks
 from lazy_dagster.orchestration.config import PlanConfig, config_key, op_name
 from lazy_dagster.orchestration.ops.execution import NEXT, execute, output_name
 from lazy_dagster.orchestration.resource import REGISTRY_KEY
@@ -17,6 +16,7 @@ from lazy_dagster.runtime import Plan
 from lazy_dagster.runtime.partitions.calendars import Partitions
 
 Ops = Literal["plan", "step"]
+Restate = Literal["manual", "auto"]
 IO_MANAGER_KEY = "registry_io_manager"
 
 
@@ -27,6 +27,7 @@ def build_assets(
     ops: Ops = "plan",
     options: AssetOptions | None = None,
     backfill_policy: dg.BackfillPolicy | None = None,
+    restate: Restate = "manual",
 ) -> list[dg.AssetsDefinition]:
     """A plan's assets and checks, which need `build_resources()`.
 
@@ -34,11 +35,13 @@ def build_assets(
     """
     if ops not in ("plan", "step"):
         raise ValueError(f'ops must be "plan" or "step", not {ops!r}')
-    specs = PlanSpecs(plan, partitions_def, options or AssetOptions())
-    steps = plan.wiring.selectable
+    if restate not in ("manual", "auto"):
+        raise ValueError(f'restate must be "manual" or "auto", not {restate!r}')
+    specs = PlanSpecs(plan, partitions_def, options or AssetOptions(), restate == "auto")
+    steps, assets = plan.wiring.selectable, plan.wiring.assets
     loadable = {name: s.with_io_manager_key(IO_MANAGER_KEY) for name, s in specs.assets.items()}
     backfill_policy = backfill_policy or dg.BackfillPolicy.single_run()
-    runnable = _PlanAssets(
+    runnable = dg.AssetsDefinition(
         node_def=_graph(specs) if ops == "step" else _op(specs, op_name(plan), steps),
         specs=[loadable[name] for name in steps],
         keys_by_input_name=_inputs(specs, steps),
@@ -48,22 +51,10 @@ def build_assets(
         backfill_policy=backfill_policy if partitions_def else None,
         resource_defs={config_key(plan): PlanConfig(specs)},
     )
-    branches = [spec for name, spec in loadable.items() if not plan.wiring.assets[name].always]
+    branches = [spec for name, spec in loadable.items() if not assets[name].always]
+    readers = (name for name in steps if specs.assets[name].deps or assets[name].external)
+    runnable = with_stale_checks(runnable, {specs.keys[n]: assets[n].artifact for n in readers})
     return [runnable, *(dg.AssetsDefinition(specs=[spec]) for spec in branches)]
-
-
-class _PlanAssets(dg.AssetsDefinition):
-    """Dagster may put two subsets of a plan in one job, and two graphs cannot share a name."""
-
-    @staticmethod
-    def dagster_internal_init(**attributes: Any) -> dg.AssetsDefinition:
-        graph = attributes["node_def"]
-        if isinstance(graph, dg.GraphDefinition) and graph.is_subselected:
-            chosen = (*attributes["selected_asset_keys"], *attributes["selected_asset_check_keys"])
-            first = min(map(output_name, chosen), default=graph.name)
-            _dagster.rename(graph, first.replace("asset__", "") + "_subset")
-        with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
-            return _PlanAssets(**attributes)
 
 
 def _inputs(specs: PlanSpecs, steps: Sequence[str]) -> dict[str, dg.AssetKey]:
@@ -95,9 +86,7 @@ def _op(
         ins={each: dg.In(dg.Nothing) for each in (*_inputs(specs, steps), *(after or ()))},
         out=outs | {each: dg.Out(dg.Nothing, is_required=False) for each in signals},
         # All of the plan's, since a re-execution may hand this op the steps before it.
-        required_resource_keys={REGISTRY_KEY, config_key(specs.plan)}.union(
-            *(asset.resources for asset in assets.values())
-        ),
+        required_resource_keys={REGISTRY_KEY, config_key(specs.plan), *specs.resources},
         pool=next(iter(pools), None),
         tags=None if after is None else dict(assets[steps[0]].tags),
     )

@@ -1,13 +1,11 @@
 """The body of every op: have the runtime run the op's steps, and report their outcomes."""
 
-import traceback
 from collections.abc import Generator, Iterator, Sequence
 from itertools import product
 from typing import Any
 
 import dagster as dg
 
-from lazy_dagster.journal.states import PauseKind
 from lazy_dagster.orchestration import _dagster
 from lazy_dagster.orchestration.assets.selection import OpSelection, op_selection
 from lazy_dagster.orchestration.assets.specs import CheckId, PlanSpecs, identifier
@@ -16,32 +14,23 @@ from lazy_dagster.orchestration.config import (
     input_of,
     keys_to_run,
     launch_id,
-    own_config,
-    plans_beside,
 )
-from lazy_dagster.orchestration.ops.loading import AssetLoader, partitions_in
-from lazy_dagster.orchestration.registry_guard import RegistryGuard
+from lazy_dagster.orchestration.ops.loading import AssetLoader
+from lazy_dagster.orchestration.ops.runner import PlanRunner, first_of, logged_errors, without_data
 from lazy_dagster.orchestration.reporting.events import EventWriter
-from lazy_dagster.orchestration.reporting.metadata import redacted
 from lazy_dagster.orchestration.reporting.reporter import Reporter
 from lazy_dagster.orchestration.safety import (
     require_not_terminated,
     require_safe,
-    require_same_code,
-    retried_runs,
-    was_terminated,
 )
 from lazy_dagster.orchestration.secrets import masking
 from lazy_dagster.orchestration.sensor import RESUME_TAG
 from lazy_dagster.registry import MissingHead
-from lazy_dagster.runtime import CheckReport, NodeReport, PlanFailed, Request, Result, run_checks
-from lazy_dagster.runtime.partitions.calendars import calendar_of
-from lazy_dagster.runtime.renaming import carry_over
+from lazy_dagster.runtime import CheckReport, PlanFailed, Request, Result, run_checks
 from lazy_dagster.runtime.status import status_of
 
 NEXT = "next_step"
 """The output that puts a plan's ops in order. It is no asset, so it is not in the lineage."""
-MAX_TRACEBACKS = 20
 
 
 def execute(
@@ -80,84 +69,35 @@ def _run(
     registry, job = context.resources.registry, context.job_def
     require_safe(context, registry)
     require_not_terminated(context)
-    graph = _dagster.whole_asset_graph(job)
-    beside = plans_beside(specs.plan, graph)
-    carry_over(specs.wiring, registry)  # The config may name launches from before a rename.
+    runner = PlanRunner(context, specs, _dagster.whole_asset_graph(job))
     config, keys = getattr(context.resources, config_key(specs.plan)), keys_to_run(context, specs)
     input = input_of(config, specs.plan, registry)
     # A resume that names no key means the newest launch, not one of its own.
     launch = None if config["mode"] == "resume" and keys == [None] else launch_id(context.run)
     # One key alone is no backfill, nor are those that the sensor resumes.
     is_range = len(keys) > 1 and RESUME_TAG not in context.run.tags
-    writer = EventWriter(context, specs, batched=len(keys) > 1)
+    writer = EventWriter(context, specs.assets, batched=len(keys) > 1)
     reporter = Reporter(specs, registry, writer, selection)
-    needed = {name for asset in specs.wiring.assets.values() for name in asset.resources}
     loader = AssetLoader(
         registry, job.asset_layer, job.resource_defs, context.load_asset_value, context.instance
     )
-    guard = RegistryGuard(context.instance, registry, specs, context.run.remote_job_origin)
-
-    def on_node(key: str, report: NodeReport) -> None:
-        guard.on_node(key, report)
-        reporter.on_node(key, report)
-
-    request = Request(
-        specs.plan,
-        registry,
-        mode=config["mode"],
-        select=selection.selected,
-        only=selection.only,
-        run_id=context.run.run_id,
-        batch=context.run.tags.get(_dagster.BACKFILL_ID_TAG, launch if is_range else None),
-        resources={name: getattr(context.resources, name) for name in needed},
-        partitions=specs.partitions and calendar_of(specs.partitions, context.instance),
-        load_asset=loader,
-        asset_partitions=partitions_in(graph, context.instance),
-        log=context.log,
-        on_node=on_node,
-        beside=beside,
-    )
-    if context.run.job_code_origin is None:  # It may have been handed other resources than its own.
-        request.origin = "execute_in_process"
-    given = _dagster.config_of_run(context.get_step_execution_context())
-    has_config = bool(own_config(given, specs.plan, job.resource_defs))
-    opened: list[str] = []
+    options = runner.options({n: getattr(context.resources, n) for n in specs.resources}, loader)
+    options["select"] = selection.selected
+    options["batch"] = context.run.tags.get(_dagster.BACKFILL_ID_TAG, launch if is_range else None)
+    request = Request(specs.plan, registry, mode=config["mode"], only=selection.only, **options)
     results: list[Result] = []
     try:
         with request:
             refused = list(_run_lone_checks(request, reporter, keys, lone_checks))
             if selection.only:
-                opened = request.open(keys, input=input, launch=launch, has_config=has_config)
-                require_same_code(context, request, opened)
-                with guard.watching():
-                    try:
-                        results = request.run_all(opened, config["concurrency"], reporter.on_result)
-                    except BaseException:
-                        request.interrupted.set()  # A step with a timeout is still in its thread.
-                        raise
-    except (KeyboardInterrupt, dg.DagsterExecutionInterruptedError):
-        was_terminated(context.instance, context.run.run_id)  # Asking notes it.
-        reporter.on_interrupt(opened)
-        raise
+                results = runner.run(request, reporter, keys, launch, input, config["concurrency"])
     finally:
         writer.flush(now=True)
     yield from writer.written
-    errors = [_own_error(result) for result in results if result.error]
-    if retried_runs(context.instance, context.run):  # A retry must not turn a doubt green.
-        errors += [error for result in results if (error := _doubt(result))]
-    if registry.encrypted:  # A message or a traceback may quote the data.
-        errors, refused = (
-            [PlanFailed(e.plan, e.step, e.key, redacted(registry, e.problem)) for e in some]
-            for some in (errors, refused)
-        )
-    for error in errors[:MAX_TRACEBACKS]:
-        context.log.error("".join(traceback.format_exception(error)))
+    errors = logged_errors(context, results)
     # A failed op stops the ops after it, so while other keys can go on, the last one raises.
     if refused or (errors and not (selection.continues and len(errors) < len(results))):
-        first, *others = *errors, *refused
-        if others:
-            first.add_note(f"{len(others)} more failed: {', '.join(e.key for e in others[:20])}")
-        raise first
+        raise first_of([*errors, *(without_data(context, error) for error in refused)])
     return results
 
 
@@ -182,22 +122,6 @@ def _run_lone_checks(
         for report in reports:
             if report.blocking and not report.passed:
                 yield PlanFailed(wiring.name, node, key or "", str(report))
-
-
-def _own_error(result: Result) -> PlanFailed:
-    """A key's failure, attributed to the step that failed even if that was in an earlier op."""
-    assert result.error
-    report = next((r for r in result.steps if r.state in ("failed", "blocked")), None)
-    if report is None or any(r.error for r in result.steps):
-        return result.error
-    return PlanFailed(result.plan, report.name + report.scope, result.key, report.reason)
-
-
-def _doubt(result: Result) -> PlanFailed | None:
-    doubt = next((wait for wait in result.pending if wait.kind == PauseKind.DOUBT), None)
-    if doubt is None or result.error:
-        return None
-    return PlanFailed(result.plan, doubt.node + doubt.scope, result.key, doubt.reason)
 
 
 def _is_complete(context: dg.OpExecutionContext, step: str, results: list[Result]) -> bool:

@@ -4,12 +4,12 @@ import threading
 import time
 import uuid
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any
 
 import dagster as dg
 
 from lazy_dagster.orchestration import _dagster
-from lazy_dagster.orchestration.assets.specs import PlanSpecs
 from lazy_dagster.orchestration.reporting.metadata import Metadata
 
 BATCH_SECONDS = 1.0
@@ -19,15 +19,18 @@ class EventWriter:
     """Holds events back for up to a second, then writes them asset by asset.
 
     An event points at those of its inputs, and a check at its materialisation. Writing in the
-    plan's order lets one look-up serve a whole batch. Any thread may call this. The op must yield
-    `written` in the end.
+    order of `assets` lets one look-up serve a whole batch. Any thread may call this. The op
+    must yield `written` in the end.
     """
 
-    def __init__(self, context: dg.OpExecutionContext, specs: PlanSpecs, batched: bool) -> None:
+    def __init__(
+        self, context: dg.OpExecutionContext, assets: Mapping[str, dg.AssetSpec], batched: bool
+    ) -> None:
         self._instance, self._step = context.instance, context.get_step_execution_context()
-        self._specs, self._lock = specs, threading.RLock()
-        self._own = {key: position for position, key in enumerate(specs.keys.values())}
-        deps = {(spec.key, dep.asset_key) for spec in specs.assets.values() for dep in spec.deps}
+        self._assets, self._lock = assets, threading.RLock()
+        self._partitions = next(iter(assets.values())).partitions_def
+        self._own = {spec.key: position for position, spec in enumerate(assets.values())}
+        deps = {(spec.key, dep.asset_key) for spec in assets.values() for dep in spec.deps}
         # An asset that reads its own past points at the event just before.
         self._wait = BATCH_SECONDS if batched and all(a != b for a, b in deps) else 0.0
         # Taken before anything is read, so that a change from now on shows as unsynced.
@@ -43,14 +46,24 @@ class EventWriter:
             self._values[node].append((key, version, metadata))
 
     def observe(self, node: str, key: str, description: str, metadata: Metadata) -> None:
-        asset, partition = self._specs.keys[node], self._partition(key)
+        asset, partition = self._assets[node].key, self._partition(key)
         with self._lock:
             self._observations.append(dg.AssetObservation(asset, description, metadata, partition))
 
+    def fail(self, node: str, key: str) -> None:
+        """Have one partition turn red with a run that did not plan it."""
+        _dagster.plan_materialization(self._step, self._assets[node].key, self._partition(key))
+
     def check(
-        self, spec: dg.AssetCheckSpec, key: str, passed: bool, description: str, metadata: Metadata
+        self,
+        spec: dg.AssetCheckSpec,
+        key: str,
+        passed: bool,
+        description: str,
+        metadata: Metadata,
+        severity: dg.AssetCheckSeverity | None = None,
     ) -> None:
-        severity = dg.AssetCheckSeverity.ERROR if spec.blocking else dg.AssetCheckSeverity.WARN
+        severity = severity or dg.AssetCheckSeverity("ERROR" if spec.blocking else "WARN")
         evaluation = {
             "check_name": spec.name,
             "partition": self._partition(key),
@@ -68,8 +81,8 @@ class EventWriter:
         with self._lock:
             if not now and time.monotonic() - self._flushed < self._wait:
                 return
-            for node in sorted(self._values, key=lambda node: self._own[self._specs.keys[node]]):
-                self._write_values(self._specs.assets[node], self._values.pop(node))
+            for node in sorted(self._values, key=lambda node: self._own[self._assets[node].key]):
+                self._write_values(self._assets[node], self._values.pop(node))
             while self._observations:
                 observation = self._observations.pop(0)
                 self.written.append(dg.DagsterEvent.asset_observation(self._step, observation))
@@ -96,7 +109,7 @@ class EventWriter:
         self._inputs.pop(spec.key, None)
 
     def _write_checks(self, asset: dg.AssetKey, evaluations: list[dict[str, Any]]) -> None:
-        targets = self._targets(asset, {evaluation["partition"] for evaluation in evaluations})
+        targets = check_targets(self._instance, asset, {each["partition"] for each in evaluations})
         for fields in evaluations:
             target = targets.get(fields["partition"])
             event = dg.AssetCheckEvaluation(asset, target_materialization_data=target, **fields)
@@ -113,24 +126,27 @@ class EventWriter:
             _dagster.get_input_event_pointer_tag(asset): pointer,
         }
 
-    def _targets(self, asset: dg.AssetKey, partitions: set[Any]) -> dict[str | None, Any]:
-        """Each partition's latest materialisation, without which the UI shows no check status."""
-        ids = None
-        if self._specs.partitions:
-            kind = dg.DagsterEventType.ASSET_MATERIALIZATION
-            latest = self._instance.get_latest_storage_id_by_partition(asset, kind, partitions)
-            if not (ids := list(latest.values())):
-                return {}
-        wanted = dg.AssetRecordsFilter(asset, storage_ids=ids)
-        return {
-            record.partition_key: _dagster.CheckTarget(
-                storage_id=record.storage_id, run_id=record.run_id, timestamp=record.timestamp
-            )
-            for record in self._instance.fetch_materializations(wanted, len(partitions)).records
-        }
-
     def _partition(self, key: str) -> str | None:
-        partitions = self._specs.partitions
+        partitions = self._partitions
         if isinstance(partitions, dg.MultiPartitionsDefinition):
             return partitions.get_partition_key_from_str(key)
         return key if partitions else None
+
+
+def check_targets(
+    instance: dg.DagsterInstance, asset: dg.AssetKey, partitions: set[Any]
+) -> dict[str | None, Any]:
+    """Each partition's latest materialisation, without which the UI shows no check status."""
+    ids = None
+    if None not in partitions:
+        kind = dg.DagsterEventType.ASSET_MATERIALIZATION
+        latest = instance.get_latest_storage_id_by_partition(asset, kind, partitions)
+        if not (ids := list(latest.values())):
+            return {}
+    wanted = dg.AssetRecordsFilter(asset, storage_ids=ids)
+    return {
+        record.partition_key: _dagster.CheckTarget(
+            storage_id=record.storage_id, run_id=record.run_id, timestamp=record.timestamp
+        )
+        for record in instance.fetch_materializations(wanted, len(partitions)).records
+    }

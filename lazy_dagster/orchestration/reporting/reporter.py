@@ -1,6 +1,6 @@
 """Report each node's outcome as Dagster events: a value, a wait, or why there is neither."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from itertools import product
 
 from lazy_dagster.journal import passes
@@ -24,11 +24,17 @@ from lazy_dagster.runtime import CheckReport, NodeReport, Pending, Result, in_do
 
 
 class Reporter:
-    """Reports the nodes that one op runs."""
+    """Reports the nodes that one op runs, and of their values those that are `is_news`."""
 
     def __init__(
-        self, specs: PlanSpecs, registry: Registry, writer: EventWriter, selection: OpSelection
+        self,
+        specs: PlanSpecs,
+        registry: Registry,
+        writer: EventWriter,
+        selection: OpSelection,
+        is_news: Callable[[NodeReport], bool] = lambda _: True,
     ) -> None:
+        self._is_news = is_news
         self._specs, self._wiring, self._registry = specs, specs.wiring, registry
         self._writer, self._selection, self._only = writer, selection, set(selection.only)
         self._reported: set[tuple[str, str, str | None]] = set()
@@ -36,9 +42,10 @@ class Reporter:
 
     def on_node(self, key: str, report: NodeReport) -> None:
         """A value is reported at once. Anything else waits for the result: a retry may follow."""
-        if not report.has_value or (key, report.name, report.hash) in self._reported:
+        value = key, report.name, report.hash
+        if not (report.has_value and self._is_news(report)) or value in self._reported:
             return
-        self._reported.add((key, report.name, report.hash))
+        self._reported.add(value)
         metadata = ref_metadata(self._registry, report.ref) if report.ref else {}
         metadata |= {"outcome": report.state, "seconds": round(report.seconds, 4)}
         if report.reason:

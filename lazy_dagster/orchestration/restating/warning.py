@@ -1,0 +1,118 @@
+"""Show each stale value in Dagster, once, and take the warning back when it is current again."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import dagster as dg
+
+from lazy_dagster.journal.pauses import identity
+from lazy_dagster.orchestration.assets.specs import HEAD_METADATA
+from lazy_dagster.orchestration.assets.stale_check import STALE_CHECK, stale_checks_in
+from lazy_dagster.orchestration.reporting.events import check_targets
+from lazy_dagster.orchestration.reporting.metadata import escaped
+from lazy_dagster.orchestration.restating.job import JOB_NAME
+from lazy_dagster.orchestration.restating.notes import Notes
+from lazy_dagster.registry.provenance.sources import At
+from lazy_dagster.runtime.staleness import Stale
+
+MAX_EVENTS_PER_TICK = 500
+_LINK = f"[Restate](/guess/{JOB_NAME}/playground)"
+
+
+def assets_by_name(graph: Any) -> dict[str, dg.AssetKey]:
+    """The assets that can show a warning. An ordinary one is named by its key."""
+    nodes = (n for n in graph.asset_nodes if n.is_materializable)
+    ordinary = {"/".join(n.key.path): n.key for n in nodes if HEAD_METADATA not in n.metadata}
+    return ordinary | stale_checks_in(graph)
+
+
+def update_warnings(
+    notes: Notes, graph: Any, stale: Sequence[Stale], under_way: Collection[At]
+) -> None:
+    """Report what has changed since the last call.
+
+    Heads that are `under_way` are stale only between two steps of a run, so they get no warning.
+    """
+    instance, assets, checked = notes.instance, assets_by_name(graph), stale_checks_in(graph)
+    shown: dict[str, dict[str, str]] = notes.read("shown", {})
+    by_name: dict[str, dict[str, Stale]] = defaultdict(dict)
+    for item in stale:
+        if item.name in assets and graph.get(assets[item.name]).is_partitioned == bool(item.key):
+            by_name[item.name][item.key or ""] = item
+    count = 0
+    try:
+        for name in sorted((shown.keys() | by_name.keys()) & assets.keys()):
+            asset, old, now = assets[name], shown.setdefault(name, {}), by_name[name]
+            new = _stamps(instance, asset, now)
+            changed = [
+                partition
+                for partition in sorted(old.keys() | new.keys())
+                if old.get(partition) != new.get(partition)
+                and not (partition in new and (name, partition) in under_way)
+            ][: MAX_EVENTS_PER_TICK - count]
+            targets = (
+                check_targets(instance, asset, {p or None for p in changed}) if changed else {}
+            )
+            for partition in changed:
+                key, found = partition or None, now.get(partition)
+                _report(instance, asset, key, found, targets.get(key), name in checked)
+                count += 1
+                if found:
+                    old[partition] = new[partition]
+                else:
+                    del old[partition]
+    finally:
+        if count:
+            notes.write("shown", {name: some for name, some in shown.items() if some})
+
+
+def _stamps(
+    instance: dg.DagsterInstance, asset: dg.AssetKey, stale: Mapping[str, Stale]
+) -> dict[str, str]:
+    """What a warning says and of which materialisation, since a newer one hides it."""
+    made: Mapping[str, object] = {}
+    if "" in stale:
+        made = {"": (event := instance.get_latest_materialization_event(asset)) and event.timestamp}
+    elif stale:
+        kind = dg.DagsterEventType.ASSET_MATERIALIZATION
+        made = instance.get_latest_storage_id_by_partition(asset, kind)
+    return {at: identity(str(item), made.get(at)) for at, item in stale.items()}
+
+
+def _report(
+    instance: dg.DagsterInstance,
+    asset: dg.AssetKey,
+    partition: str | None,
+    item: Stale | None,
+    target: Any,
+    has_check: bool,
+) -> None:
+    """An ordinary asset is its user's, so it has no check of ours, and the job does not run it.
+
+    Dagster's tables take only one runless evaluation of a partition's check, ever. So each goes
+    into the run that made the value, and a value that no run made gets an observation.
+    """
+    about, metadata = "No longer stale.", dict[str, Any]()
+    if item:
+        advice = _LINK if has_check else f"{_LINK} what it reads, then materialise it."
+        about = f"Stale ({item.cause}): {escaped(item.reason)} · {advice}"
+        metadata = {"cause": str(item.cause), "reason": item.reason}
+        metadata["restate"] = dg.MetadataValue.md(advice)
+    if not (has_check and target and target.run_id):
+        instance.report_runless_asset_event(dg.AssetObservation(asset, about, metadata, partition))
+        return
+    evaluation = dg.AssetCheckEvaluation(
+        asset,
+        check_name=STALE_CHECK,
+        partition=partition,
+        passed=not item,
+        severity=dg.AssetCheckSeverity.WARN,
+        blocking=False,
+        description=about,
+        metadata=metadata,
+        target_materialization_data=target,
+    )
+    kind = dg.DagsterEventType.ASSET_CHECK_EVALUATION.value
+    event = dg.DagsterEvent(kind, job_name="", event_specific_data=evaluation)
+    instance.report_dagster_event(event, target.run_id)

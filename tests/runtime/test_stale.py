@@ -167,7 +167,7 @@ def test_a_route_and_its_branch_rest_on_what_chose_the_branch(registry, fx):
         return 500
 
     big = fx.derived("big", "fx/rate", lambda rate: int(rate > 10))
-    plan = Plan("p", Route({1: much}, default=little, selector=big, name="fee"))
+    plan = Plan("p", Route(big, {1: much}, default=little, name="fee"))
     fx.gives(50)
     plan.run(DAY, registry=registry)
     for rate, fee in ((60, 5000), (5, 500)):

@@ -20,6 +20,7 @@ from benchmarks.harness import QUIET, ROOT, SUMMARY, command_line, table
 TOPICS = {
     "engines": "Plans against other durable engines",
     "backfill": "Plans against plain Dagster assets",
+    "restate": "Stale values and restating",
     "startup": "Start times",
     "catalog": "The catalog",
     "io_managers": "The IO manager",

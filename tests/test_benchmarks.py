@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from benchmarks import backfill, catalog, harness, scaling, startup
+from benchmarks import backfill, catalog, harness, restate, scaling, startup
 from benchmarks.__main__ import TOPICS
 from benchmarks.peers import with_lazy_dagster
 from benchmarks.peers.workloads import WORKLOADS, chain
@@ -43,6 +43,15 @@ def test_a_plan_runs_on_a_real_instance(dates):
     assert backfill.timed("plan", 3, [dates], backfill.FAST_LOG).cpu > 0
 
 
+@pytest.mark.parametrize("way", restate.WAYS)
+def test_a_corrected_balance_is_restated_each_way(way, tmp_path):
+    assert restate.restating(tmp_path, restate.fill(tmp_path, 6), 3, way) > 0
+
+
+def test_eager_assets_take_a_tick_for_each_corrected_day():
+    assert restate.eager_day(2, own_process=False) > 0
+
+
 def test_the_commands_find_the_copied_revisions(tmp_path):
     startup.fill(tmp_path, 50)
     with Registry(tmp_path) as registry:
@@ -72,7 +81,7 @@ def test_a_target_is_judged_against_the_fastest_peer():
 def test_every_topic_is_listed():
     files = (harness.ROOT / "benchmarks").glob("[a-z]*.py")
     runnable = {file.stem for file in files if '__name__ == "__main__"' in file.read_text()}
-    assert runnable - {"backfill_jobs"} == set(TOPICS)
+    assert runnable - {"backfill_jobs", "restate_jobs"} == set(TOPICS)
 
 
 def test_the_report_ends_with_one_table_of_targets(tmp_path):

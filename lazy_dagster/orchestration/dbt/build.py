@@ -73,7 +73,6 @@ class Build:
         *,
         keep: bool = True,
         partitions: Iterable[str] | None = None,
-        is_restating: bool = False,
     ) -> dict[str, DbtResult]:
         """Results by dbt's unique id, for `wanted` and all it needs. Only `wanted` is published."""
         graph = self.graph
@@ -93,7 +92,6 @@ class Build:
                         pinned,
                         needed if keep else set(),
                         connection,
-                        is_restating,
                     )
                 runnable = {id for id in needed & (graph.models | graph.tests) if not blockers[id]}
                 ran = self._build(runnable, increments, scratch, database, keep)
@@ -116,7 +114,7 @@ class Build:
             # A model that has another's published value as a source goes after it.
             free = {id for id in waiting.values() if graph.artifacts([id]).isdisjoint(waiting)}
             wanted = free or set(waiting.values())
-            built = self.run(wanted, is_restating=True)
+            built = self.run(wanted)
             results = built | results | {id: built[id] for id in wanted}
             waiting = {name: id for name, id in waiting.items() if id not in wanted}
         return results

@@ -51,7 +51,7 @@ def has_table(connection: duckdb.DuckDBPyConnection, relation: Iterable[str]) ->
 class Increments:
     """For one build: the `models` that keep rows, and those of them to `refresh` in full.
 
-    Only a restatement refreshes a table that would lose rows by it.
+    A table that would lose rows by it is never refreshed unasked.
     """
 
     def __init__(
@@ -61,7 +61,6 @@ class Increments:
         pinned: Pinned,
         needed: set[str],
         connection: duckdb.DuckDBPyConnection,
-        is_restating: bool,
     ) -> None:
         self._graph, self._registry, self._pinned = graph, registry, pinned
         self.models = {id for id in needed & graph.models if keeps_rows(graph.nodes[id])}
@@ -69,7 +68,7 @@ class Increments:
         self._after: dict[str, Contents] = {}
         for id in sorted(self.models, key=lambda id: len(graph.upstream([id]))):
             after = self._extended(id, self._before(id, connection))
-            is_wanted = (after.corrected or after.late) and (is_restating or not after.has_history)
+            is_wanted = (after.corrected or after.late) and not after.has_history
             if is_wanted and _can_refresh(graph.nodes[id]):
                 self.refresh.add(id)
                 after = Contents(after.read)
@@ -103,11 +102,10 @@ class Increments:
             if after.corrected and up in self._graph.upstream([id]):
                 name, key = min(after.corrected)
                 node = self._graph.nodes[up]
-                remedy = "restate it, which builds it in full" if _can_refresh(node) else "drop it"
                 return (
                     f"{asset_name(node)} keeps rows from before {address(name, key or None)} "
                     f"changed; if its SQL takes that in, give it the meta takes_corrections: true, "
-                    f"and otherwise {remedy}"
+                    "and otherwise drop its table, which loses the rows that no source still has"
                 )
         return None
 

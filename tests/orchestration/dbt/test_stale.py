@@ -135,7 +135,7 @@ def test_an_incremental_model_takes_in_corrections_or_stays_stale(project, regis
     assert (amount(registry, "total"), causes(registry)) == (231, {"shop/never": "corrected"})
 
 
-def test_only_a_restatement_drops_rows_that_the_sources_no_longer_have(project, registry):
+def test_no_build_drops_rows_that_the_sources_no_longer_have(project, registry):
     build = project(days=NEWEST % "")
     sell(registry, "1", 1)
     sell(registry, "2", 2)
@@ -146,7 +146,7 @@ def test_only_a_restatement_drops_rows_that_the_sources_no_longer_have(project, 
     assert (amount(registry, "days"), causes(registry)) == (3, {"shop/days": "corrected"})
 
     build.rebuild(stale(registry=registry))
-    assert (amount(registry, "days"), causes(registry)) == (2, {})
+    assert (amount(registry, "days"), causes(registry)) == (3, {"shop/days": "corrected"})
 
 
 def test_a_snapshot_by_timestamp_stays_stale_and_one_that_compares_rows_does_not(project, registry):

@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from lazy_dagster.journal import commits, contents, pauses
-from lazy_dagster.journal.checkpoints import Address, Checkpoint, CheckReport, Files
+from lazy_dagster.journal.checkpoints import UNAVAILABLE, Address, Checkpoint, CheckReport, Files
 from lazy_dagster.journal.commits import Commit
 from lazy_dagster.journal.opening import ref_of
 from lazy_dagster.journal.pauses import Pause
@@ -24,7 +24,6 @@ from lazy_dagster.runtime.engine.halts import Due, Failed, Halt, Paused, Stopped
 from lazy_dagster.runtime.engine.reads import Reads
 from lazy_dagster.runtime.engine.task import Outcome, Start, Task, Work
 from lazy_dagster.runtime.errors import (
-    ArtifactUnavailable,
     CheckFailed,
     PlanPaused,
     StaleSource,
@@ -94,14 +93,14 @@ def _as_halt(
             return Stopped(signal.reason)
         case PlanPaused():
             return _wait(record, task, signal, in_this_pass=bool(seen and not seen.redo))
-    advice = _about_kept_inputs(task, signal)
+    advice = _about_kept_inputs(task)
     # No fallback stands in for a value that is only waiting to be restated.
     return task.frame.failed(
         task.name, signal, final=isinstance(signal, StaleSource), advice=advice
     )
 
 
-def _about_kept_inputs(task: Task, error: BaseException) -> str:
+def _about_kept_inputs(task: Task) -> str:
     """Mending a source does not help a step that is handed the value from before, on every run."""
     settings = task.frame.settings
     kept = tuple(
@@ -111,7 +110,8 @@ def _about_kept_inputs(task: Task, error: BaseException) -> str:
         and row.finished_at < settings.began
         and (row.run_id is None or row.run_id != settings.run_id)
     )
-    if not kept or task.is_effect or isinstance(error, ArtifactUnavailable):
+    has_no_input = any(value.hash == UNAVAILABLE for value in task.values.values())
+    if not kept or task.is_effect or has_no_input:
         return ""
     return (
         f"\nIts input {listed(kept)} was kept from an earlier run. "

@@ -4,17 +4,22 @@ tests/orchestration/test_private_names.py pins each, so an upgrade that moves on
 """
 
 # ruff: noqa: F401
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
+from warnings import catch_warnings
 
 from dagster import (
+    AssetCheckSpec,
     AssetKey,
     AssetsDefinition,
+    BetaWarning,
     DagsterEvent,
     DagsterType,
     GraphDefinition,
     InputContext,
     JobDefinition,
+    Nothing,
+    Out,
     OutputContext,
     RepositoryDefinition,
     ResourceDefinition,
@@ -93,11 +98,18 @@ def rename(graph: GraphDefinition, name: str) -> None:
     graph._name = name
 
 
-def unplan_checks(assets: AssetsDefinition, outputs: Iterable[str]) -> None:
-    """Keep some checks in the asset graph, although the op has no such outputs."""
-    computation: Any = assets.computation
-    for name in outputs:
-        del computation.check_keys_by_output_name[name]
+def with_checks(assets: AssetsDefinition, checks: Mapping[str, AssetCheckSpec]) -> AssetsDefinition:
+    """Give the op of some assets more checks, by the names of their new outputs."""
+    outs = {name: Out.from_definition(out) for name, out in assets.op.output_dict.items()}
+    outs |= {name: Out(Nothing, is_required=False) for name in checks}
+    changes = {
+        "node_def": assets.op.with_replaced_properties(assets.op.name, outs=outs),
+        "check_specs_by_output_name": {**assets.check_specs_by_output_name, **checks},
+        "selected_asset_keys": None,
+        "selected_asset_check_keys": None,
+    }
+    with catch_warnings(action="ignore", category=BetaWarning):
+        return AssetsDefinition(**{**assets.get_attributes_dict(), **changes})
 
 
 def plan_materialization(step: StepExecutionContext, asset: AssetKey, partition: Any) -> None:

@@ -130,7 +130,7 @@ def test_a_correction_is_restated_by_one_run_that_nobody_launches(deployment):
     def warnings():
         time.sleep(0.5)  # The poll's pace.
         history = instance.event_log_storage.get_asset_check_execution_history(check, limit=20)
-        return sorted((record.status.value, record.partition) for record in history)
+        return sorted((r.status.value, r.partition) for r in history if r.status.value != "PLANNED")
 
     both = [(status, day) for status in ("FAILED", "SUCCEEDED") for day in KEYS[6:10]]
     eventually(lambda: warnings() == both, 300)

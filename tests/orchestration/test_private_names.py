@@ -37,10 +37,9 @@ def planned_by(plan, step):
     return [entry.dagster_event.event_specific_data.partition for entry in entries]
 
 
-def checks_left_by(unplan):
-    assets = dg.asset(name="a", check_specs=[dg.AssetCheckSpec("c", asset="a")])(lambda: 1)
-    unplan(assets, ["a_c"])
-    return len(assets.check_keys), assets.computation.check_keys_by_output_name
+def outputs_after(add):
+    assets = add(dg.asset(name="a")(lambda: 1), {"c": dg.AssetCheckSpec("c", asset="a")})
+    return len(assets.check_keys), list(assets.op.output_dict)
 
 
 PINS = {
@@ -59,7 +58,7 @@ PINS = {
         in_a_run(lambda c: planned_by(plan, c.step_context))[0] == [None, "x"]
     ),
     "AssetMaterializationPlannedData": lambda cls: cls(dg.AssetKey("a"), "x").partition == "x",
-    "unplan_checks": lambda unplan: checks_left_by(unplan) == (1, {}),
+    "with_checks": lambda add: outputs_after(add) == (1, ["result", "c"]),
     "UnresolvedAssetJobDefinition": lambda cls: (
         list(inspect.signature(cls.resolve).parameters)[1:]
         == ["asset_graph", "default_executor_def", "resource_defs"]
@@ -134,7 +133,7 @@ PINS = {
 
 
 PRIVATE = {n for n in vars(_dagster) if n[0].isalpha() and not hasattr(dg, n)}
-PRIVATE -= {"Any", "Iterable", "Mapping"}
+PRIVATE -= {"Any", "Mapping", "catch_warnings"}
 
 
 @pytest.mark.parametrize("name", sorted(PRIVATE | PINS.keys()))

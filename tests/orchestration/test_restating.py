@@ -16,7 +16,12 @@ from lazy_dagster import (
     from_asset,
     stale,
 )
-from lazy_dagster.orchestration import RegistryIOManager, build_definitions, decision_config
+from lazy_dagster.orchestration import (
+    RegistryIOManager,
+    build_definitions,
+    decision_config,
+    run_config,
+)
 from lazy_dagster.orchestration.restating import warning
 from tests.orchestration.support import D1, D2, D3, END, JANUARY, START, asset_key
 from tests.orchestration.test_launches import Ledger, at, terminate
@@ -81,7 +86,8 @@ def warnings(site, asset):
     """The history of the check, oldest first."""
     key = dg.AssetCheckKey(asset_key(asset), "not_stale")
     records = site.instance.event_log_storage.get_asset_check_execution_history(key, 100)
-    return [(record.partition, record.status.value) for record in records[::-1]]
+    evaluated = sorted((r for r in records if r.status.value != "PLANNED"), key=lambda r: r.id)
+    return [(record.partition, record.status.value) for record in evaluated]
 
 
 def logged(site, ran):
@@ -132,18 +138,32 @@ def test_a_stale_partition_warns_once_and_the_job_restates_only_it(site, world):
     assert warnings(site, "pay/amount") == [(D2, "FAILED"), (D2, "SUCCEEDED")]
 
 
-def test_a_job_of_only_the_stale_check_loads_and_runs_no_step(site, world):
+def test_the_stale_check_runs_alone(site, world):
     check = dg.AssetSelection.checks(dg.AssetCheckKey(asset_key("pay/amount"), "not_stale"))
     site.load(*plans(world), beside=dg.Definitions(jobs=[dg.define_asset_job("checks", check)]))
     dg.Definitions.validate_loadable(site.defs)
-    assert launch(site, "checks").success and not world.log
+    launch(site, "fx"), launch(site, "pay")
+    correct(site, world, 5)
+    ran = launch(site, "checks")
+    assert ran.success and not ran.made
+    assert [check.passed for check in ran.checks.values()] == [True, False, True]
+
+
+def test_only_a_range_that_fails_evaluates_the_stale_check(site, world):
+    site.load(*plans(world, Approval("gate")))
+    launch(site, "fx")
+    assert [key for key in launch(site, "pay").checks if "not_stale" in key] == []
+    world.set("fails", D2)
+    fresh = run_config(site.plan, mode="fresh")
+    checks = launch(site, "pay", config=fresh).checks
+    assert [checks["pay/amount", "not_stale", day].passed for day in (D1, D2, D3)] == [True] * 3
 
 
 def test_a_warning_comes_and_goes_with_the_source_of_a_value_that_stays(paid, world):
     for rate, status in ((5, "FAILED"), (1, "SUCCEEDED"), (6, "FAILED")):
         correct(paid, world, rate)
         tick(paid)
-        assert warnings(paid, "pay/amount") == [(D2, status)]
+        assert warnings(paid, "pay/amount")[-1] == (D2, status)
 
 
 def test_a_tick_reports_only_so_many_warnings(paid, world, monkeypatch):

@@ -13,6 +13,7 @@ import dagster as dg
 
 from lazy_dagster.orchestration.assets.options import AssetOptions
 from lazy_dagster.orchestration.assets.partitions import is_past, mapping_of
+from lazy_dagster.orchestration.assets.stale_check import stale_check
 from lazy_dagster.plan import Approval, FromArtifact, FromAsset, Step, Wiring
 from lazy_dagster.plan.compat import type_name
 from lazy_dagster.plan.fingerprint.walk import Search
@@ -70,6 +71,14 @@ class PlanSpecs:
         search = Search(_waits)
         with warnings.catch_warnings(action="ignore", category=dg.PreviewWarning):
             return dict(c for a in self.wiring.assets.values() for c in self._checks(a, search))
+
+    @cached_property
+    def stale_checks(self) -> dict[str, dg.AssetCheckSpec]:
+        """A step that reads nothing is never stale. A user's check of that name takes its place."""
+        taken = {spec.key for spec in self.checks.values()}
+        readers = (a for a in self.wiring.assets.values() if self.assets[a.name].deps or a.external)
+        checks = {a.name: stale_check(self.assets[a.name], a.artifact) for a in readers if a.always}
+        return {name: check for name, check in checks.items() if check.key not in taken}
 
     def checks_of(self, steps: Sequence[str]) -> dict[CheckId, dg.AssetCheckSpec]:
         """The checks that the op of these steps runs."""

@@ -8,8 +8,9 @@ import dagster as dg
 from dagster_dbt import DagsterDbtTranslator, DagsterDbtTranslatorSettings, DbtProject, dbt_assets
 from dagster_dbt.asset_utils import DAGSTER_DBT_UNIQUE_ID_METADATA_KEY as UNIQUE_ID
 
+from lazy_dagster.orchestration import _dagster
 from lazy_dagster.orchestration.assets.options import AssetOptions
-from lazy_dagster.orchestration.assets.stale_check import with_stale_checks
+from lazy_dagster.orchestration.assets.stale_check import STALE_CHECK, head_of, stale_check
 from lazy_dagster.orchestration.dbt.build import Build
 from lazy_dagster.orchestration.dbt.graph import Graph, asset_name, in_registry, meta
 from lazy_dagster.orchestration.dbt.manifest import load_manifest
@@ -17,6 +18,7 @@ from lazy_dagster.orchestration.dbt.project import PROJECT_KEY, TARGET_KEY, DbtE
 from lazy_dagster.orchestration.dbt.results import DbtResult
 from lazy_dagster.orchestration.reporting.events import EventWriter
 from lazy_dagster.orchestration.reporting.metadata import escaped, redacted, ref_metadata
+from lazy_dagster.orchestration.reporting.stale import evaluate_stale_checks
 from lazy_dagster.orchestration.resource import REGISTRY_KEY, RegistryLike, registry_resource
 from lazy_dagster.orchestration.secrets import masking
 from lazy_dagster.runtime.staleness import Stale
@@ -89,21 +91,31 @@ def definitions_of(
         dagster_dbt_translator=translator,
         required_resource_keys={REGISTRY_KEY},
     )
-    def models(context: dg.AssetExecutionContext) -> Iterator[Event]:
+    def models(context: dg.AssetExecutionContext) -> Iterator[Event | dg.DagsterEvent]:
         op = context.op_execution_context
         build, selected = (
             _build(op, project),
             {*op.selected_asset_keys, *op.selected_asset_check_keys},
         )
         specs = {id: s for id, s in _by_id(context.assets_def).items() if s.key in selected}
-        with masking(op):
-            yield from _events(op, build, specs, build.run(set(specs)) if specs else {})
+        has_built = False
+        try:
+            with masking(op):
+                yield from _events(op, build, specs, build.run(set(specs)) if specs else {})
+            has_built = bool(specs)
+        finally:
+            writer = EventWriter(op, {"": next(iter(context.assets_def.specs))}, batched=False)
+            checks = filter(head_of, context.assets_def.check_specs)
+            evaluate_stale_checks(build.registry, writer, checks, [""], not has_built)
+        yield from writer.written
 
-    graph = Graph(manifest)
-    published = (graph.nodes[id] for id in sorted(graph.published) if graph.artifacts([id]))
-    checked = with_stale_checks(
-        models, {translator.get_asset_key(n): asset_name(n) for n in published}
-    )
+    graph, by_id = Graph(manifest), {spec.metadata[UNIQUE_ID]: spec for spec in models.specs}
+    readers = (id for id in sorted(graph.published & by_id.keys()) if graph.artifacts([id]))
+    checks = (stale_check(by_id[id], asset_name(graph.nodes[id])) for id in readers)
+    added = {
+        f"{STALE_CHECK}_{n}": c for n, c in enumerate(checks) if c.key not in models.check_keys
+    }
+    checked = _dagster.with_checks(models, added)
     return dg.Definitions(
         assets=[checked],
         jobs=[dg.define_asset_job(f"{name}_dbt", selection=[checked])],

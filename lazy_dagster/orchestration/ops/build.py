@@ -1,13 +1,14 @@
 """A plan as assets: one op for all its steps, or a graph with an op for each."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 import dagster as dg
 
+from lazy_dagster.orchestration import _dagster
 from lazy_dagster.orchestration.assets.options import AssetOptions
 from lazy_dagster.orchestration.assets.specs import PlanSpecs, identifier
-from lazy_dagster.orchestration.assets.stale_check import with_stale_checks
 from lazy_dagster.orchestration.config import PlanConfig, config_key, op_name
 from lazy_dagster.orchestration.ops.execution import NEXT, execute, output_name
 from lazy_dagster.orchestration.resource import REGISTRY_KEY
@@ -41,20 +42,33 @@ def build_assets(
     steps, assets = plan.wiring.selectable, plan.wiring.assets
     loadable = {name: s.with_io_manager_key(IO_MANAGER_KEY) for name, s in specs.assets.items()}
     backfill_policy = backfill_policy or dg.BackfillPolicy.single_run()
-    runnable = dg.AssetsDefinition(
+    checks = (*specs.checks.values(), *specs.stale_checks.values())
+    runnable = _PlanAssets(
         node_def=_graph(specs) if ops == "step" else _op(specs, op_name(plan), steps),
         specs=[loadable[name] for name in steps],
         keys_by_input_name=_inputs(specs, steps),
         keys_by_output_name={output_name(specs.keys[name]): specs.keys[name] for name in steps},
-        check_specs_by_output_name={output_name(c.key): c for c in specs.checks.values()},
+        check_specs_by_output_name={output_name(c.key): c for c in checks},
         can_subset=True,
         backfill_policy=backfill_policy if partitions_def else None,
         resource_defs={config_key(plan): PlanConfig(specs)},
     )
     branches = [spec for name, spec in loadable.items() if not assets[name].always]
-    readers = (name for name in steps if specs.assets[name].deps or assets[name].external)
-    runnable = with_stale_checks(runnable, {specs.keys[n]: assets[n].artifact for n in readers})
     return [runnable, *(dg.AssetsDefinition(specs=[spec]) for spec in branches)]
+
+
+class _PlanAssets(dg.AssetsDefinition):
+    """Dagster may put two subsets of a plan in one job, and two graphs cannot share a name."""
+
+    @staticmethod
+    def dagster_internal_init(**attributes: Any) -> dg.AssetsDefinition:
+        graph = attributes["node_def"]
+        if isinstance(graph, dg.GraphDefinition) and graph.is_subselected:
+            chosen = (*attributes["selected_asset_keys"], *attributes["selected_asset_check_keys"])
+            first = min(map(output_name, chosen), default=graph.name)
+            _dagster.rename(graph, first.replace("asset__", "") + "_subset")
+        with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
+            return _PlanAssets(**attributes)
 
 
 def _inputs(specs: PlanSpecs, steps: Sequence[str]) -> dict[str, dg.AssetKey]:
@@ -72,6 +86,7 @@ def _op(
         for step in steps
     }
     signals = [output_name(c.key) for c in specs.checks_of(steps).values()]
+    signals += [output_name(c.key) for step, c in specs.stale_checks.items() if step in steps]
     if after is not None:
         signals.append(NEXT)
     pools = {asset.pool for asset in assets.values() if asset.owner in steps} - {None}

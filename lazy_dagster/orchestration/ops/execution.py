@@ -19,6 +19,7 @@ from lazy_dagster.orchestration.ops.loading import AssetLoader
 from lazy_dagster.orchestration.ops.runner import PlanRunner, first_of, logged_errors, without_data
 from lazy_dagster.orchestration.reporting.events import EventWriter
 from lazy_dagster.orchestration.reporting.reporter import Reporter
+from lazy_dagster.orchestration.reporting.stale import evaluate_stale_checks
 from lazy_dagster.orchestration.safety import (
     require_not_terminated,
     require_safe,
@@ -41,9 +42,17 @@ def execute(
     checks = {id: c for id, c in specs.checks_of(steps).items() if output_name(c.key) in outputs}
     with_their_step = specs.checks_of(selection.selected)
     lone_checks = [id for id in checks if id not in with_their_step]
+    stale_checks = [step for step, c in specs.stale_checks.items() if output_name(c.key) in outputs]
+    if lone := [step for step in stale_checks if step not in selection.selected]:
+        yield from _report_stale(context, specs, lone, if_current_too=True)
     if selection.only or lone_checks:
-        with masking(context):
-            results = yield from _run(context, specs, selection, lone_checks)
+        try:
+            with masking(context):
+                results = yield from _run(context, specs, selection, lone_checks)
+        except PlanFailed:
+            yield from _report_stale(context, specs, selection.selected, if_current_too=True)
+            raise
+        yield from _report_stale(context, specs, selection.only, if_current_too=False)
         for step in selection.only:
             if output_name(specs.keys[step]) in outputs and _is_complete(context, step, results):
                 # The marker keeps Dagster from adding one materialisation for the whole range.
@@ -99,6 +108,20 @@ def _run(
     if refused or (errors and not (selection.continues and len(errors) < len(results))):
         raise first_of([*errors, *(without_data(context, error) for error in refused)])
     return results
+
+
+def _report_stale(
+    context: dg.OpExecutionContext, specs: PlanSpecs, steps: Sequence[str], if_current_too: bool
+) -> list[dg.DagsterEvent]:
+    """Evaluate those stale checks of some steps that the run has planned."""
+    planned = context.job_def.asset_layer.asset_graph.asset_check_keys
+    checks = [c for step, c in specs.stale_checks.items() if step in steps and c.key in planned]
+    if not checks:
+        return []
+    partitions = list(context.partition_keys) if specs.partitions else [""]
+    writer = EventWriter(context, specs.assets, batched=True)
+    evaluate_stale_checks(context.resources.registry, writer, checks, partitions, if_current_too)
+    return writer.written
 
 
 def _run_lone_checks(

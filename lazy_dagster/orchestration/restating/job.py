@@ -7,11 +7,12 @@ import dagster as dg
 
 from lazy_dagster.orchestration import _dagster
 from lazy_dagster.orchestration.config import plans_in
+from lazy_dagster.orchestration.reporting.stale import JOB_NAME
 from lazy_dagster.orchestration.resource import REGISTRY_KEY
 from lazy_dagster.orchestration.restating.run import restate_in_op
 from lazy_dagster.orchestration.secrets import masking
 
-JOB_NAME, OP_NAME = "registry_restate", "restate_stale_values"
+OP_NAME = "restate_stale_values"
 
 
 class _RestateJob(_dagster.UnresolvedAssetJobDefinition):

@@ -11,8 +11,9 @@ from lazy_dagster.orchestration import _dagster
 from lazy_dagster.orchestration.assets.specs import PlanSpecs
 from lazy_dagster.orchestration.assets.stale_check import stale_checks_in
 from lazy_dagster.orchestration.config import launch_id, plans_in
+from lazy_dagster.orchestration.reporting.stale import JOB_NAME
 from lazy_dagster.orchestration.resource import REGISTRY_KEY
-from lazy_dagster.orchestration.restating.job import JOB_NAME, OP_NAME, restate_job
+from lazy_dagster.orchestration.restating.job import OP_NAME, restate_job
 from lazy_dagster.orchestration.restating.notes import Notes, location_of, stamps
 from lazy_dagster.orchestration.restating.run import AUTO_TAG
 from lazy_dagster.orchestration.restating.warning import update_warnings

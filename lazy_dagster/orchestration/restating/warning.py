@@ -1,5 +1,6 @@
 """Show each stale value in Dagster, once, and take the warning back when it is current again."""
 
+import uuid
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -10,14 +11,12 @@ from lazy_dagster.journal.pauses import identity
 from lazy_dagster.orchestration.assets.specs import HEAD_METADATA
 from lazy_dagster.orchestration.assets.stale_check import STALE_CHECK, stale_checks_in
 from lazy_dagster.orchestration.reporting.events import check_targets
-from lazy_dagster.orchestration.reporting.metadata import escaped
-from lazy_dagster.orchestration.restating.job import JOB_NAME
+from lazy_dagster.orchestration.reporting.stale import LINK, NOT_STALE, warning
 from lazy_dagster.orchestration.restating.notes import Notes
 from lazy_dagster.registry.provenance.sources import At
 from lazy_dagster.runtime.staleness import Stale
 
 MAX_EVENTS_PER_TICK = 500
-_LINK = f"[Restate](/guess/{JOB_NAME}/playground)"
 
 
 def assets_by_name(graph: Any) -> dict[str, dg.AssetKey]:
@@ -40,7 +39,7 @@ def update_warnings(
     for item in stale:
         if item.name in assets and graph.get(assets[item.name]).is_partitioned == bool(item.key):
             by_name[item.name][item.key or ""] = item
-    count = 0
+    count, tick = 0, str(uuid.uuid4())
     try:
         for name in sorted((shown.keys() | by_name.keys()) & assets.keys()):
             asset, old, now = assets[name], shown.setdefault(name, {}), by_name[name]
@@ -56,7 +55,9 @@ def update_warnings(
             )
             for partition in changed:
                 key, found = partition or None, now.get(partition)
-                _report(instance, asset, key, found, targets.get(key), name in checked)
+                _report(
+                    instance, _event(asset, key, found, targets.get(key), name in checked), tick
+                )
                 count += 1
                 if found:
                     old[partition] = new[partition]
@@ -80,29 +81,15 @@ def _stamps(
     return {at: identity(str(item), made.get(at)) for at, item in stale.items()}
 
 
-def _report(
-    instance: dg.DagsterInstance,
-    asset: dg.AssetKey,
-    partition: str | None,
-    item: Stale | None,
-    target: Any,
-    has_check: bool,
-) -> None:
-    """An ordinary asset is its user's, so it has no check of ours, and the job does not run it.
-
-    Dagster's tables take only one runless evaluation of a partition's check, ever. So each goes
-    into the run that made the value, and a value that no run made gets an observation.
-    """
-    about, metadata = "No longer stale.", dict[str, Any]()
-    if item:
-        advice = _LINK if has_check else f"{_LINK} what it reads, then materialise it."
-        about = f"Stale ({item.cause}): {escaped(item.reason)} · {advice}"
-        metadata = {"cause": str(item.cause), "reason": item.reason}
-        metadata["restate"] = dg.MetadataValue.md(advice)
-    if not (has_check and target and target.run_id):
-        instance.report_runless_asset_event(dg.AssetObservation(asset, about, metadata, partition))
-        return
-    evaluation = dg.AssetCheckEvaluation(
+def _event(
+    asset: dg.AssetKey, partition: str | None, item: Stale | None, target: Any, has_check: bool
+) -> dg.AssetCheckEvaluation | dg.AssetObservation:
+    """An ordinary asset is its user's, so it has no check of ours, and the job does not run it."""
+    advice = LINK if has_check else f"{LINK} what it reads, then materialise it."
+    about, metadata = warning(item.cause, item.reason, advice) if item else NOT_STALE
+    if not has_check:
+        return dg.AssetObservation(asset, about, metadata, partition)
+    return dg.AssetCheckEvaluation(
         asset,
         check_name=STALE_CHECK,
         partition=partition,
@@ -113,6 +100,17 @@ def _report(
         metadata=metadata,
         target_materialization_data=target,
     )
-    kind = dg.DagsterEventType.ASSET_CHECK_EVALUATION.value
-    event = dg.DagsterEvent(kind, job_name="", event_specific_data=evaluation)
-    instance.report_dagster_event(event, target.run_id)
+
+
+def _report(
+    instance: dg.DagsterInstance, event: dg.AssetCheckEvaluation | dg.AssetObservation, tick: str
+) -> None:
+    """Dagster's table takes one runless evaluation of a partition's check, and refuses a second.
+
+    So the id of the `tick` stands in for that of a run.
+    """
+    if isinstance(event, dg.AssetObservation):
+        instance.report_runless_asset_event(event)
+    else:
+        kind = dg.DagsterEventType.ASSET_CHECK_EVALUATION.value
+        instance.report_dagster_event(dg.DagsterEvent(kind, "", event_specific_data=event), tick)

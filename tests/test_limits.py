@@ -27,6 +27,7 @@ CONSTANTS = {
     "Threads of a `Map`, `Parallel` or `run_many`": "runtime.engine.calls:MAX_THREADS",
     "Runs that one tick of the sensor starts": "orchestration.sensor:MAX_RUNS_PER_TICK",
     "Keys that one tick of the sensor resumes": "orchestration.sensor:MAX_KEYS_PER_TICK",
+    "Runs of one key in one `restate`": "runtime.restating:MAX_RUNS_OF_A_KEY",
     "Requests in one Message Batch": "agents.batches:MAX_REQUESTS",
     "Seconds of `retry-after` that an agent waits": "agents.turn:MAX_WAIT",
 }

@@ -66,7 +66,7 @@ class _Checker(dg.AssetSelection):
 
 
 def _check(wiring: Wiring, by_name: Mapping[Any, Partitions | None]) -> None:
-    for node in wiring.nodes.values():
+    for node in (node for node in wiring.nodes.values() if node.calls):
         own = by_name.get(wiring.published[wiring.holders[node.name]].artifact)
         for read in (read for call in node.calls for read in call.reads):
             if not isinstance(source := read.source, FromArtifact) or source.partition:

@@ -11,6 +11,7 @@ from typer.core import TyperGroup
 
 from lazy_dagster._extras import extras_deferred
 from lazy_dagster.cli.errors import report
+from lazy_dagster.cli.workspace import load_env_file
 from lazy_dagster.registry.secrets import mask_secrets
 
 # Under each heading of the help: the modules in `commands/`, and the commands that each holds.
@@ -47,6 +48,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     command = arguments[0] if arguments else ""
     try:
+        load_env_file()
         with nullcontext() if command in ("run", "restate") else extras_deferred():
             _app(command)(arguments, prog_name="lazy-dagster")
     except Exception as error:

@@ -1,12 +1,15 @@
 """A module's Dagster definitions. Importing this imports Dagster, so few commands do."""
 
 import os
+from contextlib import chdir
+from pathlib import Path
 from types import ModuleType
 
 import dagster as dg
 
 from lazy_dagster.cli.errors import CliError
-from lazy_dagster.cli.workspace import users_code
+from lazy_dagster.cli.importing import load, users_code
+from lazy_dagster.cli.workspace import code_locations, dg_folder
 from lazy_dagster.orchestration.config import plans_in
 from lazy_dagster.orchestration.deployment import Deployment
 from lazy_dagster.orchestration.registry_guard import RegistryGuard
@@ -14,9 +17,26 @@ from lazy_dagster.orchestration.resource import REGISTRY_KEY, RegistryResource
 from lazy_dagster.plan import FromAsset
 from lazy_dagster.registry import Registry
 
+_FOLDER = "lazy_dagster/working_directory"
+
+
+def in_workspace_file(workspace: Path) -> list[dg.Definitions]:
+    """Those of its code locations. In a `dg` project, paths are relative to where `dg dev` runs."""
+    with chdir(folder := dg_folder() or Path.cwd()):
+        places = code_locations(workspace)
+        found = [d for p in places for d in in_module(load(p.source, p.folder), p.attribute)]
+    origin = dg.Definitions(metadata={_FOLDER: str(folder)})
+    return [dg.Definitions.merge(each, origin) for each in found]
+
 
 def registry_of(definitions: dg.Definitions, create: bool = False) -> Registry:
     """The one that these definitions use."""
+    folder = definitions.metadata.get(_FOLDER)
+    with chdir(str(folder.value) if folder else Path.cwd()):
+        return _open_registry(definitions, create)
+
+
+def _open_registry(definitions: dg.Definitions, create: bool) -> Registry:
     resource = (definitions.resources or {}).get(REGISTRY_KEY)
     if resource is None:
         return Registry(create=create)
@@ -29,14 +49,15 @@ def registry_of(definitions: dg.Definitions, create: bool = False) -> Registry:
 
 
 def in_module(module: ModuleType, attribute: str | None) -> list[dg.Definitions]:
-    """As Dagster finds them: the attribute, else a `Definitions` or a `@definitions` function."""
+    """As Dagster finds them: the attribute, else a `@definitions` function, else `Definitions`."""
     if attribute and not hasattr(module, attribute):
         raise CliError(f"{module.__name__} has no attribute {attribute!r}. See workspace.yaml.")
     candidates = [getattr(module, attribute)] if attribute else vars(module).values()
     lazy = type(dg.definitions(lambda: dg.Definitions()))
     found = {id(each): each for each in candidates if isinstance(each, dg.Definitions | lazy)}
     with users_code(f"Loading the definitions of {module.__name__}"):
-        return [each() if callable(each) else each for each in found.values()]
+        loaded = [each() for each in found.values() if callable(each)]
+    return loaded or [each for each in found.values() if isinstance(each, dg.Definitions)]
 
 
 def guard_for(deployment: Deployment, registry: Registry) -> RegistryGuard:

@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from lazy_dagster.cli import workspace
+from lazy_dagster.cli import importing, workspace
 from lazy_dagster.cli.errors import CliError
 from lazy_dagster.cli.options import existing_registry, suggestion
 from lazy_dagster.cli.output import note
@@ -177,15 +177,15 @@ def require_runs(registry: Registry, plan: str) -> None:
 
 
 def locations() -> list[Definitions]:
-    """The definitions that the nearest `workspace.yaml` loads."""
+    """The definitions that the nearest `workspace.yaml` or `dg` project loads."""
     if (file := workspace.find_workspace()) is None:
         raise CliError(
-            "There is no workspace.yaml here or above to find plans in. "
+            "There is no workspace.yaml or dg project here or above to find plans in. "
             "Name one as module:plan or file.py:plan."
         )
-    from lazy_dagster.cli.locations import in_module
+    from lazy_dagster.cli.locations import in_workspace_file
 
-    return [found for entry in workspace.code_locations(file) for found in in_module(*entry)]
+    return in_workspace_file(file)
 
 
 def in_workspace() -> list[Target]:
@@ -210,7 +210,7 @@ def deployed_in(places: list[Definitions]) -> list[Target]:
 
 
 def _imported(source: str, attribute: str = "") -> Target:
-    module = workspace.load(source, Path.cwd())
+    module = importing.load(source, Path.cwd())
     plans = {name: value for name, value in vars(module).items() if isinstance(value, Plan)}
     deployed = []
     if "dagster" in sys.modules:  # Or else the module has no definitions.

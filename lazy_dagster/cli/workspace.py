@@ -1,17 +1,16 @@
-"""Import the user's code: a module, a file, or the code locations of a `workspace.yaml`."""
+"""Where the code locations are: in a `workspace.yaml`, a `dg` project or a `dg` workspace."""
 
 import os
-import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
-from importlib import import_module
+from contextlib import chdir
 from pathlib import Path
-from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
+from lazy_dagster.cli import dg_projects
 from lazy_dagster.cli.errors import CliError
-from lazy_dagster.plan import PlanError
+from lazy_dagster.registry.backends.location import absolute
 
+_YAML = "workspace.yaml"
 _FIELDS = {
     "python_module": "module_name",
     "python_package": "package_name",
@@ -19,41 +18,57 @@ _FIELDS = {
 }
 
 
+class CodeLocation(NamedTuple):
+    """A module or file, the folder to import it from, and the attribute if one is named."""
+
+    source: str
+    folder: Path
+    attribute: str | None = None
+
+    def is_in(self, project: dg_projects.DgProject) -> bool:
+        is_module = f"{self.source}.".startswith(f"{project.root_module}.")
+        return is_module or (self.folder / self.source).resolve().is_relative_to(project.folder)
+
+
 def find_workspace() -> Path | None:
-    """The nearest `workspace.yaml`, here or above."""
-    files = (folder / "workspace.yaml" for folder in (Path.cwd(), *Path.cwd().parents))
-    return next(filter(Path.is_file, files), None)
+    """The nearest `workspace.yaml`, unless `dg`'s file is nearer and has projects of its own."""
+    here = Path.cwd()
+    listing = next(filter(Path.is_file, (up / _YAML for up in (here, *here.parents))), None)
+    config = dg_projects.find_config(here)
+    if not (listing and config):
+        return listing or config
+    if listing.is_relative_to(config.parent):
+        return listing
+    projects = dg_projects.listed_in(config)
+    is_listed = any(each.is_in(p) for each in code_locations(listing) for p in projects)
+    return listing if is_listed else config
 
 
-def load(source: str, folder: Path) -> ModuleType:
-    """Import a module or a `.py` file, relative to `folder`.
-
-    A file gets the name that `import` would give it, since a step's fingerprint and the identity
-    of its classes must not depend on how the plan was named.
-    """
-    file = (folder / source).resolve() if source.endswith(".py") else None
-    roots = [folder]
-    if file:
-        if not file.is_file():
-            raise CliError(f"There is no file {file}.")
-        root = next(up for up in file.parents if not (up / "__init__.py").is_file())
-        source = ".".join(file.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
-        roots.insert(0, root)
-    sys.path[:0] = map(str, roots)
-    with users_code(f"Importing {source}"):
-        try:
-            module = import_module(source)
-        except ModuleNotFoundError as error:
-            if f"{source}.".startswith(f"{error.name}."):
-                raise CliError(f"There is no module {source!r} here or installed.") from None
-            raise
-    if file and not os.path.samefile(module.__file__ or folder, file):
-        raise CliError(f"{file} has the name of another module, {source!r}. Rename the file.")
-    return module
+def dg_folder() -> Path | None:
+    """The folder that `dg dev` works in, if the workspace is `dg`'s."""
+    config = dg_projects.find_config(Path.cwd())
+    return config.parent if config and config == find_workspace() else None
 
 
-def code_locations(workspace: Path) -> Iterator[tuple[ModuleType, str | None]]:
-    """Each module that the workspace loads, with its `attribute` if it names one."""
+def load_env_file() -> None:
+    """Set the unset variables from a `dg` project's `.env`, which may name its registry or key."""
+    if not (folder := dg_folder()) or not (file := folder / ".env").is_file():
+        return
+    from dotenv import dotenv_values
+
+    with chdir(folder):
+        for name, value in dotenv_values(file).items():
+            if value is not None and name not in os.environ:
+                is_path = value and name == "LAZY_DAGSTER_HOME"
+                os.environ[name] = absolute(value) if is_path else value
+
+
+def code_locations(workspace: Path) -> Iterator[CodeLocation]:
+    if workspace.name != _YAML:
+        yield from (
+            CodeLocation(p.target_module, p.folder) for p in dg_projects.listed_in(workspace)
+        )
+        return
     import yaml
 
     with workspace.open("rb") as file:
@@ -69,16 +84,4 @@ def code_locations(workspace: Path) -> Iterator[tuple[ModuleType, str | None]]:
                 raise CliError(f"{workspace}: {kind} needs a {field}.")
             folder = workspace.parent / terms.get("working_directory", ".")
             source = str(workspace.parent / source) if kind == "python_file" else source
-            yield load(source, folder), terms.get("attribute")
-
-
-@contextmanager
-def users_code(doing: str) -> Iterator[None]:
-    """What it prints stays out of our output, and what it raises keeps its traceback."""
-    try:
-        with redirect_stdout(sys.stderr):
-            yield
-    except (CliError, PlanError):
-        raise
-    except (Exception, SystemExit) as error:
-        raise CliError(f"{doing} failed: {type(error).__name__}: {error}") from error
+            yield CodeLocation(source, folder, terms.get("attribute"))

@@ -9,8 +9,9 @@ from typing import Annotated, Any
 
 from typer import Exit, Option
 
-from lazy_dagster.cli import keys as key_options, workspace
+from lazy_dagster.cli import keys as key_options
 from lazy_dagster.cli.errors import CliError, print_traceback
+from lazy_dagster.cli.importing import load
 from lazy_dagster.cli.options import First, Home, Json, Keys, Last, PlanName, suggestion
 from lazy_dagster.cli.output import lines, note, print_json, print_table, say, text
 from lazy_dagster.cli.targets import find
@@ -92,7 +93,7 @@ def _replacement(given: str) -> tuple[str, Any]:
     source, _, attribute = path.rpartition(":")
     if not (name and source and attribute):
         raise CliError(f"--replace takes NODE=MODULE:NAME or NODE=FILE.py:NAME, not {given!r}.")
-    found = vars(workspace.load(source, Path.cwd()))
+    found = vars(load(source, Path.cwd()))
     usable = [n for n, value in found.items() if callable(value) or isinstance(value, Node)]
     if attribute not in usable:
         problem = f"{source} has no function, agent or node {attribute!r}."

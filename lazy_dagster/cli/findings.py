@@ -63,21 +63,23 @@ def of_plan(
 def of_dbt(keys: list[str] | None, home: str | None) -> Iterator[Finding]:
     from lazy_dagster.cli.locations import registry_of
     from lazy_dagster.orchestration.dbt import DbtError, run_dbt_tests
-    from lazy_dagster.orchestration.dbt.definitions import dbt_targets
+    from lazy_dagster.orchestration.dbt.definitions import projects_in
 
     for definitions in locations():
-        for project, target in dbt_targets(definitions):
-            suite = f"{project.name}/"
+        for project in projects_in(definitions):
+            folder, target = project.folder, project.target
+            suite = f"{folder.name}/"
             registry = Registry(home, create=False) if home else registry_of(definitions)
             try:
-                results = run_dbt_tests(project, registry, keys, target=target)
+                results = run_dbt_tests(folder, registry, keys, target=target, vars=project.vars)
             except DbtError as error:
-                yield Finding(suite, project.name, "", "dbt runs", "failed", str(error))
+                yield Finding(suite, folder.name, "", "dbt runs", "failed", str(error))
                 continue
             for r in results:
                 outcome: Outcome = "failed" if r.blocking else "warning"
                 outcome, message = ("passed", "") if r.passed else (outcome, r.message or r.status)
-                yield Finding(suite, r.asset, "", r.name, outcome, message, seconds=r.seconds)
+                details = "\n".join(map(as_json, r.sample))
+                yield Finding(suite, r.asset, "", r.name, outcome, message, details, r.seconds)
 
 
 def _of_assets(

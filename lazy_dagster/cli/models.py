@@ -1,7 +1,6 @@
 """The dbt models of some Dagster definitions, for `restate` to rebuild."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from lazy_dagster.orchestration.dbt import DbtError
 from lazy_dagster.orchestration.dbt.build import Build
@@ -14,8 +13,8 @@ from lazy_dagster.runtime.staleness import Stale
 class Models:
     """The models of one project. `outcomes` has the failure of each rebuilt one, or no text."""
 
-    def __init__(self, folder: Path, target: str, registry: Registry) -> None:
-        self._build = Build(Project(folder, target), registry)
+    def __init__(self, project: Project, registry: Registry) -> None:
+        self._build = Build(project, registry)
         graph = self._build.graph
         self.names = {asset_name(graph.nodes[id]) for id in graph.published}
         self.outcomes: dict[str, str] = {}

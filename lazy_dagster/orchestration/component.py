@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field
 
 from lazy_dagster.orchestration._dagster import core_models
 from lazy_dagster.orchestration.assets.options import AssetOptions
+from lazy_dagster.orchestration.dbt.component import DbtComponent as DbtComponent  # For `dg`.
 from lazy_dagster.orchestration.definitions import build_definitions
 from lazy_dagster.runtime import Plan
 

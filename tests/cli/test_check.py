@@ -102,14 +102,15 @@ def test_dbt_tests_run_on_the_keys_asked_for(cli, project, home, workspace, monk
     (project / "marts/profiles.yml").write_text(
         "marts: {target: live, outputs: {live: {type: postgres}, local: {type: duckdb}}}"
     )
-    (project / "marts/models/quotes.sql").write_text("from {{ source('fx', 'rates') }}")
+    (project / "marts/models/quotes.sql").write_text("from {{ source('fx', var('table')) }}")
     (project / "marts/models/schema.yml").write_text(
         "sources: [{name: fx, config: {meta: {registry: true}}, tables: [{name: rates}]}]\n"
         "models: [{name: quotes, columns: [{name: currency, data_tests: [not_null]}]}]"
     )
     with open("deployed.py", "a") as module:
         print("from lazy_dagster.orchestration.dbt import build_dbt_definitions", file=module)
-        print("marts = build_dbt_definitions('marts', target='local')", file=module)
+        print("given = {'target': 'local', 'vars': {'table': 'rates'}}", file=module)
+        print("marts = build_dbt_definitions('marts', **given)", file=module)
         print("defs = dg.Definitions.merge(defs, marts)", file=module)
     cli(f"run fx {RANGE}")
     spoiled = pd.DataFrame({"currency": ["CHF", None], "rate": [1.0, 1.0]})
@@ -119,6 +120,7 @@ def test_dbt_tests_run_on_the_keys_asked_for(cli, project, home, workspace, monk
     assert cli(f"check fx --dbt {RANGE} {REPORTS}").code == 1
     failed = [where for where, why in failures(project).items() if "stale" not in why]
     assert failed == [("marts/quotes", "not_null_quotes_currency")]
+    assert '"partition":"2015-01-11"' in (project / "out/checks.xml").read_text()
 
 
 def test_users_text_stays_text_in_the_reports(cli, project):

@@ -53,11 +53,13 @@ def dg(tmp_path):
     (package / "definitions.py").write_text(DEFINITIONS)
     (tmp_path / "pyproject.toml").write_text(PROJECT)
 
+    path = os.pathsep.join([str(tmp_path / "src"), str(Path(__file__).parents[2])])
+
     def run(*arguments, ok=True):
         done = subprocess.run(
             [Path(sys.executable).with_name("dg"), *arguments],
             cwd=tmp_path,
-            env={**os.environ, "PYTHONPATH": str(tmp_path / "src"), "COLUMNS": "300"},
+            env={**os.environ, "PYTHONPATH": path, "COLUMNS": "300"},
             capture_output=True,
             text=True,
         )
@@ -89,6 +91,30 @@ def test_dg_scaffolds_checks_lists_and_launches_plans_named_in_yaml(dg, monkeypa
 
     dg("launch", "--assets", "group:books", "--partition", "2015-01-15")
     assert Registry().load("orders/total", "2015-01-15") == 45
+
+
+DBT = {
+    "dbt_project.yml": "{name: marts, profile: marts, models: {+meta: {publish: true}}}",
+    "models/doubled.sql": "select value * {{ var('by') }} from {{ source('refunds', 'total') }}",
+    "models/schema.yml": (
+        "sources: [{name: refunds, config: {meta: {registry: true}}, tables: [{name: total}]}]"
+    ),
+}
+
+
+def test_a_dbt_project_is_a_component_beside_the_plans(dg, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "marts" / "models").mkdir(parents=True)
+    for name, text in DBT.items():
+        (tmp_path / "marts" / name).write_text(text)
+    dg("scaffold", "defs", TYPE, "refunds")
+    dg("scaffold", "defs", TYPE.replace("Plan", "Dbt"), "marts", "--project", "marts")
+    with open(dg.defs / "marts" / "defs.yaml", "a") as file:
+        file.write("  vars: {by: 2}\n")
+    dg("check", "yaml")
+    dg("launch", "--assets", "*")
+    registry = Registry()
+    assert registry.sql("from marts.doubled").fetchall() == [(2 * registry.load("refunds/total"),)]
 
 
 def test_a_name_that_is_no_plan_is_explained(dg):

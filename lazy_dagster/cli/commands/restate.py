@@ -113,14 +113,14 @@ def _chosen(
     places = targets.locations()
     from lazy_dagster.cli.locations import registry_of
     from lazy_dagster.cli.models import Models
-    from lazy_dagster.orchestration.dbt.definitions import dbt_targets
+    from lazy_dagster.orchestration.dbt.definitions import projects_in
 
     groups = targets.by_registry(targets.deployed_in(places), home)
     for place in places:
-        for folder, target in dbt_targets(place):
+        for project in projects_in(place):
             registry = existing_registry(home) if home else registry_of(place)
             group = groups.setdefault(registry.location, PlanGroup(registry, {}))
-            models[registry.location].append(Models(folder, target, group.registry))
+            models[registry.location].append(Models(project, group.registry))
     return groups, models
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import dagster as dg
 from dagster_dbt import DagsterDbtTranslator, DagsterDbtTranslatorSettings, DbtProject, dbt_assets
 from dagster_dbt.asset_utils import DAGSTER_DBT_UNIQUE_ID_METADATA_KEY as UNIQUE_ID
+from pydantic import Field
 
 from lazy_dagster.orchestration import _dagster
 from lazy_dagster.orchestration.assets.options import AssetOptions
@@ -14,17 +15,31 @@ from lazy_dagster.orchestration.assets.stale_check import STALE_CHECK, head_of, 
 from lazy_dagster.orchestration.dbt.build import Build
 from lazy_dagster.orchestration.dbt.graph import Graph, asset_name, in_registry, meta
 from lazy_dagster.orchestration.dbt.manifest import load_manifest
-from lazy_dagster.orchestration.dbt.project import PROJECT_KEY, TARGET_KEY, DbtError, Project
+from lazy_dagster.orchestration.dbt.project import PROJECT_KEY, SETTINGS_KEY, DbtError, Project
 from lazy_dagster.orchestration.dbt.results import DbtResult
 from lazy_dagster.orchestration.reporting.events import EventWriter
-from lazy_dagster.orchestration.reporting.metadata import escaped, redacted, ref_metadata
+from lazy_dagster.orchestration.reporting.metadata import (
+    check_metadata,
+    escaped,
+    redacted,
+    ref_metadata,
+)
 from lazy_dagster.orchestration.reporting.stale import evaluate_stale_checks
 from lazy_dagster.orchestration.resource import REGISTRY_KEY, RegistryLike, registry_resource
 from lazy_dagster.orchestration.secrets import masking
+from lazy_dagster.runtime import CheckReport
 from lazy_dagster.runtime.staleness import Stale
 
 Event = dg.MaterializeResult[Any] | dg.AssetCheckResult
 Spec = dg.AssetSpec | dg.AssetCheckSpec
+
+
+class BuildConfig(dg.Config):
+    full_refresh: bool = Field(
+        default=False,
+        description="Make the selected incremental models and seeds anew. They lose the rows that "
+        "today's sources no longer give.",
+    )
 
 
 class _Translator(DagsterDbtTranslator):
@@ -47,7 +62,7 @@ class _Translator(DagsterDbtTranslator):
         spec, options = super().get_asset_spec(manifest, unique_id, project), self._options
         if unique_id in manifest["sources"]:
             return spec
-        origin = {PROJECT_KEY: str(self._project.folder), TARGET_KEY: self._project.target}
+        origin = {PROJECT_KEY: str(self._project.folder), SETTINGS_KEY: self._project}
         return spec.replace_attributes(
             metadata={**spec.metadata, **origin},
             group_name=spec.group_name or options.group or self._project.settings["name"],
@@ -91,7 +106,9 @@ def definitions_of(
         dagster_dbt_translator=translator,
         required_resource_keys={REGISTRY_KEY},
     )
-    def models(context: dg.AssetExecutionContext) -> Iterator[Event | dg.DagsterEvent]:
+    def models(
+        context: dg.AssetExecutionContext, config: BuildConfig
+    ) -> Iterator[Event | dg.DagsterEvent]:
         op = context.op_execution_context
         build, selected = (
             _build(op, project),
@@ -101,7 +118,9 @@ def definitions_of(
         has_built = False
         try:
             with masking(op):
-                yield from _events(op, build, specs, build.run(set(specs)) if specs else {})
+                refresh = specs.keys() if config.full_refresh else ()
+            results = build.run(set(specs), refresh=refresh) if specs else {}
+            yield from _events(op, build, specs, results)
             has_built = bool(specs)
         finally:
             writer = EventWriter(op, {"": next(iter(context.assets_def.specs))}, batched=False)
@@ -127,8 +146,8 @@ def rebuild(
     context: dg.OpExecutionContext, assets: dg.AssetsDefinition, stale: Sequence[Stale]
 ) -> Iterator[dg.DagsterEvent]:
     """Build and report a project's stale models in an op that is not theirs, or raise `Failure`."""
-    origin, names = next(iter(assets.specs)).metadata, {item.name for item in stale}
-    build = _build(context, Project(origin[PROJECT_KEY], origin[TARGET_KEY]))
+    names = {item.name for item in stale}
+    build = _build(context, next(iter(assets.specs)).metadata[SETTINGS_KEY])
     graph, every = build.graph, _by_id(assets)
     models = {id: spec for id, spec in every.items() if isinstance(spec, dg.AssetSpec)}
     in_order = sorted(models, key=lambda id: len(graph.upstream([id])))
@@ -199,13 +218,15 @@ def _events(
             )
     for id, key in checks.items():
         if (result := results[id]).status != "skipped":
+            metadata = {"status": result.status, "dagster_dbt/failed_row_count": result.failures}
+            report = CheckReport(key.name, result.blocking, result.passed, sample=result.sample)
             yield dg.AssetCheckResult(
                 asset_key=key.asset_key,
                 check_name=key.name,
                 passed=result.passed,
                 severity=dg.AssetCheckSeverity("ERROR" if result.blocking else "WARN"),
                 description=escaped(result.message) or None,
-                metadata={"status": result.status, "dagster_dbt/failed_row_count": result.failures},
+                metadata=metadata | check_metadata(build.registry, report),
             )
     if any(results[id].failed for id in (*models, *checks)):
         failures = (str(result) for result in results.values() if result.failed)

@@ -18,8 +18,9 @@ from lazy_dagster.orchestration.dbt.dry_run import copy_database
 from lazy_dagster.orchestration.dbt.graph import Graph, asset_name, meta, source_artifact
 from lazy_dagster.orchestration.dbt.incremental import Increments, has_table, keeps_rows
 from lazy_dagster.orchestration.dbt.manifest import load_manifest
-from lazy_dagster.orchestration.dbt.project import DbtError, Folder, Project, run_results
+from lazy_dagster.orchestration.dbt.project import DbtError, Folder, Project, Vars, run_results
 from lazy_dagster.orchestration.dbt.results import DbtResult, results_of
+from lazy_dagster.orchestration.dbt.samples import failing_rows
 from lazy_dagster.orchestration.dbt.sources import Pinned, label, sources_of
 from lazy_dagster.registry import Provenance, Registry, Staged
 from lazy_dagster.registry.provenance.sources import mark_stale
@@ -27,14 +28,27 @@ from lazy_dagster.runtime.staleness import Stale
 
 
 def run_dbt(
-    project_dir: Folder, registry: Registry, *, target: str | None = None
+    project_dir: Folder,
+    registry: Registry,
+    *,
+    target: str | None = None,
+    vars: Vars | None = None,
+    full_refresh: bool | Iterable[str] = False,
 ) -> list[DbtResult]:
     """Build and test the whole project on the current heads, and publish the models that pass.
 
-    A model or test that fails is a result; `DbtError` means that dbt gave none.
+    A model or test that fails is a result; `DbtError` means that dbt gave none. `full_refresh`
+    makes the tables of all models, or of those that it names, anew from today's sources.
     """
-    build = Build(Project(project_dir, target), registry)
-    return list(build.run(build.graph.models | build.graph.tests).values())
+    build = Build(Project(project_dir, target, vars), registry)
+    graph = build.graph
+    refresh = set(graph.models) if full_refresh is True else set()
+    if not isinstance(full_refresh, bool):
+        for name in [full_refresh] if isinstance(full_refresh, str) else full_refresh:
+            if not (named := graph.named(name)):
+                raise DbtError(f"full_refresh names {name!r}, which is no model of the project.")
+            refresh |= named
+    return list(build.run(graph.models | graph.tests, refresh=refresh).values())
 
 
 def run_dbt_tests(
@@ -43,13 +57,14 @@ def run_dbt_tests(
     partitions: Iterable[str] | None = None,
     *,
     target: str | None = None,
+    vars: Vars | None = None,
 ) -> list[DbtResult]:
     """The result of each dbt test on the current heads, and of each model that would not build.
 
     The models are built in a database that is thrown away, and nothing is published. `partitions`
     limits the partitioned sources to those keys.
     """
-    build = Build(Project(project_dir, target), registry)
+    build = Build(Project(project_dir, target, vars), registry)
     results = build.run(build.graph.tests, keep=False, partitions=partitions)
     return [result for result in results.values() if result.is_test or result.status == "error"]
 
@@ -73,8 +88,12 @@ class Build:
         *,
         keep: bool = True,
         partitions: Iterable[str] | None = None,
+        refresh: Iterable[str] = (),
     ) -> dict[str, DbtResult]:
-        """Results by dbt's unique id, for `wanted` and all it needs. Only `wanted` is published."""
+        """Results by dbt's unique id, for `wanted` and all it needs. Only `wanted` is published.
+
+        The models in `refresh` get a full refresh, even if they lose rows by it.
+        """
         graph = self.graph
         if unknown := sorted(wanted - graph.nodes.keys()):
             raise DbtError(f"the dbt project no longer has {unknown[0]}. Reload the code location.")
@@ -91,11 +110,13 @@ class Build:
                         self.registry,
                         pinned,
                         needed if keep else set(),
+                        graph.models.intersection(refresh),
                         connection,
                     )
                 runnable = {id for id in needed & (graph.models | graph.tests) if not blockers[id]}
                 ran = self._build(runnable, increments, scratch, database, keep)
                 results = results_of(graph, ran, blockers)
+                self._add_samples(results, ran, database)
                 staged = self._stage(outputs, results, database)
                 self._publish(staged, results, pinned, increments, pinned_at)
             except Exception:  # An interrupt is no outcome, so it leaves the models as they were.
@@ -236,6 +257,16 @@ class Build:
             arguments += ["--indirect-selection", "empty", "--select", *selectors]
         self.log(self.project.invoke(arguments, scratch, database, dry=not keep))
         return {result["unique_id"]: result for result in run_results(scratch)}
+
+    def _add_samples(
+        self, results: dict[str, DbtResult], ran: dict[str, dict[str, Any]], database: Path
+    ) -> None:
+        for id in self.graph.tests & ran.keys() & results.keys():
+            # A unit test has no such SQL, and its message shows the rows.
+            if results[id].status in ("fail", "warn") and (sql := ran[id].get("compiled_code")):
+                with closing(self._connect(database)) as connection:
+                    rows = failing_rows(connection, self.graph.nodes[id], sql)
+                results[id] = replace(results[id], sample=rows)
 
     def _stage(
         self, outputs: list[str], results: dict[str, DbtResult], database: Path

@@ -5,7 +5,7 @@ from pathlib import Path
 import dagster as dg
 
 from lazy_dagster.orchestration.assets.options import AssetOptions
-from lazy_dagster.orchestration.dbt.project import PROJECT_KEY, TARGET_KEY, Folder, Project
+from lazy_dagster.orchestration.dbt.project import SETTINGS_KEY, Folder, Project, Vars
 from lazy_dagster.orchestration.resource import RegistryLike
 
 
@@ -14,15 +14,17 @@ def build_dbt_definitions(
     *,
     registry: RegistryLike = None,
     target: str | None = None,
+    vars: Vars | None = None,
     options: AssetOptions | None = None,
 ) -> dg.Definitions:
     """An asset `project/model` for each model, a check for each test, and a job `project_dbt`.
 
     The assets are unpartitioned and read every partition of their sources, so a backfill starts
     dbt once. The project is parsed now, unless it has not changed since it last was. Give the
-    same `registry` and `options` as to `build_definitions`, and merge the two results.
+    same `registry` and `options` as to `build_definitions`, and merge the two results. Every build
+    has the same `vars`, including those that restate or check the models.
     """
-    project = Project(project_dir, target)
+    project = Project(project_dir, target, vars)
 
     from lazy_dagster.orchestration.dbt.assets import definitions_of
 
@@ -31,10 +33,11 @@ def build_dbt_definitions(
 
 def dbt_projects(definitions: dg.Definitions) -> list[Path]:
     """The folder of each dbt project in these definitions."""
-    return sorted({folder for folder, _ in dbt_targets(definitions)})
+    return sorted({project.folder for project in projects_in(definitions)})
 
 
-def dbt_targets(definitions: dg.Definitions) -> list[tuple[Path, str]]:
-    """The folder of each dbt project, with the target that these definitions build."""
+def projects_in(definitions: dg.Definitions) -> list[Project]:
+    """Each dbt project, with the target and vars that these definitions build it with."""
     described = (spec.metadata for spec in definitions.resolve_all_asset_specs())
-    return sorted({(Path(m[PROJECT_KEY]), m[TARGET_KEY]) for m in described if PROJECT_KEY in m})
+    projects = dict.fromkeys(m[SETTINGS_KEY] for m in described if SETTINGS_KEY in m)
+    return sorted(projects, key=lambda project: (project.folder, project.target))

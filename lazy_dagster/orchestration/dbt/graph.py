@@ -92,6 +92,11 @@ class Graph:
             needed |= self.upstream(unmet)
         return needed
 
+    def named(self, name: str) -> set[str]:
+        """The models that have this name in dbt or in the registry."""
+        nodes = self.nodes
+        return {id for id in self.models if name in (nodes[id]["name"], asset_name(nodes[id]))}
+
     def selector(self, id: str) -> str:
         """How dbt's `--select` names a node."""
         node = self.nodes[id]

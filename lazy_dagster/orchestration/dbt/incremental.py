@@ -49,9 +49,9 @@ def has_table(connection: duckdb.DuckDBPyConnection, relation: Iterable[str]) ->
 
 
 class Increments:
-    """For one build: the `models` that keep rows, and those of them to `refresh` in full.
+    """For one build: the `models` that keep rows, and the models and seeds to `refresh` in full.
 
-    A table that would lose rows by it is never refreshed unasked.
+    A table that would lose rows by it is refreshed only if it is one of those `asked` for.
     """
 
     def __init__(
@@ -60,16 +60,17 @@ class Increments:
         registry: Registry,
         pinned: Pinned,
         needed: set[str],
+        asked: set[str],
         connection: duckdb.DuckDBPyConnection,
     ) -> None:
         self._graph, self._registry, self._pinned = graph, registry, pinned
         self.models = {id for id in needed & graph.models if keeps_rows(graph.nodes[id])}
-        self.refresh: set[str] = set()
+        self.refresh = asked - self.models
         self._after: dict[str, Contents] = {}
         for id in sorted(self.models, key=lambda id: len(graph.upstream([id]))):
             after = self._extended(id, self._before(id, connection))
             is_wanted = (after.corrected or after.late) and not after.has_history
-            if is_wanted and _can_refresh(graph.nodes[id]):
+            if (is_wanted or id in asked) and _can_refresh(graph.nodes[id]):
                 self.refresh.add(id)
                 after = Contents(after.read)
             parents = [self._after[up] for up in graph.upstream([id]) if up in self._after]
@@ -102,10 +103,16 @@ class Increments:
             if after.corrected and up in self._graph.upstream([id]):
                 name, key = min(after.corrected)
                 node = self._graph.nodes[up]
+                renew = "drop its table"
+                if _can_refresh(node):
+                    renew = (
+                        "give it a full refresh (full_refresh: true in Dagster's launchpad, or "
+                        f"full_refresh=[{node['name']!r}] in run_dbt)"
+                    )
                 return (
                     f"{asset_name(node)} keeps rows from before {address(name, key or None)} "
                     f"changed; if its SQL takes that in, give it the meta takes_corrections: true, "
-                    "and otherwise drop its table, which loses the rows that no source still has"
+                    f"and otherwise {renew}, which loses the rows that no source still has"
                 )
         return None
 

@@ -42,8 +42,8 @@ def _parse(project: Project, cache: Path) -> Path:
 
 
 def _digest(project: Project) -> str:
-    """Covers all that a parse reads: files, the variables that they name, the profile and dbt."""
-    profile = json.dumps([project.target, project.output], default=str).encode()
+    """Covers all that a parse reads: files, the variables that they name, profile, vars and dbt."""
+    profile = json.dumps([project.target, project.output, project.vars_yaml], default=str).encode()
     digest = blake3(profile + version("dbt-core").encode())
     variables = set(_VARIABLE.findall(profile.replace(b"\\", b"")))
     for file in sorted(_files(project)):

@@ -1,6 +1,7 @@
 """The outcome of each model and test, from what dbt reported."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from lazy_dagster.codecs import ArtifactRef
@@ -16,6 +17,7 @@ class DbtResult:
 
     `status` is `pass`, `warn`, `fail`, `error` or `skipped`. A model that dbt built has `fail` if
     a test of it or of its ancestors did not pass. `ref` is the head of a model that is published.
+    `sample` has up to ten of the rows that failed a test, with their cells as text.
     """
 
     name: str
@@ -26,6 +28,7 @@ class DbtResult:
     failures: int | None = None
     seconds: float = 0.0
     ref: ArtifactRef[Any] | None = None
+    sample: tuple[Mapping[str, Any], ...] = field(default=(), hash=False, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "message", mask_secrets(self.message))

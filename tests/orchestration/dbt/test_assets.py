@@ -19,7 +19,9 @@ def launch(definitions, **selection):
 
 @pytest.mark.slow
 def test_a_model_is_an_asset_below_its_artifacts_and_can_be_built_alone(shop, registry, sell):
-    definitions = build_dbt_definitions(shop, registry=registry)
+    definitions = build_dbt_definitions(shop, registry=registry, vars={"who": "a private matter"})
+    snapshot = definitions.resolve_job_def("shop_dbt").get_job_snapshot()
+    assert "a private matter" not in dg.serialize_value(snapshot)
     graph = definitions.resolve_asset_graph()
     assert dbt_projects(definitions) == [shop]
     assert graph.get(dg.AssetKey(["shop", "sales"])).parent_keys == {dg.AssetKey(["till", "sales"])}
@@ -56,6 +58,8 @@ def test_a_failed_test_holds_back_its_model_and_all_that_reads_it(shop, registry
     assert sorted(made) == ["refunded", "sales"]
     assert (checks["rung_up"].asset_key.path, checks["rung_up"].passed) == (["shop", "sales"], True)
     assert checks["unique_totals_total"].metadata["dagster_dbt/failed_row_count"].value == 1
+    sample = checks["unique_totals_total"].metadata["sample"].value
+    assert "5000" in sample and "sample" not in checks["rung_up"].metadata
     assert registry.sql("from shop.totals union from shop.large").fetchall() == [("last week",)]
     with pytest.raises(PlanFailed, match=r"'shop/totals' has no current value.*dbt"):
         reader.run(registry=registry)

@@ -30,6 +30,27 @@ def test_the_project_is_parsed_again_only_when_what_it_reads_changes(shop, monke
     assert current() == 3
     (shop / "models" / "large.sql").unlink()
     assert current() == 4
+    assert [load_manifest(Project(shop, vars={"floor": n}))["parse"] for n in (1, 2, 1)] == [
+        5,
+        6,
+        5,
+    ]
+
+
+def test_vars_reach_the_profile_and_a_secret_one_is_masked(shop):
+    output = "{type: duckdb, path: \"{{ var('region') }}.duckdb\"}"
+    (shop / "profiles.yml").write_text(f"shop: {{target: a, outputs: {{a: {output}}}}}")
+    given = {"region": "north", "api_key": "dummy-0f3a9c71", "sort_key": "customer_7_name"}
+    assert Project(shop, vars=given).warehouse == shop / "north.duckdb"
+    assert str(DbtError("dummy-0f3a9c71 customer_7_name")) == "*** customer_7_name"
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"), [("{a: 1}", "must be a mapping"), ({"a": [object()]}, "of type object")]
+)
+def test_vars_that_dbt_cannot_read_are_refused(shop, given, cause):
+    with pytest.raises(DbtError, match=cause):
+        Project(shop, vars=given)
 
 
 @pytest.mark.parametrize(

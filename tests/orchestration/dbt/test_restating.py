@@ -17,10 +17,12 @@ def test_a_mart_is_rebuilt_before_its_reader_and_one_that_fails_is_not_retried(
     shop, one_site, sell
 ):
     plan = Plan("sum", Step(grand, inputs={"totals": from_artifact("shop/totals")}))
-    dbt = build_dbt_definitions(shop, registry=one_site.registry)
+    sales = "from {{ source('till', 'sales') }} where amount < {{ var('ceiling') }}"
+    (shop / "models" / "sales.sql").write_text(sales)
+    dbt = build_dbt_definitions(shop, registry=one_site.registry, vars={"ceiling": 100})
     site = one_site.load(plan, days=None, beside=dbt, restate="auto")
     assert site.run().success
-    sell("mon", 10, 20)
+    sell("mon", 10, 20, 500)
 
     (ran,) = follow(site)
     assert ran.success, ran.error

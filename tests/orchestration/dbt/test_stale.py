@@ -1,9 +1,11 @@
 """Published models know when their sources have moved on."""
 
+import dagster as dg
 import pandas as pd
 import pytest
 
 from lazy_dagster import Plan, Step, from_artifact, stale
+from lazy_dagster.orchestration.dbt import DbtError, build_dbt_definitions, run_dbt
 from lazy_dagster.orchestration.dbt.build import Build
 from lazy_dagster.orchestration.dbt.project import Project
 
@@ -135,18 +137,31 @@ def test_an_incremental_model_takes_in_corrections_or_stays_stale(project, regis
     assert (amount(registry, "total"), causes(registry)) == (231, {"shop/never": "corrected"})
 
 
-def test_no_build_drops_rows_that_the_sources_no_longer_have(project, registry):
-    build = project(days=NEWEST % "")
+def test_only_a_full_refresh_drops_rows_that_the_sources_no_longer_have(
+    project, registry, monkeypatch
+):
+    monkeypatch.setenv("DBT_FULL_REFRESH", "true")
+    build = project(days=NEWEST % "", copied=NEWEST % "")
     sell(registry, "1", 1)
     sell(registry, "2", 2)
     build.run(build.graph.models)
     registry.rm("till/sales", "1")
 
-    build.run(build.graph.models)
-    assert (amount(registry, "days"), causes(registry)) == (3, {"shop/days": "corrected"})
+    results = build.rebuild(stale(registry=registry))
+    assert (amount(registry, "days"), causes(registry)["shop/days"]) == (3, "corrected")
+    assert "full_refresh=['days']" in results["model.shop.days"].message
 
-    build.rebuild(stale(registry=registry))
-    assert (amount(registry, "days"), causes(registry)) == (3, {"shop/days": "corrected"})
+    folder = build.project.folder
+    with pytest.raises(DbtError, match="'dais', which is no model"):
+        run_dbt(folder, registry, full_refresh=["dais"])
+    run_dbt(folder, registry, full_refresh=["days"])
+    assert [amount(registry, name) for name in ("days", "copied")] == [2, 3]
+    assert causes(registry) == {"shop/copied": "corrected"}
+
+    job = build_dbt_definitions(folder, registry=registry).resolve_job_def("shop_dbt")
+    launchpad = {"ops": {"shop_dbt_build": {"config": {"full_refresh": True}}}}
+    job.execute_in_process(launchpad, asset_selection=[dg.AssetKey(["shop", "copied"])])
+    assert (amount(registry, "copied"), causes(registry)) == (2, {})
 
 
 def test_a_snapshot_by_timestamp_stays_stale_and_one_that_compares_rows_does_not(project, registry):

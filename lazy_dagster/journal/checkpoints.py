@@ -10,7 +10,17 @@ from lazy_dagster.journal import passes
 from lazy_dagster.journal.passes import IS_LATEST, OF_PASS, Pass
 from lazy_dagster.journal.reasons import Cause
 from lazy_dagster.journal.states import CheckpointState, PassState
-from lazy_dagster.journal.tables import JSON, NOTE, Codec, Source, Table, Writer, marks, stored_as
+from lazy_dagster.journal.tables import (
+    JSON,
+    NOTE,
+    SEALED_JSON,
+    Codec,
+    Source,
+    Table,
+    Writer,
+    marks,
+    stored_as,
+)
 
 Address = tuple[str, str]
 """A node's name and its scope."""
@@ -60,6 +70,7 @@ class Checkpoint(NamedTuple):
     run_id: str | None
     finished_at: float
     seconds: float
+    metadata: Mapping[str, Any] = {}
     memo: str | None = None
     redo: bool = False
 
@@ -86,6 +97,7 @@ CHECKPOINTS = Table(
         null=(),
     ),
     note=NOTE._replace(null=""),
+    metadata=SEALED_JSON,
     cause=stored_as(Cause),
     redo=stored_as(bool, int),
 )

@@ -58,6 +58,9 @@ def _seal_note(db: Source, text: str) -> str:
 to_json = json_writer(sort_keys=True)
 JSON = Codec(lambda _, value: to_json(value), lambda _, text: json.loads(text))
 SEALED = Codec(lambda db, text: db.seal(text), lambda db, text: text and db.unseal(text))
+SEALED_JSON = Codec(
+    lambda db, value: db.seal(json.dumps(value)), lambda db, text: json.loads(db.unseal(text)), {}
+)
 NOTE = SEALED._replace(encode=_seal_note)
 """Free text, such as an exception's message. It is masked, cut, made valid text, and sealed."""
 

@@ -121,6 +121,11 @@ def plan_materialization(step: StepExecutionContext, asset: AssetKey, partition:
     step.instance.report_dagster_event(event, step.run_id)
 
 
+def allow_missing_outputs(step: StepExecutionContext) -> None:
+    """After a Pipes session, Dagster fails an op that leaves out an optional output."""
+    step._requires_typed_event_stream = False
+
+
 def repository_of(step: StepExecutionContext) -> RepositoryDefinition | None:
     """The run's code location, or None where the public property would raise."""
     return step._execution_data.repository_def

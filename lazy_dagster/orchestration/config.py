@@ -113,7 +113,7 @@ def plans_in(asset_graph: Any) -> list[PlanSpecs]:
     """Every plan in the asset graph of some definitions, by name."""
     resources = (r for assets in asset_graph.assets_defs for r in assets.resource_defs.values())
     found = {resource.specs for resource in resources if isinstance(resource, PlanConfig)}
-    return sorted(found, key=lambda specs: specs.plan.name)
+    return sorted((specs.within(asset_graph) for specs in found), key=lambda specs: specs.plan.name)
 
 
 def plans_beside(plan: Plan, asset_graph: Any) -> list[Plan]:

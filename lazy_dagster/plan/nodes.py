@@ -70,10 +70,12 @@ class _Settings(TypedDict, total=False):
     timeout: Duration | None
     isolate: bool
     pool: str | None
-    tags: Mapping[str, str]
+    tags: Mapping[str, Any]
     owners: Sequence[str]
     group: str | None
     was: str | None
+    op_tags: Mapping[str, Any]
+    asset: Mapping[str, Any]
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,9 +85,12 @@ class Step(Node, Generic[T]):
     `inputs` wires parameters whose names do not say where they come from. The value is published
     as `plan/step`, or as `produces`. A `pure` step is not run again on the same inputs and code;
     `version` marks a change that the code does not show. `timeout` bounds each attempt, and with
-    `isolate` the step runs in a child process that is killed at the deadline. `pool`, `tags`,
-    `owners` and `group` go to Dagster. `was` is its former name, whose heads, checkpoints and
-    effects it takes over. `T` is the type of its value, awaited and loaded.
+    `isolate` the step runs in a child process that is killed at the deadline. `was` is its
+    former name, whose heads, checkpoints and effects it takes over. `T` is the type of its value,
+    awaited and loaded.
+
+    `pool`, `tags`, `op_tags`, `owners` and `group` go to Dagster, as does `asset`, which holds
+    keywords of `AssetSpec`.
     """
 
     target: Target
@@ -101,10 +106,12 @@ class Step(Node, Generic[T]):
     timeout: Duration | None = None
     isolate: bool = False
     pool: str | None = None
-    tags: Mapping[str, str] = field(default_factory=dict)
+    tags: Mapping[str, Any] = field(default_factory=dict)
     owners: Sequence[str] = ()
     group: str | None = None
     was: str | None = field(default=None, compare=False)
+    op_tags: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    asset: Mapping[str, Any] = field(default_factory=dict, compare=False)
 
     if TYPE_CHECKING:  # A type checker cannot infer `T` from a union of these targets.
 

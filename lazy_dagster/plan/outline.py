@@ -38,7 +38,7 @@ class Asset:
     resources: frozenset[str]
     code_version: str
     pool: str | None
-    tags: Mapping[str, str]
+    tags: Mapping[str, Any]
     owners: Sequence[str]
     group: str | None
 

@@ -1,10 +1,10 @@
 """The build-time checks of settings, route labels, duplicate names and nesting depth."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from lazy_dagster.plan import annotations, nodes
-from lazy_dagster.plan.binding import Binder
+from lazy_dagster.plan.binding import Binder, did_you_mean
 from lazy_dagster.plan.compat import type_name
 from lazy_dagster.plan.errors import Fault, PlanError
 from lazy_dagster.plan.policies import Retry, seconds
@@ -14,6 +14,16 @@ from lazy_dagster.plan.wire_step import NAME
 from lazy_dagster.plan.wired import Wired
 
 MAX_DEPTH = 50
+_ASSET_KEYWORDS = (
+    "automation_condition",
+    "description",
+    "freshness_policy",
+    "group_name",
+    "kinds",
+    "metadata",
+    "owners",
+    "tags",
+)
 
 
 def check_depth(plan: nodes.Chain) -> None:
@@ -49,6 +59,23 @@ def check_settings(node: nodes.Node, binder: Binder) -> None:
         binder.fault(f"a {type(node).__name__} needs at least one node.")
     if getattr(node, "produces", None) and not binder.at.published:
         binder.fault("a step in a Map, Loop or Fallback has no head. Remove produces=.")
+    if isinstance(node, nodes.Step):
+        _check_dagster_settings(node, binder)
+
+
+def _check_dagster_settings(step: nodes.Step, binder: Binder) -> None:
+    for setting in ("tags", "op_tags", "asset"):
+        if not isinstance(value := getattr(step, setting), Mapping):
+            return binder.fault(f"{setting} takes a dict, not {type(value).__name__}.")
+    if step.asset and not binder.at.published:
+        binder.fault("a step in a Map, Loop or Fallback is no asset. Remove asset=.")
+    for name, value in step.asset.items():
+        if name not in _ASSET_KEYWORDS:
+            hint = did_you_mean(name, _ASSET_KEYWORDS) or f" It takes {', '.join(_ASSET_KEYWORDS)}."
+            binder.fault(f"asset= cannot set {name!r}.{hint}")
+        elif name in ("kinds", "owners") and isinstance(value, str):
+            binder.fault(f"{name} in asset= takes a list, even of one.")
+    return None
 
 
 def check_labels(route: nodes.Route, verdict: Any, binder: Binder) -> None:

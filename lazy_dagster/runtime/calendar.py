@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from datetime import UTC, date, datetime, timedelta
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 _PERIODS = {
     "daily": (re.compile(r"\d{4}-\d\d-\d\d"), "%Y-%m-%d", timedelta(days=1)),
@@ -15,6 +15,26 @@ _MOMENT = re.compile(
 )
 _NO_DIGITS = str.maketrans("0123456789", "0" * 10)
 _ENDINGS = ("", ":00", ":00Z", ":00+00:00", ":00.000000", ":00.000000000")
+
+
+class Window(NamedTuple):
+    """The time that a partition stands for: from `start` up to, but without, `end`."""
+
+    start: datetime
+    end: datetime
+
+
+def window_of(key: str, definition: Any = None) -> Window:
+    """Without Dagster's `definition`, a key is a day or an hour in UTC."""
+    has_time = getattr(definition, "has_time_window_dimension", False)
+    if has_time or hasattr(definition, "cron_schedule"):
+        found = definition.time_window_for_partition_key(key)
+        return Window(found.start, found.end)
+    if not (period := IsoCalendar.period(key)):
+        raise ValueError(f"key {key!r} has no time window. Run the plan with time partitions.")
+    _, spelling, length = _PERIODS[period]
+    start = datetime.strptime(key, spelling).replace(tzinfo=UTC)
+    return Window(start, start + length)
 
 
 def period_of(key: str, definition: Any = None) -> str:

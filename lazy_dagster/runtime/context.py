@@ -8,7 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from types import NoneType
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from lazy_dagster.journal import contents, costs
 from lazy_dagster.journal.costs import Cost, Payment
@@ -17,11 +18,14 @@ from lazy_dagster.plan.outline import HasWiring
 from lazy_dagster.plan.policies import Duration, seconds
 from lazy_dagster.plan.wired import Injected
 from lazy_dagster.registry import Registry
-from lazy_dagster.runtime import files, tracing
-from lazy_dagster.runtime.calendar import Calendar
+from lazy_dagster.runtime import files, step_metadata, tracing
+from lazy_dagster.runtime.calendar import Calendar, Window, window_of
 from lazy_dagster.runtime.conditions import FileReady
 from lazy_dagster.runtime.errors import PlanPaused
 from lazy_dagster.runtime.files import QUIET_SECONDS
+
+if TYPE_CHECKING:
+    from dagster import OpExecutionContext
 
 T = TypeVar("T")
 _LONGEST_SETTLING = 5.0
@@ -69,17 +73,48 @@ class Context(Injected):
     _idempotency_key: str | None = None
     _inner: StepServices | None = None
     _paid_by: "Context | None" = None
+    _dagster: "OpExecutionContext | None" = None
+    _stored_partitions: Callable[[], Any] = NoneType
+    _metadata: dict[str, Any] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return f"Context({self.plan}/{self.step}{self.scope} [{self.key}], pass {self.pass_})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "log": None, "_inner": None}
+        return {**self.__dict__, "log": None, "_inner": None, "_dagster": None}
 
     @property
     def date(self) -> date:
         """The key as a day."""
         return self.calendar.date(self.key)
+
+    @property
+    def window(self) -> Window:
+        """The partition's `start` and `end`, with its time zone. The end is not part of it."""
+        return window_of(self.key, self._definition)
+
+    @property
+    def dimensions(self) -> dict[str, str]:
+        """The key of a multi-dimensional partition, by the name of each dimension."""
+        if not hasattr(definition := self._definition, "partitions_defs"):
+            raise ValueError(
+                f"key {self.key!r} has no dimensions. Run it with a MultiPartitionsDefinition."
+            )
+        return dict(definition.get_partition_key_from_str(self.key).keys_by_dimension)
+
+    @property
+    def dagster(self) -> "OpExecutionContext":
+        """The context of the op that runs this step. That op may run other steps and keys too."""
+        if self._dagster is None:
+            raise RuntimeError(
+                "ctx.dagster exists only in a Dagster run, and not in an isolated step. "
+                "Materialise the step in Dagster."
+            )
+        return self._dagster
+
+    def metadata(self, /, **values: Any) -> None:
+        """Add to the metadata of this step's materialisation. Dagster plots the numbers."""
+        self._metadata |= {name: step_metadata.to_stored(name, v) for name, v in values.items()}
 
     @property
     def idempotency_key(self) -> str:
@@ -168,6 +203,11 @@ class Context(Injected):
     def payer(self) -> "Context":
         # Whose key and backfill bear the cost: this step's, unless another step started its run.
         return self._paid_by or self
+
+    @property
+    def _definition(self) -> Any:
+        """The partitions of this run, or else those that the plan has been run with."""
+        return getattr(self.calendar, "definition", None) or self._stored_partitions()
 
     @property
     def _runtime(self) -> StepServices:

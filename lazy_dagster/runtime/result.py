@@ -16,6 +16,7 @@ from lazy_dagster.journal.reasons import Cause
 from lazy_dagster.plan import Node, Step, Wiring
 from lazy_dagster.registry import MissingArtifact, Registry
 from lazy_dagster.runtime.pending import Pending, pending
+from lazy_dagster.runtime.step_metadata import from_stored
 
 T = TypeVar("T")
 Status = Literal["done", "paused", "rejected", "failed", "open"]
@@ -69,6 +70,12 @@ class NodeReport:
     error: PlanFailed | None = None
     pauses: tuple[tuple[str, str], ...] = ()
     cause: Cause | None = None
+    _metadata: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """What the step gave to `ctx.metadata` when it made this value."""
+        return from_stored(self._metadata)
 
     @property
     def has_value(self) -> bool:
@@ -174,6 +181,7 @@ def report_checkpoint(
 ) -> NodeReport:
     """A node as its checkpoint shows it, apart from the `state` and the `details` given."""
     details = {"reason": row.note, "cause": row.cause, "seconds": row.seconds, **details}
+    details["_metadata"] = row.metadata
     state = state or cast(NodeState, "kept" if row.is_done else row.state.value)
     about = (row.node, state, registry, row.scope)
     return NodeReport(

@@ -37,6 +37,12 @@ def planned_by(plan, step):
     return [entry.dagster_event.event_specific_data.partition for entry in entries]
 
 
+def is_strict_after(allow, step):
+    step.set_requires_typed_event_stream()
+    allow(step)
+    return step.requires_typed_event_stream
+
+
 def outputs_after(add):
     assets = add(dg.asset(name="a")(lambda: 1), {"c": dg.AssetCheckSpec("c", asset="a")})
     return len(assets.check_keys), list(assets.op.output_dict)
@@ -53,6 +59,9 @@ PINS = {
         and declared(dg.build_input_context(dagster_type=WHOLE)) is WHOLE
     ),
     "withhold_materialization": lambda hold: (in_a_run(id)[1], in_a_run(hold)[1]) == (1, 0),
+    "allow_missing_outputs": lambda allow: (
+        in_a_run(lambda c: is_strict_after(allow, c.step_context))[0] is False
+    ),
     "repository_of": lambda read: in_a_run(lambda c: read(c.step_context))[0] is None,
     "plan_materialization": lambda plan: (
         in_a_run(lambda c: planned_by(plan, c.step_context))[0] == [None, "x"]

@@ -3,8 +3,8 @@
 import inspect
 import re
 import warnings
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from types import CodeType, FunctionType
 from typing import Any
@@ -14,6 +14,7 @@ import dagster as dg
 from lazy_dagster.orchestration.assets.options import AssetOptions
 from lazy_dagster.orchestration.assets.partitions import is_past, mapping_of
 from lazy_dagster.orchestration.assets.stale_check import stale_check
+from lazy_dagster.orchestration.assets.tags import asset_tags
 from lazy_dagster.plan import Approval, FromArtifact, FromAsset, Step, Wiring
 from lazy_dagster.plan.compat import type_name
 from lazy_dagster.plan.fingerprint.walk import Search
@@ -23,6 +24,9 @@ from lazy_dagster.runtime.partitions.calendars import Partitions, has_time
 
 HEAD_METADATA = "lazy_dagster/head"
 """In an asset's definition metadata: the name of its head, which a key prefix does not change."""
+_TABLE_NAME = "dagster/table_name"
+"""Dagster resolves a dependency whose key no asset has to the asset with the same table name. It is
+the only way to link definitions that were built apart, each with its own key prefix."""
 WAITING_CHECK = "not_waiting"
 _WAYS_TO_WAIT = {"PlanPaused", "wait_for_file", "Approval", "AtMostOnce", "AtLeastOnce"}
 CheckId = tuple[str, str | None]
@@ -42,6 +46,16 @@ class PlanSpecs:
     partitions: Partitions | None
     options: AssetOptions
     restates_itself: bool = False
+    real_keys: Mapping[dg.AssetKey, dg.AssetKey] = field(default_factory=dict)
+
+    def within(self, graph: Any) -> "PlanSpecs":
+        """With the keys that the merged definitions have found for the heads that it reads."""
+        read = (source for asset in self.wiring.assets.values() for source in asset.external)
+        lost = {s.name: key for s in read if not graph.has(key := self._expected_key(s))}
+        nodes = graph.asset_nodes if lost else ()
+        names = ((node.metadata.get(_TABLE_NAME), node.key) for node in nodes)
+        real = {lost[name]: key for name, key in names if isinstance(name, str) and name in lost}
+        return replace(self, real_keys=real) if real else self
 
     @property
     def wiring(self) -> Wiring:
@@ -109,25 +123,35 @@ class PlanSpecs:
         return any(_waits(node.node) for node in inside) or any(map(search.finds, code))
 
     def _spec(self, asset: Asset) -> dg.AssetSpec:
-        options = self.options
+        options, own = self.options, getattr(self.wiring.nodes[asset.name].node, "asset", {})
+        ours = {HEAD_METADATA: asset.artifact, "type": type_name(asset.type)}
         spec = dg.AssetSpec(
             self.keys[asset.name],
             deps=self._deps(asset),
-            description=asset.description,
-            metadata={HEAD_METADATA: asset.artifact, "type": type_name(asset.type)},
-            group_name=asset.group or options.group or self.name,
-            owners=list(asset.owners or options.owners),
-            tags={**options.tags, **asset.tags},
-            kinds={"python" if asset.kind == "step" else asset.kind},
+            description=own.get("description", asset.description),
+            metadata={_TABLE_NAME: asset.artifact, **own.get("metadata", {}), **ours},
+            group_name=own.get("group_name") or asset.group or options.group or self.name,
+            owners=list(own.get("owners") or asset.owners or options.owners),
+            tags={**options.tags, **asset_tags(asset.tags), **own.get("tags", {})},
+            kinds=set(own.get("kinds", ["python" if asset.kind == "step" else asset.kind])),
+            freshness_policy=own.get("freshness_policy"),
             partitions_def=self.partitions,
             skippable=asset.always,
             code_version=asset.code_version if asset.always else None,
-            automation_condition=self._automation(asset),
+            automation_condition=self._automation(asset, own),
         )
         return options.customize(spec, asset)
 
-    def _automation(self, asset: Asset) -> dg.AutomationCondition[Any] | None:
-        condition = self.options.automation_condition if asset.always else None
+    def _automation(
+        self, asset: Asset, own: Mapping[str, Any]
+    ) -> dg.AutomationCondition[Any] | None:
+        if own.get("automation_condition") and not asset.always:
+            raise ValueError(
+                f"{self.plan.name}/{asset.name} runs only when {asset.owner!r} takes it, so it can "
+                "have no automation condition. Give one to the plan, in AssetOptions."
+            )
+        shared = self.options.automation_condition if asset.always else None
+        condition: dg.AutomationCondition[Any] | None = own.get("automation_condition", shared)
         branches = [self.keys[dep] for dep in asset.deps if not self.wiring.assets[dep].always]
         if branches and condition and hasattr(condition, "ignore"):
             # A branch that is not taken stays missing, and a taken one is written by this very run.
@@ -150,14 +174,23 @@ class PlanSpecs:
                         FromArtifact(source.name) if is_same else source
                     )
         return [
-            dg.AssetDep(key, partition_mapping=mapping_of(sources, self.partitions))
+            dg.AssetDep(
+                key,
+                partition_mapping=mapping_of(sources, self.partitions),
+                metadata=None if key in self._positions else _by_head(sources[0]),
+            )
             for key, sources in reads.items()
         ]
 
+    def _expected_key(self, source: FromArtifact) -> dg.AssetKey:
+        is_key = isinstance(source, FromAsset)
+        key = dg.AssetKey(source.name.split("/")) if is_key else self.options.key(source.name)
+        return self.real_keys.get(key, key)
+
     def _source_key(self, source: FromArtifact, reader: Asset) -> dg.AssetKey | None:
+        key = self._expected_key(source)
         if isinstance(source, FromAsset):
-            return dg.AssetKey(source.name.split("/"))
-        key = self.options.key(source.name)
+            return key
         if self._positions.get(key, -1) < self._positions[self.keys[reader.name]]:
             return key
         # The history of this step or a later one. Dagster's only cycle is an asset's own past.
@@ -177,6 +210,12 @@ class PlanSpecs:
     @cached_property
     def _positions(self) -> dict[dg.AssetKey, int]:
         return {key: position for position, key in enumerate(self.keys.values())}
+
+
+def _by_head(source: FromArtifact) -> dict[str, str]:
+    """An asset key of one part is no plan's head, and may well be some other table's name."""
+    is_plain_key = isinstance(source, FromAsset) and "/" not in source.name
+    return {} if is_plain_key else {_TABLE_NAME: source.name}
 
 
 def _waits(thing: Any) -> bool:

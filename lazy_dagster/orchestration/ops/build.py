@@ -9,6 +9,7 @@ import dagster as dg
 from lazy_dagster.orchestration import _dagster
 from lazy_dagster.orchestration.assets.options import AssetOptions
 from lazy_dagster.orchestration.assets.specs import PlanSpecs, identifier
+from lazy_dagster.orchestration.assets.tags import op_tags
 from lazy_dagster.orchestration.config import PlanConfig, config_key, op_name
 from lazy_dagster.orchestration.ops.execution import NEXT, execute, output_name
 from lazy_dagster.orchestration.resource import REGISTRY_KEY
@@ -103,10 +104,14 @@ def _op(
         # All of the plan's, since a re-execution may hand this op the steps before it.
         required_resource_keys={REGISTRY_KEY, config_key(specs.plan), *specs.resources},
         pool=next(iter(pools), None),
-        tags=None if after is None else dict(assets[steps[0]].tags),
+        tags=op_tags(specs.wiring, steps, has_own_op=after is not None),
     )
     def run(context: dg.OpExecutionContext) -> Iterator[Any]:
-        yield from execute(context, specs, steps)
+        yield from execute(
+            context, specs.within(_dagster.whole_asset_graph(context.job_def)), steps
+        )
+        # A step that has used Pipes must still be able to wait, stop or be skipped.
+        _dagster.allow_missing_outputs(context.get_step_execution_context())
 
     return run
 

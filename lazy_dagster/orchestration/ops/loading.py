@@ -39,6 +39,8 @@ class AssetLoader:
         self, source: FromArtifact, partitions: Sequence[str | None], as_: Any
     ) -> Refs | str | None:
         key = dg.AssetKey(source.name.split("/"))
+        if not self._graph.has(key):  # It is a head's name, which the lineage has resolved.
+            return None
         node = self._graph.get(key)
         head = node.metadata.get(HEAD_METADATA)
         if head == source.name or (head is None and self._stores_here(node.io_manager_key)):
@@ -51,6 +53,12 @@ class AssetLoader:
         is_partitioned = node.is_partitioned
         with self._lock:
             refs = {p: self._load_once(key, p if is_partitioned else None, as_) for p in partitions}
+        for at in (p if is_partitioned else None for p, ref in refs.items() if not ref):
+            if not source.allow_missing and self._was_written(key, [at] if at else None):
+                raise LookupError(
+                    f"{source.name!r} has been materialised, but its IO manager has no value of "
+                    "it. If it returns nothing, name it in deps= instead."
+                )
         return {partition: ref for partition, ref in refs.items() if ref}
 
     def _load(self, key: dg.AssetKey, partition: str | None, as_: Any) -> ArtifactRef[Any] | None:

@@ -49,6 +49,7 @@ class PlanRunner:
             asset_partitions=partitions_in(self._graph, context.instance),
             log=context.log,
             beside=self._beside,
+            op_context=context,
         )
 
     def run(

@@ -17,7 +17,7 @@ from lazy_dagster.codecs import ArtifactRef, Summary
 from lazy_dagster.codecs.summary import MAX_PREVIEW_COLUMNS
 from lazy_dagster.registry import Registry
 from lazy_dagster.registry.secrets import mask_secrets
-from lazy_dagster.runtime import CheckReport, Cost
+from lazy_dagster.runtime import CheckReport, Cost, NodeReport
 
 Metadata = dict[str, Any]
 MAX_TEXT = 2000
@@ -39,6 +39,12 @@ def ref_metadata(registry: Registry, ref: ArtifactRef[Any]) -> Metadata:
             columns = [dg.TableColumn(name, kind) for name, kind in summary.columns]
             metadata["dagster/column_schema"] = dg.TableSchema(columns)
     return metadata | {"hash": ref.hash, "bytes": ref.size}
+
+
+def step_metadata(registry: Registry, report: NodeReport) -> Metadata:
+    """What a step gave to `ctx.metadata`. Of an encrypted registry's, only the numbers."""
+    given = report.metadata.items()
+    return {n: v for n, v in given if not registry.encrypted or isinstance(v, int | float)}
 
 
 def preview(summary: Summary) -> str:

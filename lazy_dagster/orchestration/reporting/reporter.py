@@ -16,6 +16,7 @@ from lazy_dagster.orchestration.reporting.metadata import (
     escaped,
     redacted,
     ref_metadata,
+    step_metadata,
     transcript_metadata,
 )
 from lazy_dagster.orchestration.reporting.waits import wait_description, wait_metadata
@@ -51,6 +52,7 @@ class Reporter:
         if report.reason:
             metadata["note"] = redacted(self._registry, report.reason)
         metadata |= self._cost_and_transcript(key, report.name)
+        metadata |= step_metadata(self._registry, report)
         if self._is_superseded(key, report.name):
             about = "Not published: a newer launch has the head."
             self._writer.observe(report.name, key, about, metadata)

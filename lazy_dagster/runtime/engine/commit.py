@@ -157,6 +157,7 @@ def _commit(
         note = "" if start.reason.cause is Cause.NOT_RUN else start.reason
     # Inner work may have been handed any file that its step has waited for.
     files: Files = host.files | start.files if host else start.files
+    is_as_before = outcome.recalled and seen and ref and seen.value == ref.hash
     row = Checkpoint(
         *task.address,
         owner=frame.owner(task.node),
@@ -172,6 +173,7 @@ def _commit(
         run_id=run_id,
         finished_at=time.time(),
         seconds=took,
+        metadata=start.metadata or (seen.metadata if seen and is_as_before else {}),
         memo=task.memo if is_done and not outcome.recalled else None,
     )
     head = task.node.artifact if is_done and task.name == task.node.name and not host else None

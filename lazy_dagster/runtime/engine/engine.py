@@ -18,7 +18,7 @@ from lazy_dagster.journal.states import CheckpointState, Restating
 from lazy_dagster.plan import MISSING, FromArtifact
 from lazy_dagster.plan.nodes import is_effect_or_approval
 from lazy_dagster.plan.wired import INPUT, Wired, WiredApproval, WiredChain
-from lazy_dagster.registry import Head, MissingArtifact
+from lazy_dagster.registry import Head, MissingArtifact, Registry
 from lazy_dagster.registry.provenance import sources
 from lazy_dagster.runtime import nesting, tracing
 from lazy_dagster.runtime.context import Context
@@ -37,6 +37,7 @@ from lazy_dagster.runtime.engine.halts import (
     Rejected,
     Stopped,
 )
+from lazy_dagster.runtime.engine.partitionings import stored_partitioning
 from lazy_dagster.runtime.engine.reads import Reads
 from lazy_dagster.runtime.engine.reports import Reports
 from lazy_dagster.runtime.engine.settings import Settings
@@ -171,8 +172,14 @@ class Engine:
             calendar=self.settings.calendar,
             log=frame.logger(step),
             artifact=node.artifact if node else None,
+            _dagster=self.settings.op_context,
+            _stored_partitions=self.stored_partitions(self.registry),
         )
         return nesting.note_payer(ctx)
+
+    def stored_partitions(self, registry: Registry) -> Callable[[], Any]:
+        """A look-up of the plan's partitioning, which an isolated step can take along."""
+        return partial(stored_partitioning, registry, next(iter(self.wiring.heads), ""))
 
     def traced(self, name: str, frame: Frame, run: Callable[[], Value]) -> Value:
         """Call `run` in a span of its own, if the application traces."""
@@ -255,9 +262,11 @@ class Engine:
             raise
 
     def _commit(self, task: Task, work: Work, seen: Checkpoint | None, decision: Decision) -> Value:
-        start = Start(decision.reason, dict(task.files), {})
+        start = Start(decision.reason, dict(task.files), {}, {})
         if decision.source:
             start.resume_from(decision.source)
+            if decision.value and decision.value.hash == decision.source.value:
+                start.metadata.update(decision.source.metadata)
         reused = decision.value and Outcome(decision.value, Reason(Cause.UNCHANGED), recalled=True)
         try:
             return run_and_commit(

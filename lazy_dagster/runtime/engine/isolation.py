@@ -47,7 +47,7 @@ def call_isolated(
     with theirs:
         child = subprocess.Popen(command, pass_fds=[theirs.fileno()], start_new_session=True)
     try:
-        outcome, files = _converse(ours, job, ctx, until)
+        outcome, (files, metadata) = _converse(ours, job, ctx, until)
     except (EOFError, ConnectionError):
         raise ChildProcessError(f"its process ended with status {child.wait()}") from None
     finally:
@@ -56,13 +56,14 @@ def call_isolated(
         child.wait()
         ours.close()
     ctx.files.update(files)
+    ctx._metadata.update(metadata)
     if isinstance(outcome, list):
         raise unpack_error(outcome)
     return ctx.registry.ref(outcome)
 
 
 def _converse(pipe: Connection, job: bytes, ctx: Context, until: float | None) -> tuple[Any, Any]:
-    """Send the job and relay its logs. Gives a hash, or a packed error, and the files."""
+    """Send the job and relay its logs. Gives a hash or a packed error, and what `ctx` noted."""
     pipe.send_bytes(job)
     while pipe.poll(until and max(until - time.monotonic(), 0)):
         kind, first, second = cloudpickle.loads(pipe.recv_bytes())
@@ -116,6 +117,6 @@ def serve(descriptor: int) -> None:
     except BaseException as error:
         note = f"In the step's process:\n{traceback.format_exc()}"
         vars(error).setdefault("__notes__", []).append(note)  # A frozen error refuses `add_note`.
-        send("end", pack_error(error), ctx.files)
+        send("end", pack_error(error), (ctx.files, {}))
     else:
-        send("end", ref.hash, ctx.files)
+        send("end", ref.hash, (ctx.files, ctx._metadata))

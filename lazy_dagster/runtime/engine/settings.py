@@ -48,6 +48,7 @@ class RequestOptions(Surroundings, total=False):
     asset_partitions: AssetPartitions | None
     on_node: Callable[[str, NodeReport], object] | None
     beside: Collection[HasWiring]
+    op_context: Any
 
 
 class Settings:
@@ -70,6 +71,7 @@ class Settings:
         log: logging.Logger | None = None,
         on_node: Callable[[str, NodeReport], object] | None = None,
         beside: Collection[HasWiring] = (),
+        op_context: Any = None,
     ) -> None:
         if mode not in get_args(Mode):
             raise ValueError(f"mode must be one of {get_args(Mode)}, not {mode!r}")
@@ -90,6 +92,7 @@ class Settings:
         )
         self.log, self.on_node = log or logging.getLogger("lazy_dagster"), on_node
         self.loop, self.interrupted = EventLoop(), threading.Event()
+        self.op_context = op_context
         self.shared: dict[str, Any] = {}
         self.beside = {other.wiring.name: other.wiring for other in beside}
         self._functions: dict[Call, str] = {}

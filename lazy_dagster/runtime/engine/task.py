@@ -95,11 +95,12 @@ class Task(NamedTuple):
 
 
 class Start(NamedTuple):
-    """Why a task's work runs, and where it notes the files and other inputs that it comes upon."""
+    """Why a task's work runs, and where it notes the inputs that it finds, and its metadata."""
 
     reason: Reason
     files: dict[str, list[str]]
     noted: dict[str, str]
+    metadata: dict[str, Any]
 
     def resume_from(self, earlier: Checkpoint) -> None:
         """The value is that of an earlier checkpoint, and so is all that it was made from."""

@@ -96,6 +96,8 @@ class Attempt(NamedTuple):
             recorder = Recorder(self.ctx, reach, self.task.files, self.arguments.values())
         try:
             with running(RunningStep(self.ctx, self.task.is_effect)), recorder:
-                return work(*arguments)
+                result = work(*arguments)
+            self.start.metadata.update(self.ctx._metadata)
+            return result
         finally:
             self.start.files.update(self.ctx.files.copy())

@@ -53,9 +53,10 @@ def pass_on(
 ) -> Value:
     """Give a node the value of one of its children, or fail it with `problem`."""
 
-    def work(_: Start) -> Outcome:
+    def work(start: Start) -> Outcome:
         if problem:
             raise frame.failed(node.name, problem)
+        start.metadata.update(value.checkpoint.metadata if value.checkpoint else {})
         return Outcome(value.handle(engine.registry))
 
     values = frame.in_reach(node.outer_reads) | inputs

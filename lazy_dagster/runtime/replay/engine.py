@@ -107,6 +107,7 @@ class ReplayEngine(Engine):
 
     def context(self, frame: Frame, step: str) -> Context:
         live = vars(super().context(frame, step))
+        live["_stored_partitions"] = self.stored_partitions(self.registry.real)
         return _PastContext(**live, _read=self.past.files, _ended=self.past.ended)
 
     def _if_unchanged(self, task: Task, row: Checkpoint) -> Checkpoint | None:

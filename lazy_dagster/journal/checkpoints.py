@@ -146,6 +146,16 @@ def codes(db: Source, plan: str) -> dict[str, tuple[bool, set[tuple[str, str]]]]
     return found
 
 
+def value_in_last_launch(db: Source, pass_: Pass, node: str) -> str | None:
+    """A node's value in the newest earlier launch that made one and ran to its end."""
+    sql = """SELECT value FROM passes p JOIN checkpoints c USING (plan, key, pass)
+        WHERE plan = ? AND partition = '' AND launched_at < ? AND key <> ? AND status = ?
+        AND reason IS NULL AND node = ? AND scope = '' AND value IS NOT NULL
+        ORDER BY launched_at DESC, pass DESC LIMIT 1"""
+    params = (pass_.plan, pass_.launched_at or math.inf, pass_.key, PassState.DONE, node)
+    return next((value for (value,) in db.catalog.rows(sql, params)), None)
+
+
 def remembered(db: Source, memo: str) -> list[Checkpoint]:
     """The last runs of a pure step on the same inputs and code, under any key, newest first."""
     return CHECKPOINTS.select(

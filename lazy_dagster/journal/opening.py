@@ -1,7 +1,7 @@
 """Whether a run joins the current pass of a key or opens the next one."""
 
 import time
-from collections.abc import Collection, Set
+from collections.abc import Collection, Mapping, Set
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, NamedTuple
@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 from lazy_dagster.codecs import ArtifactRef
 from lazy_dagster.journal import checkpoints, freshness, passes
 from lazy_dagster.journal.checkpoints import Checkpoints
-from lazy_dagster.journal.passes import OF_PASS, PASSES, LaunchResources, Pass
+from lazy_dagster.journal.passes import OF_PASS, PASSES, LaunchResources, Pass, StoredConfig
 from lazy_dagster.journal.record import PassRecord, Superseded
 from lazy_dagster.journal.states import PassState, Restating
 from lazy_dagster.journal.tables import Source, Writer
@@ -50,6 +50,7 @@ class Opening:
     batch: str | None
     run_id: str | None
     resources: LaunchResources | None
+    config: Mapping[str, StoredConfig | None]
     restating: Restating | None = None
 
     def check(self, db: Source, asked: RequestedKey, current: Pass | None) -> str | None:
@@ -78,7 +79,9 @@ class Opening:
         given = self.check(registry, asked._replace(period=None), current)
         rows = checkpoints.of_pass(registry, current) if current else {}
         if current and given == current.input and self._joins(registry, asked, current, rows):
-            current = current._replace(restating=self._restating(current))
+            current = current._replace(
+                restating=self._restating(current), config=self._config(current, joins=True)
+            )
             return PassRecord(registry, current, rows, partial(self._join, asked, current))
         unfinished = current if current and not current.status.has_ended else None
         new = Pass(
@@ -95,6 +98,7 @@ class Opening:
             resources=self._resources(current if self.restating else unfinished),
             has_failed=bool(unfinished and unfinished.has_failed),
             restating=self.restating,
+            config=self._config(current, joins=False),
         )
         for address, row in rows.items():
             if row.owner not in self._kept:
@@ -138,6 +142,7 @@ class Opening:
         if current.status is PassState.OPEN and not (current.partition or is_later_op):
             changes["has_failed"] = True  # Its last run came to no end.
         changes["resources"] = self._resources(current)
+        changes["config"] = self._config(current, joins=True)
         changes["restating"] = self._restating(current)
         if (joined := current._replace(**changes)) != current:
             PASSES.update(tx, OF_PASS, *current.id, **changes)
@@ -173,6 +178,13 @@ class Opening:
     def _restating(self, joined: Pass) -> Restating | None:
         """A resume goes on with a restatement. Any other run ends it."""
         return self.restating or (joined.restating if self.mode == "resume" else None)
+
+    def _config(self, current: Pass | None, joins: bool) -> dict[str, StoredConfig]:
+        """A step keeps its config unless it is given another, or a new pass has to run it."""
+        keeps_all = joins or self.restating
+        earlier = current.config.items() if current else ()
+        kept = {step: old for step, old in earlier if keeps_all or step not in self.config}
+        return kept | {step: given for step, given in self.config.items() if given}
 
     def _wanted(self, unfinished: Pass | None) -> list[str] | None:
         """What was asked for stays wanted until it is done, or the sensor would not resume it."""

@@ -8,7 +8,7 @@ from datetime import date, datetime
 from typing import Any, NamedTuple
 
 from lazy_dagster.journal.states import PassState, Restating
-from lazy_dagster.journal.tables import JSON, NOTE, Source, Table, Writer, stored_as
+from lazy_dagster.journal.tables import JSON, NOTE, SEALED_JSON, Source, Table, Writer, stored_as
 from lazy_dagster.registry import Registry
 from lazy_dagster.registry.catalog import rows_in
 
@@ -25,6 +25,13 @@ class LaunchResources(NamedTuple):
     of_effects: str
 
 
+class StoredConfig(NamedTuple):
+    """A step's run config as it was given, with `***` for each secret."""
+
+    data: Mapping[str, Any]
+    lacks_secrets: bool
+
+
 class Pass(NamedTuple):
     """One pass of a key. `partition` is the key again, or empty for an unpartitioned launch.
 
@@ -34,6 +41,7 @@ class Pass(NamedTuple):
     had config of its own. A launch `has_failed` if a run of it has failed or died, or if it has
     adopted the record of one that had. One that `restate` opened is `restating` until it ends.
     `not_current` says, as of its last run, why steps that have a head have no current value.
+    `config` has the run config that its steps were given.
     """
 
     plan: str
@@ -57,6 +65,7 @@ class Pass(NamedTuple):
     has_failed: bool = False
     restating: Restating | None = None
     not_current: Mapping[str, str] | None = None
+    config: Mapping[str, StoredConfig] = {}
 
     @property
     def id(self) -> tuple[str, str, int]:
@@ -80,6 +89,11 @@ PASSES = Table(
     has_failed=stored_as(bool, int),
     restating=stored_as(Restating),
     not_current=JSON,
+    config=SEALED_JSON._replace(
+        decode=lambda db, text: {
+            n: StoredConfig(*c) for n, c in SEALED_JSON.decode(db, text).items()
+        }
+    ),
 )
 OF_PASS = "plan = ? AND key = ? AND pass = ?"
 IS_LATEST = (

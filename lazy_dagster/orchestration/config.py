@@ -12,9 +12,11 @@ from lazy_dagster.codecs import ArtifactRef
 from lazy_dagster.journal import passes
 from lazy_dagster.journal.opening import Mode
 from lazy_dagster.orchestration.assets.specs import PlanSpecs, identifier
+from lazy_dagster.orchestration.input_schema import input_schema
 from lazy_dagster.plan import MISSING
 from lazy_dagster.registry import Registry
 from lazy_dagster.runtime import Plan
+from lazy_dagster.runtime.step_config import as_data
 
 _MODE = dg.Enum("PlanMode", [dg.EnumValue(mode) for mode in get_args(Mode)])
 
@@ -52,20 +54,30 @@ def run_config(
     input: Any = MISSING,
     concurrency: int = 1,
     keys: list[str] | None = None,
+    config: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
     """Run config for a plan's assets.
 
     `input` is a value that JSON can carry, or the `ArtifactRef` of any other, or of a secret one.
-    `keys` names existing launches of an unpartitioned plan.
+    `keys` names existing launches of an unpartitioned plan. `config` is that of `Plan.run`.
     """
-    config: dict[str, Any] = {"mode": mode, "concurrency": concurrency}
+    own: dict[str, Any] = {"mode": mode, "concurrency": concurrency}
     if isinstance(input, ArtifactRef):
-        config["input_hash"] = input.hash
+        own["input_hash"] = input.hash
     elif input is not MISSING:
-        config["input"] = to_jsonable_python(input, by_alias=True)
+        own["input"] = to_jsonable_python(input, by_alias=True)
     if keys:
-        config["keys"] = keys
-    return {"resources": {config_key(plan): {"config": config}}}
+        own["keys"] = keys
+    if config:
+        own["steps"] = as_data(plan.wiring, config)
+    return {"resources": {config_key(plan): {"config": own}}}
+
+
+def steps_config(config: Mapping[str, Any], plan: Plan) -> dict[str, Any]:
+    """What a run's config, as it was written, gives each of a plan's steps."""
+    own = ((config.get("resources") or {}).get(config_key(plan)) or {}).get("config") or {}
+    names = {old: new for new, old in plan.wiring.former_names.items()}
+    return {names.get(name, name): data or {} for name, data in (own.get("steps") or {}).items()}
 
 
 def keys_in_runs(plan: Plan, runs: Iterable[Any]) -> set[str]:
@@ -100,9 +112,17 @@ class PlanConfig(dg.ResourceDefinition):
             "keys": dg.Field([str], is_required=False, description="The launches to resume."),
         }
         if specs.wiring.input is not MISSING:
-            schema["input"] = dg.Field(dg.Any, is_required=False, description="The plan's input.")
+            typed = input_schema(specs.wiring.input)
+            schema["input"] = dg.Field(typed, is_required=False, description="The plan's input.")
             stored = "In its place, the hash of a value in the registry."
             schema["input_hash"] = dg.Field(str, is_required=False, description=stored)
+        if configs := specs.wiring.configs:
+            # None is required, since a resume has the launch's and a run may not select the step.
+            steps = {
+                name: dg.Field(kind.to_config_schema().as_field().config_type, is_required=False)
+                for name, kind in configs.items()
+            }
+            schema["steps"] = dg.Field(steps, is_required=False, description="Each step's Config.")
         super().__init__(
             lambda context: context.resource_config, schema, f"How {specs.plan.name} is run."
         )

@@ -21,6 +21,7 @@ from lazy_dagster.orchestration.config import (
     names_of,
     own_config,
     run_config,
+    steps_config,
     with_present_name,
 )
 from lazy_dagster.orchestration.safety import was_terminated
@@ -50,7 +51,10 @@ class Resume(NamedTuple):
         self, plan: Plan, keys: list[str], partitioned: bool, **fields: Any
     ) -> dg.RunRequest:
         """A run of these keys, which are one partition or a range if the plan is `partitioned`."""
-        ours = run_config(plan, mode="resume", concurrency=self.concurrency, keys=keys)
+        steps = steps_config(self.config, plan)
+        ours = run_config(
+            plan, mode="resume", concurrency=self.concurrency, keys=keys, config=steps
+        )
         resources = {**self.config.get("resources", {}), **ours["resources"]}
         tags = dict(self.tags)
         if partitioned and len(keys) == 1:
@@ -169,6 +173,10 @@ class Launches:
             config["resources"] = {name: resources[name] for name in resources.keys() - others}
         if config and not self._fits(config):
             return f"the config of run {run_id} does not fit the job {self._job}"
+        if steps := steps_config(given, self._plan):  # The pass has it too, but without secrets.
+            entry = {config_key(self._plan): {"config": {"steps": steps}}}
+            longer = {**config, "resources": {**config.get("resources", {}), **entry}}
+            config = longer if self._fits(longer) else config
         for section in ("execution", "loggers"):  # Another job may have had another executor.
             longer = {**config, section: run.run_config.get(section)}
             if longer[section] and self._fits(longer):

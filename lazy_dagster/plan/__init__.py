@@ -18,6 +18,7 @@ from lazy_dagster.plan.policies import (
     AtMostOnce as AtMostOnce,
     Check as Check,
     CheckResult as CheckResult,
+    Idempotent as Idempotent,
     Retry as Retry,
 )
 from lazy_dagster.plan.sources import (
@@ -26,6 +27,7 @@ from lazy_dagster.plan.sources import (
     FromAsset as FromAsset,
     from_artifact as from_artifact,
     from_asset as from_asset,
+    from_last_run as from_last_run,
     from_previous_round as from_previous_round,
     from_resource as from_resource,
     from_start as from_start,

@@ -47,9 +47,17 @@ def is_resource(annotation: Any) -> bool:
     """Whether Dagster would take a parameter of this type for a resource."""
     if get_origin(annotation) is Annotated and "resource_param" in get_args(annotation)[1:]:
         return True
+    return _derives_from(annotation, "ConfigurableResourceFactory", "ResourceDefinition")
+
+
+def is_config(annotation: Any) -> bool:
+    return _derives_from(annotation, "Config") and not is_resource(annotation)
+
+
+def _derives_from(annotation: Any, *names: str) -> bool:
+    """Whether it is one of these classes of Dagster's, which this does not import."""
     return any(
-        base.__module__.startswith("dagster")
-        and base.__name__ in ("ConfigurableResourceFactory", "ResourceDefinition")
+        base.__module__.startswith("dagster") and base.__name__ in names
         for base in getattr(bare(annotation), "__mro__", ())
     )
 

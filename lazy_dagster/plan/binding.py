@@ -3,7 +3,7 @@
 import difflib
 import inspect
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from inspect import Parameter
 from typing import Any
@@ -14,7 +14,15 @@ from lazy_dagster.plan.compat import accepts, type_name
 from lazy_dagster.plan.errors import Fault, Site
 from lazy_dagster.plan.nodes import Chain, Target
 from lazy_dagster.plan.position import Known, Position
-from lazy_dagster.plan.sources import MISSING, FromArtifact, FromPreviousRound, Source
+from lazy_dagster.plan.sources import (
+    DATA_VERSIONS,
+    MISSING,
+    FromArtifact,
+    FromConfig,
+    FromLastRun,
+    FromPreviousRound,
+    Source,
+)
 from lazy_dagster.plan.wired import INPUT, ITEM, PREVIOUS_ROUND, Call, Injected, Read
 
 
@@ -28,6 +36,7 @@ class PlanFacts:
         self.faults: list[Fault] = []
         self.enclosed: dict[str, str] = {}
         self.read: set[str] = set()
+        self.last_runs: list[tuple[Binder, str, Any]] = []  # Checked once every type is known.
         self.shapes: dict[str, str] = {}
         # This is cached, as many steps share a parameter name.
         self.similar_names = cache(partial(_near_misses, names=self.names))
@@ -71,6 +80,11 @@ class Binder:
                 contexts.append(param.name)
             elif source is None and annotations.is_resource(param.annotation):
                 resources[param.name] = param.name
+            elif source is None and self._is_config(param, first):
+                if any(isinstance(read.source, FromConfig) for read in reads):
+                    self.fault("it takes two Configs. Make them fields of one.")
+                config = Read(param.name, FromConfig(self.name), annotations.bare(param.annotation))
+                reads.append(self.at.cover(config))
             else:
                 if annotated and param.annotation is MISSING:
                     self.fault(f"parameter {param.name!r} has no annotation. Add its type.")
@@ -116,10 +130,30 @@ class Binder:
                 return self.edge(param, self.at.start)
             case FromPreviousRound():
                 return self._previous_round(param, source)
+            case FromLastRun():
+                return self._last_run(param, source)
             case FromArtifact():
                 return self._external(param, source)
         self.fault(f"inputs[{param.name!r}] is {source!r}. Use from_step() or its kin.")
         return None
+
+    def dependency(self, given: str | FromArtifact) -> Read | None:
+        """Wire one of `deps=`: an earlier node if it names one, and otherwise an asset."""
+        facts = self.facts
+        if isinstance(given, str):
+            if known := self.at.known.get(given):
+                return Read("", known.name, DATA_VERSIONS)
+            hint = "" if "/" in given else did_you_mean(given, self.at.known)
+            if given != self.name and (hint or given in facts.names):
+                self.fault(
+                    f"deps names {given!r}, which is no node that is sure to have run before it."
+                    f"{hint} For an asset of that key, write from_asset({given!r})."
+                )
+                return None
+            given = sources.from_asset(given)
+        source = replace(given, allow_missing=True)  # As in Dagster, it need not exist yet.
+        self._refuse_own_head("deps", source)
+        return Read("", source, DATA_VERSIONS)
 
     def edge(self, param: Parameter, known: Known) -> Read:
         """Wire a parameter to a value, if their types agree."""
@@ -143,6 +177,14 @@ class Binder:
         if known.name == INPUT:
             return Any if self.facts.input is MISSING else self.facts.input
         return known.type
+
+    def _is_config(self, param: Parameter, first: bool) -> bool:
+        """A `Config` that an earlier node gives, or that is the declared input, is a value."""
+        if not annotations.is_config(param.annotation) or param.default is not MISSING:
+            return False
+        given = self.type_of(self.at.previous)
+        is_previous = first and annotations.is_config(given) and accepts(param.annotation, given)
+        return not (is_previous or param.name in self.at.known)
 
     def _implicit(self, param: Parameter, first: bool) -> Read | None:
         if known := self.find(param.name):
@@ -214,6 +256,18 @@ class Binder:
         name, default = PREVIOUS_ROUND.format(source.name), None if default is MISSING else default
         return self.at.cover(Read(param.name, name, wanted, default))
 
+    def _last_run(self, param: Parameter, source: FromLastRun) -> Read:
+        wanted = declared_type(param)
+        default = param.default if source.default is MISSING else source.default
+        if default is MISSING and not accepts(wanted, annotations.NoneType):
+            self.fault(f"parameter {param.name!r} has no value in the first run. Give default=.")
+        self.facts.last_runs.append((self, source.node, annotations.referent(wanted)))
+        self.facts.read.add(source.node)
+        head = getattr(self.facts.names.get(source.node), "produces", None)
+        name, default = f"{self.facts.plan}/{source.node}", None if default is MISSING else default
+        source = replace(source, name=head or name, default=default)
+        return self.at.cover(Read(param.name, source, wanted))
+
     def _external(self, param: Parameter, source: FromArtifact) -> Read:
         wanted = declared_type(param)
         subject = f"parameter {param.name!r}"
@@ -226,13 +280,16 @@ class Binder:
             self.fault(f"{subject} may be missing. Declare it {type_name(wanted)} | None.")
         elif why := unsupported(annotations.referent(wanted)):
             self.fault(f"{subject}: {why}")
+        self._refuse_own_head(subject, source)
+        return self.at.cover(Read(param.name, source, wanted))
+
+    def _refuse_own_head(self, subject: str, source: FromArtifact) -> None:
         plan, _, step = source.name.partition("/")
         if plan == self.facts.plan and step in self.facts.names:
             if source.window is None and source.partition is None and source.mapping is None:
                 self.fault(f"{subject} reads this plan's own {step!r}. Use from_step or window=.")
         elif plan == self.facts.plan and (hint := did_you_mean(step, self.facts.names)):
             self.fault(f"{subject} reads {source.name!r}, which is no step of this plan.{hint}")
-        return self.at.cover(Read(param.name, source, wanted))
 
 
 _RESOURCE = (

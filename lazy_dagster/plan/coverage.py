@@ -11,8 +11,8 @@ from typing import Any
 
 from lazy_dagster.plan.fingerprint.walk import Search
 from lazy_dagster.plan.nodes import Approval, Node, Step, is_effect
-from lazy_dagster.plan.policies import AtLeastOnce, AtMostOnce, Check
-from lazy_dagster.plan.sources import FromArtifact
+from lazy_dagster.plan.policies import AtLeastOnce, AtMostOnce, Check, Idempotent
+from lazy_dagster.plan.sources import FromArtifact, reads_heads
 from lazy_dagster.plan.wired import (
     Read,
     Wired,
@@ -162,7 +162,7 @@ def _heads_read_inside(step: Wired) -> list[Read]:
     found: dict[FromArtifact, None] = {}
 
     def note(thing: Any) -> bool:
-        if issubclass(type(thing), FromArtifact):
+        if reads_heads(thing):
             found[thing] = None
         return False
 
@@ -181,8 +181,8 @@ def _is_approval(thing: Any) -> bool:
 
 
 def _is_effect(thing: Any) -> bool:
-    kind = type(thing)
-    return thing is AtMostOnce or thing is AtLeastOnce or kind in (AtMostOnce, AtLeastOnce)
+    kinds = (AtMostOnce, AtLeastOnce, Idempotent)
+    return (thing if type(thing) is type else type(thing)) in kinds
 
 
 def _is_check(thing: Any) -> bool:

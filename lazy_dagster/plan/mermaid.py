@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from lazy_dagster.plan.nodes import Approval, Chain, Fallback, Loop, Map, Node, Parallel, Step
 from lazy_dagster.plan.outline import Wiring
 from lazy_dagster.plan.selection import is_predicate
-from lazy_dagster.plan.sources import FromArtifact
+from lazy_dagster.plan.sources import FromArtifact, FromConfig
 from lazy_dagster.plan.wired import INPUT, Wired, WiredRoute
 
 
@@ -41,7 +41,9 @@ class _Chart:
         """Draw the sources outside the plan, and an arrow for each read that has none yet."""
         for node in wiring.nodes.values():
             target = self._diamond(node) if isinstance(node, WiredRoute) else self._id(node.name)
-            for source in (read.source for call in node.calls for read in call.reads):
+            for source in (read.source for read in node.reads if node.calls):
+                if isinstance(source, FromConfig):
+                    continue
                 if isinstance(source, FromArtifact):
                     if (address := ("artifact", source.name)) not in self._ids:
                         yield f"{self._id(address)}[({_label(source.name)})]"

@@ -1,6 +1,6 @@
 """The nodes that a plan is declared from. They hold no logic: see `wiring` and the runtime."""
 
-from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypedDict, Unpack, overload
@@ -9,8 +9,8 @@ from typing_extensions import TypeVar
 
 from lazy_dagster.codecs import ArtifactRef
 from lazy_dagster.plan.errors import Site
-from lazy_dagster.plan.policies import Check, Duration, Effect, Retry, name_of
-from lazy_dagster.plan.sources import FromStep, Source
+from lazy_dagster.plan.policies import Check, Duration, Effect, Idempotent, Retry, name_of
+from lazy_dagster.plan.sources import COUNTS_IF_SET, FromStep, Source, dependencies
 
 T = TypeVar("T", default=Any, covariant=True)
 V = TypeVar("V")
@@ -53,7 +53,9 @@ def instances(kind: type[V], held: object) -> tuple[V, ...]:
 
 
 def as_node(node: NodeLike) -> Node:
-    """A node as it is, and a bare function as a step."""
+    """A node as it is, a bare function as a step, and a step together with its `outputs`."""
+    if isinstance(node, Step) and node.outputs:
+        return WithOutputs(node)
     return node if isinstance(node, Node) else Step(node)
 
 
@@ -64,7 +66,7 @@ class _Settings(TypedDict, total=False):
     produces: str | None
     checks: Sequence[Check | Target]
     pure: bool
-    effect: Effect | None
+    effect: Effect | Idempotent | None
     version: str | int | None
     retry: Retry | int | None
     timeout: Duration | None
@@ -74,6 +76,8 @@ class _Settings(TypedDict, total=False):
     owners: Sequence[str]
     group: str | None
     was: str | None
+    deps: Sequence[Any]
+    outputs: Sequence[str] | Mapping[str, Mapping[str, Any]]
     op_tags: Mapping[str, Any]
     asset: Mapping[str, Any]
 
@@ -89,6 +93,8 @@ class Step(Node, Generic[T]):
     former name, whose heads, checkpoints and effects it takes over. `T` is the type of its value,
     awaited and loaded.
 
+    `deps` are nodes or assets whose data versions are inputs, although no value is loaded.
+    `outputs` names fields of its result that become assets, or maps each to keywords of `Step`.
     `pool`, `tags`, `op_tags`, `owners` and `group` go to Dagster, as does `asset`, which holds
     keywords of `AssetSpec`.
     """
@@ -100,7 +106,7 @@ class Step(Node, Generic[T]):
     produces: str | None = None
     checks: Sequence[Check | Target] = ()
     pure: bool = False
-    effect: Effect | None = None
+    effect: Effect | Idempotent | None = None
     version: str | int | None = None
     retry: Retry | int | None = None
     timeout: Duration | None = None
@@ -110,6 +116,8 @@ class Step(Node, Generic[T]):
     owners: Sequence[str] = ()
     group: str | None = None
     was: str | None = field(default=None, compare=False)
+    deps: Sequence[Any] = field(default=(), metadata=COUNTS_IF_SET)
+    outputs: Sequence[str] | Mapping[str, Mapping[str, Any]] = field(default=(), compare=False)
     op_tags: Mapping[str, Any] = field(default_factory=dict, compare=False)
     asset: Mapping[str, Any] = field(default_factory=dict, compare=False)
 
@@ -136,9 +144,13 @@ class Step(Node, Generic[T]):
         if hasattr(type(self.target), "keys_by_input_name"):
             raise TypeError("a Dagster asset cannot be a step. Read its value with from_asset().")
         self._declare(name=self.name or name_of(self.target))
-        for setting, value in (("checks", self.checks), ("owners", self.owners)):
-            if isinstance(value, str | Check) or callable(value):
+        for setting in ("checks", "owners", "deps", "outputs"):
+            value = getattr(self, setting)
+            is_one = isinstance(value, str) or callable(value) or hasattr(value, "path")
+            if is_one or not isinstance(value or (), Iterable):
                 raise TypeError(f"step {self.name!r}: {setting} takes a list, even of one.")
+        named = (each.name if isinstance(each, Node) else each for each in self.deps or ())
+        vars(self)["deps"] = tuple(dep for each in named for dep in dependencies(each))
 
     @property
     def has_effect(self) -> bool:
@@ -159,6 +171,35 @@ class Chain(Node):
     was: str | None = field(default=None, compare=False)
     keys_are_messages: ClassVar[bool] = False  # Then another key may well bring the same deed.
     holders = ("nodes",)
+
+
+@dataclass(frozen=True)
+class OutputField:
+    """A field of the record that the step before it returns."""
+
+    name: str
+    step: str
+    is_versioned: bool
+
+    def __call__(self, record: Any) -> Any:
+        return record[self.name] if isinstance(record, Mapping) else getattr(record, self.name)
+
+
+class WithOutputs(Chain):
+    """A step, and then a step for each of its `outputs`. Its value is the first one's."""
+
+    def __init__(self, step: Step) -> None:
+        own = step.outputs if isinstance(step.outputs, Mapping) else {n: {} for n in step.outputs}
+        shared = {"pure": True, "group": step.group, "owners": step.owners}
+        fields = [
+            Step(
+                OutputField(name, step.name, isinstance(step.effect, Idempotent)),
+                **{"name": name, **shared, **settings, "inputs": {"record": step.name}},
+            )
+            for name, settings in own.items()
+        ]
+        self._declare(name=f"{step.name}_outputs", nodes=(step, *fields), outer=(), was=None)
+        vars(self).update(input=None, retry=None, timeout=None)
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -285,6 +326,11 @@ class Approval(Node):
 
 def is_effect(node: Node) -> bool:
     return isinstance(node, Step) and node.has_effect
+
+
+def is_recorded_effect(node: Node) -> bool:
+    """Whether it is an effect that must not simply be repeated."""
+    return is_effect(node) and not isinstance(getattr(node, "effect", None), Idempotent)
 
 
 def is_effect_or_approval(node: Node) -> bool:

@@ -9,9 +9,9 @@ from typing import Any, Protocol
 
 from lazy_dagster.plan.coverage import Coverage
 from lazy_dagster.plan.fingerprint import Memo
-from lazy_dagster.plan.nodes import Approval, Step, is_effect
+from lazy_dagster.plan.nodes import Approval, Step, is_effect, is_recorded_effect
 from lazy_dagster.plan.policies import Check
-from lazy_dagster.plan.sources import FromArtifact
+from lazy_dagster.plan.sources import FromArtifact, FromConfig, reads_heads
 from lazy_dagster.plan.wire_step import inner_effects_id
 from lazy_dagster.plan.wired import Call, Wired, WiredChain, WiredParallel, WiredRoute, WiredStep
 
@@ -92,7 +92,22 @@ class Wiring:
 
     @cached_property
     def has_effects(self) -> bool:
+        """Whether it has any that are recorded. With idempotent ones alone it only `writes`."""
+        return any(map(is_recorded_effect, self.root.node.walk()))
+
+    @cached_property
+    def writes(self) -> bool:
         return any(map(is_effect, self.root.node.walk()))
+
+    @cached_property
+    def has_versions(self) -> bool:
+        return any(node.is_versioned for node in self.nodes.values())
+
+    @cached_property
+    def configs(self) -> dict[str, Any]:
+        """The class of each node's run config, for those that take one."""
+        reads = (read for call in self.calls for read in call.reads)
+        return {r.source.name: r.type for r in reads if isinstance(r.source, FromConfig)}
 
     @cached_property
     def hosts(self) -> dict[str, WiredStep]:
@@ -135,7 +150,7 @@ class Wiring:
         """
         if any(getattr(call.fn, "reads_history", False) for call in self.calls):
             return True
-        sources = (read.source for call in self.calls for read in call.reads)
+        sources = (read.source for node in self.nodes.values() for read in node.reads)
         return any(
             isinstance(source, FromArtifact) and source.name in self.heads for source in sources
         )
@@ -235,7 +250,7 @@ def _order(node: Wired, before: tuple[str, ...], after: dict[str, tuple[str, ...
     if isinstance(node, WiredChain):
         for child in node.nodes:
             before = _order(child, before, after)
-        return (node.result,)
+        return (before[0],)
     if isinstance(node, WiredParallel):
         before = tuple(_order(child, before, after)[0] for child in node.nodes)
     elif isinstance(node, WiredRoute) and node.selector:
@@ -262,7 +277,7 @@ def _asset(
         owner=node.owner,
         deps=deps,
         after=after,
-        external=tuple(dict.fromkeys(s for s in sources if isinstance(s, FromArtifact))),
+        external=tuple(dict.fromkeys(s for s in sources if reads_heads(s))),
         checks=tuple(check for check, _ in node.checks) if isinstance(node, WiredStep) else (),
         resources=frozenset(r for n in runs for call in n.calls for r in call.resources.values()),
         code_version=hashlib.sha256(code.encode()).hexdigest()[:16],

@@ -82,6 +82,15 @@ class AtLeastOnce:
     once_per: Callable[..., Any] | None = field(default=None, compare=False)
 
 
+@dataclass(frozen=True)
+class Idempotent:
+    """A write that overwrites, such as a warehouse load, so that repeating it does no harm.
+
+    It waits for earlier nodes and approvals like any effect, but has no record: it runs in each
+    pass, and again when its inputs change. The hash of its value follows its inputs.
+    """
+
+
 Effect = AtMostOnce | AtLeastOnce
 
 

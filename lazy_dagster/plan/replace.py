@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from lazy_dagster.plan.binding import did_you_mean
 from lazy_dagster.plan.errors import Fault, PlanError, Site
-from lazy_dagster.plan.nodes import Chain, Node, NodeLike, Step, Target, as_node
+from lazy_dagster.plan.nodes import Chain, Node, NodeLike, Step, Target
 from lazy_dagster.plan.wiring import wire
 
 N = TypeVar("N", bound=Node)
@@ -60,7 +60,7 @@ def _in_place_of(old: Node, new: NodeLike) -> Node:
         fewer = takes < _parameters(old.target) and "**" not in takes
         inputs = {name: given for name, given in old.inputs.items() if name in takes or not fewer}
         return changed(old, target=target, inputs=inputs)
-    return changed(as_node(new), name=old.name)
+    return changed(new if isinstance(new, Node) else Step(new), name=old.name)
 
 
 def _parameters(target: Target) -> set[str]:

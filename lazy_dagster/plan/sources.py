@@ -1,14 +1,14 @@
 """Where a parameter's value comes from, when its name does not say."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from inspect import Parameter
-from typing import Any
+from typing import Any, TypeGuard
 
 MISSING: Any = Parameter.empty
 """Marks a value that was not given, where `None` could be a real value."""
 MAX_WINDOW = 100_000
-_COUNTS_IF_SET = {"counts_if_set": True}  # So that a field's default changes no fingerprint.
+COUNTS_IF_SET = {"counts_if_set": True}  # So that a field's default changes no fingerprint.
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,8 @@ class FromArtifact:
     window: int | None = None
     allow_missing: bool = False
     partition: str | Callable[[str], str] | None = None
-    mapping: Any = field(default=None, hash=False, metadata=_COUNTS_IF_SET)
-    allow_stale: bool = field(default=False, metadata=_COUNTS_IF_SET)
+    mapping: Any = field(default=None, hash=False, metadata=COUNTS_IF_SET)
+    allow_stale: bool = field(default=False, metadata=COUNTS_IF_SET)
 
     def __post_init__(self) -> None:
         if self.mapping is not None and not hasattr(self.mapping, "validate_partition_mapping"):
@@ -63,6 +63,30 @@ class FromAsset(FromArtifact):
     """An ordinary Dagster asset. `name` is its key, joined by slashes."""
 
 
+@dataclass(frozen=True)
+class FromLastRun(FromArtifact):
+    """See `from_last_run`. Wiring sets `name` to the head of `node`."""
+
+    node: str = ""
+    default: Any = field(default=MISSING, hash=False)
+
+    def __str__(self) -> str:
+        return f"<last run of {self.node}>"
+
+
+@dataclass(frozen=True)
+class FromConfig(FromArtifact):
+    """The run config of the node `name`."""
+
+    def __str__(self) -> str:
+        return f"<config of {self.name}>"
+
+
+class DataVersion:
+    """What a dependency is read as, in place of its value."""
+
+
+DATA_VERSIONS: Any = dict[str, DataVersion] | None
 Source = FromStep | FromStart | FromPreviousRound | FromResource | FromArtifact
 
 from_start = FromStart()
@@ -79,6 +103,38 @@ def from_step(name: str) -> FromStep:
 def from_previous_round(name: str, default: Any = MISSING) -> FromPreviousRound:
     """The value that a node of this loop had one round ago, or `default` if it had none."""
     return FromPreviousRound(name, default)
+
+
+def from_last_run(name: str, default: Any = MISSING) -> FromLastRun:
+    """The value that a node of this plan had in the last launch that ran to its end, or `default`.
+
+    A partition reads the nearest earlier one that has a value. What it reads is fixed for the
+    pass, and makes no value stale.
+    """
+    if not isinstance(name, str):
+        raise TypeError(f"from_last_run takes the node's name, not {name!r}")
+    return FromLastRun("", node=name, default=default)
+
+
+def reads_heads(source: object) -> TypeGuard[FromArtifact]:
+    """Whether it is a `from_artifact` or a `from_asset`."""
+    return type(source) in (FromArtifact, FromAsset)
+
+
+def dependencies(given: Any) -> Iterator[str | FromArtifact]:
+    """One entry of `deps=`. Wiring decides whether a plain name is a node or an asset."""
+    if isinstance(given, str) or reads_heads(given):
+        yield given
+    elif isinstance(given, FromStep):
+        yield given.name
+    elif hasattr(given, "keys_by_input_name"):
+        yield from sorted(map(from_asset, given.keys), key=str)
+    elif hasattr(given, "partition_mapping"):
+        yield from_asset(given.asset_key, mapping=given.partition_mapping)
+    elif hasattr(getattr(given, "key", given), "path") or isinstance(given, list):
+        yield from_asset(given)
+    else:
+        raise TypeError(f"deps takes steps' names, assets or asset keys, not {given!r}")
 
 
 def from_resource(name: str) -> FromResource:

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from lazy_dagster.plan import annotations, nodes
-from lazy_dagster.plan.binding import Binder, did_you_mean
-from lazy_dagster.plan.compat import type_name
+from lazy_dagster.plan.binding import Binder, PlanFacts, did_you_mean
+from lazy_dagster.plan.compat import accepts, type_name
 from lazy_dagster.plan.errors import Fault, PlanError
 from lazy_dagster.plan.policies import Retry, seconds
 from lazy_dagster.plan.selection import is_predicate, same_label
@@ -94,6 +94,16 @@ def check_labels(route: nodes.Route, verdict: Any, binder: Binder) -> None:
             binder.fault(f"no branch covers {uncovered}. Add one for each, or a default=.")
     elif not route.by and hasattr(annotations.bare(verdict), "model_fields"):
         binder.fault(f"its selector gives {type_name(verdict)}. Name the label's field in by=.")
+
+
+def check_last_runs(root: Wired, facts: PlanFacts) -> None:
+    heads = {node.name: node for node in root.walk() if node.artifact} if facts.last_runs else {}
+    for binder, name, wanted in facts.last_runs:
+        if name in heads and not accepts(wanted, given := heads[name].type):
+            binder.fault(f"it wants {type_name(wanted)}, but {name!r} gives {type_name(given)}.")
+        elif name not in heads and (name in facts.names or not binder.find(name)):
+            hint = did_you_mean(name, heads)
+            binder.fault(f"from_last_run reads {name!r}, which is no node with a head.{hint}")
 
 
 def duplicates(root: Wired) -> Iterator[Fault]:

@@ -2,15 +2,24 @@
 
 import inspect
 import re
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, get_args, get_origin
 
-from lazy_dagster.codecs import unsupported
+from lazy_dagster.codecs import is_table_type, unsupported
 from lazy_dagster.plan import annotations
 from lazy_dagster.plan.binding import Binder, declared_type, is_context
 from lazy_dagster.plan.compat import accepts, type_name
 from lazy_dagster.plan.fingerprint.bytecode import gives_value
-from lazy_dagster.plan.nodes import Step, Target
-from lazy_dagster.plan.policies import AtLeastOnce, AtMostOnce, Check, Duration, name_of, seconds
+from lazy_dagster.plan.nodes import OutputField, Step, Target
+from lazy_dagster.plan.policies import (
+    AtLeastOnce,
+    AtMostOnce,
+    Check,
+    Duration,
+    Idempotent,
+    name_of,
+    seconds,
+)
 from lazy_dagster.plan.sources import MISSING
 from lazy_dagster.plan.wired import Call, Read, WiredStep
 
@@ -34,16 +43,22 @@ def wire_step(step: Step, binder: Binder, **common: Any) -> WiredStep:
         **common,
         type=result,
         call=call,
+        deps=tuple(filter(None, map(binder.dependency, step.deps))),
         checks=tuple((check, _check_call(check, result, binder)) for check in checks),
         effect_ids=(inner_effects_id(step.name),) if call.contexts else (),
     )
     if step.effect is None:
         return wired
-    if not isinstance(step.effect, AtMostOnce | AtLeastOnce):
-        binder.fault(f"effect is {step.effect!r}. Pass AtMostOnce() or AtLeastOnce(), called.")
+    if not isinstance(step.effect, AtMostOnce | AtLeastOnce | Idempotent):
+        binder.fault(
+            f"effect is {step.effect!r}. Pass AtMostOnce() or AtLeastOnce(), called, or for a "
+            "write that overwrites, Idempotent()."
+        )
         return wired
     if step.pure:
         binder.fault("it is declared both pure and an effect. Keep one.")
+    if isinstance(step.effect, Idempotent):
+        return wired
     wired.effect_id = step.effect.id or step.name
     wired.effect_ids += (wired.effect_id,)
     if isinstance(step.effect, AtMostOnce) and step.effect.reconcile:
@@ -63,6 +78,8 @@ def wire_step(step: Step, binder: Binder, **common: Any) -> WiredStep:
 
 
 def _result_type(step: Step, call: Call, binder: Binder) -> Any:
+    if isinstance(step.target, OutputField):
+        return _field_type(step.target, binder)
     if call.returns is MISSING:
         binder.fault("it has no return annotation. Add the type of its result.")
         return Any
@@ -72,12 +89,26 @@ def _result_type(step: Step, call: Call, binder: Binder) -> Any:
     elif result is annotations.NoneType and step.effect is None:
         binder.fault(
             "it returns None, so it must exist for its effect. Declare effect=AtMostOnce() or "
-            "AtLeastOnce(), or return a value."
+            "AtLeastOnce(), or Idempotent() for a write that overwrites, or return a value."
         )
     elif why := unsupported(result):
         binder.fault(f"its result cannot be stored: {why}")
         return Any
     return result
+
+
+def _field_type(output: OutputField, binder: Binder) -> Any:
+    record = annotations.bare(binder.type_of(binder.find(output.step)))
+    if not binder.at.published:
+        binder.fault("a step in a Map, Loop or Fallback is no asset. Remove outputs=.")
+    if get_origin(record) in (dict, Mapping):
+        return annotations.referent(get_args(record)[-1])
+    has_fields = isinstance(record, type) and not is_table_type(record)
+    found = annotations.field_type(record, output.name) if has_fields else MISSING
+    if found is MISSING:
+        binder.fault(f"{output.step!r} gives {type_name(record)}, with no field {output.name!r}.")
+        return Any
+    return annotations.referent(found)
 
 
 def _check_call(check: Check, result: Any, binder: Binder) -> Call:

@@ -6,9 +6,21 @@ from functools import cached_property
 from typing import Any
 
 from lazy_dagster.plan.fingerprint import Memo, fingerprint
-from lazy_dagster.plan.nodes import Approval, Chain, Loop, Map, Node, Route, Step, Target, instances
-from lazy_dagster.plan.policies import Check
-from lazy_dagster.plan.sources import MISSING, FromArtifact
+from lazy_dagster.plan.nodes import (
+    Approval,
+    Chain,
+    Loop,
+    Map,
+    Node,
+    OutputField,
+    Route,
+    Step,
+    Target,
+    WithOutputs,
+    instances,
+)
+from lazy_dagster.plan.policies import Check, Idempotent
+from lazy_dagster.plan.sources import DATA_VERSIONS, MISSING, FromArtifact, FromLastRun
 
 # Values that no node produces. The brackets keep them apart from the user's names.
 INPUT = "<input>"
@@ -34,6 +46,11 @@ class Read:
     default: Any = MISSING
 
     @property
+    def is_dep(self) -> bool:
+        """Whether it is of `deps=`, and so fills no parameter."""
+        return not self.param and self.type is DATA_VERSIONS
+
+    @property
     def recalled(self) -> bool:
         """Whether it reads the previous round, the one source that has a default."""
         return self.default is not MISSING
@@ -54,7 +71,9 @@ class Call:
         """A hash of the code and the wiring. `memo` shares the work among a plan's calls."""
         wiring = [(read.param, str(read.source)) for read in self.reads]
         version = repr((self.version, wiring))
-        if defaults := [read.default for read in self.reads if read.recalled]:
+        defaults = [read.default for read in self.reads if read.recalled]
+        defaults += [r.source.default for r in self.reads if isinstance(r.source, FromLastRun)]
+        if defaults:
             return fingerprint((self.fn, defaults), version, memo=memo)
         return fingerprint(self.fn, version, memo=memo)
 
@@ -94,6 +113,20 @@ class Wired:
         """The name under which this node's value is found."""
         return self.name
 
+    @property
+    def title(self) -> str:
+        """The name that the user gave it."""
+        return self.result if isinstance(self.node, WithOutputs) else self.name
+
+    @cached_property
+    def is_versioned(self) -> bool:
+        """Whether its hash follows its inputs: an idempotent write's, or what gathers such."""
+        if isinstance(step := self.node, Step):
+            is_field = isinstance(step.target, OutputField) and step.target.is_versioned
+            return is_field or isinstance(step.effect, Idempotent)
+        gathers = isinstance(self, WiredMap | WiredParallel)
+        return gathers and any(node.is_versioned for c in self.children for node in c.walk())
+
     def walk(self) -> Iterator["Wired"]:
         yield self
         for child in self.children:
@@ -115,6 +148,11 @@ class WiredStep(Wired):
     reconcile: Call | None = None
     once_per: Call | None = None
     effect_id: str | None = None
+    deps: tuple[Read, ...] = ()
+
+    @property
+    def reads(self) -> list[Read]:
+        return [*super().reads, *self.deps]
 
     @cached_property
     def result_schema(self) -> dict[str, Any] | None:
@@ -138,6 +176,8 @@ class WiredChain(WiredGroup):
 
     @property
     def result(self) -> str:
+        if isinstance(self.node, WithOutputs):
+            return self.nodes[0].result
         return self.nodes[-1].result if self.nodes else self.name
 
 

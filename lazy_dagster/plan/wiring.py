@@ -37,6 +37,7 @@ def wire(plan: nodes.Chain, *, nested: bool = False, any_outer: bool = False) ->
     if facts.input is not MISSING and (why := unsupported(facts.input)):
         binder.fault(f"its input cannot be stored: {why}")
     root = _Wirer(facts).chain(plan, binder, node=plan, name=plan.name, owner="")
+    validation.check_last_runs(root, facts)
     if faults := [*facts.faults, *validation.duplicates(root)]:
         raise PlanError(faults)
     return Wiring(root, facts.input, facts.shapes, frozenset(facts.read))
@@ -93,6 +94,8 @@ class _Wirer:
     def chain(self, plan: nodes.Chain, binder: Binder, /, **common: Any) -> wired.WiredChain:
         children = tuple(self.wire(node, binder.at) for node in plan.nodes)
         effect_ids = tuple(id for child in children for id in child.effect_ids)
+        if isinstance(plan, nodes.WithOutputs):
+            binder.at.previous = Known(children[0].result, children[0].type)
         result = binder.type_of(binder.at.previous)
         return wired.WiredChain(**common, nodes=children, type=result, effect_ids=effect_ids)
 
@@ -143,7 +146,7 @@ class _Wirer:
             binder.at.join(fork)
             binder.at.known.update(fork.known.maps[0])
         self.facts.read.update(child.result for child in children)
-        result = TypedDict(group.name, {c.name: c.type for c in children})  # type: ignore[misc]
+        result = TypedDict(group.name, {c.title: c.type for c in children})  # type: ignore[misc]
         return wired.WiredParallel(**common, type=result, nodes=tuple(children))
 
     def fallback(self, group: nodes.Fallback, binder: Binder, /, **common: Any) -> Wired:
@@ -165,7 +168,7 @@ class _Wirer:
             if (item := annotations.item_type(given)) is MISSING:
                 binder.fault(f"a Map runs over a list or a tuple, not {type_name(given)}.")
         item = Any if item is MISSING else annotations.referent(item)
-        if each.key is None and any(map(nodes.is_effect, each.walk())):
+        if each.key is None and any(map(nodes.is_recorded_effect, each.walk())):
             binder.fault("a Map of effects needs key=, so that each keeps its identity.")
         known = Known(wired.ITEM.format(each.name), item)
         inside = at.fork(previous=known, published=False, shape=at.shape + wired.ITEM_SHAPE)

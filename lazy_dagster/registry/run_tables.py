@@ -125,6 +125,7 @@ FORMAT_2 = (
     "ALTER TABLE passes ADD COLUMN restating TEXT",
     "ALTER TABLE passes ADD COLUMN not_current TEXT",
     "ALTER TABLE checkpoints ADD COLUMN metadata TEXT",
+    "ALTER TABLE passes ADD COLUMN config TEXT",
     # In format 1 a new pass began empty, which hid the values of each step that it never reached.
     f"""INSERT INTO checkpoints ({_CARRIED}, pass, redo)
         SELECT c.{_CARRIED.replace(", ", ", c.")}, p.pass, 1

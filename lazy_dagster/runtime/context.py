@@ -121,7 +121,8 @@ class Context(Injected):
         """For the receiver of an effect: the same on every retry, resume and pass."""
         if self._idempotency_key is None:
             raise RuntimeError(
-                "only an effect has an idempotency key. Declare effect= on the step."
+                "only an effect has an idempotency key. Declare effect= on the step, as "
+                "AtMostOnce() or AtLeastOnce()."
             )
         return self._idempotency_key
 

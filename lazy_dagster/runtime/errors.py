@@ -54,3 +54,7 @@ class ArtifactUnavailable(LookupError):
 
 class StaleSource(ArtifactUnavailable):
     """It is unavailable until a correction has been restated."""
+
+
+class UnknownVersion(LookupError):
+    """Only Dagster's instance has this dependency's data version, and the run has no instance."""

@@ -31,6 +31,7 @@ class RunOptions(TypedDict, total=False):
     select: Collection[str] | None
     resources: Mapping[str, Any] | None
     partitions: Any
+    config: Mapping[str, Any] | None
 
 
 class Plan(Chain):
@@ -88,16 +89,17 @@ class Plan(Chain):
         select: Collection[str] | None = None,
         resources: Mapping[str, Any] | None = None,
         partitions: Any = None,
+        config: Mapping[str, Any] | None = None,
     ) -> Result:
         """Run one key until it is done, paused or rejected. A failure raises `PlanFailed`.
 
         Without a key the run is a new launch, and its heads are unpartitioned. `mode="auto"` joins
         an unfinished pass and otherwise opens a new one; "resume" only joins; "fresh" always opens.
         `select` runs just those steps. `partitions` lists the keys in order, for windows over keys
-        that are not days or hours.
+        that are not days or hours. `config` maps the names of steps to their `dagster.Config`.
         """
         given = RequestOptions(
-            select=select, resources=resources, partitions=partitions, batch=None
+            select=select, resources=resources, partitions=partitions, config=config, batch=None
         )
         return self.run_many([key], registry=registry, input=input, mode=mode, **given)[0]
 

@@ -213,6 +213,7 @@ def opening_of(settings: Settings) -> Opening:
         batch=settings.batch,
         run_id=settings.run_id,
         resources=settings.resource_settings,
+        config=settings.configs.to_store(settings.selected),
     )
 
 

@@ -7,8 +7,9 @@ from typing import Any
 import dagster as dg
 
 from lazy_dagster.orchestration.assets.specs import HEAD_METADATA
-from lazy_dagster.plan import FromArtifact, Wiring
+from lazy_dagster.plan import Wiring
 from lazy_dagster.plan.annotations import holds_many
+from lazy_dagster.plan.sources import reads_heads
 from lazy_dagster.runtime import Plan
 from lazy_dagster.runtime.partitions.calendars import Partitions
 from lazy_dagster.runtime.partitions.mapping import default_mapping, gives_one, too_many
@@ -68,8 +69,8 @@ class _Checker(dg.AssetSelection):
 def _check(wiring: Wiring, by_name: Mapping[Any, Partitions | None]) -> None:
     for node in (node for node in wiring.nodes.values() if node.calls):
         own = by_name.get(wiring.published[wiring.holders[node.name]].artifact)
-        for read in (read for call in node.calls for read in call.reads):
-            if not isinstance(source := read.source, FromArtifact) or source.partition:
+        for read in node.reads if node.calls else ():
+            if not reads_heads(source := read.source) or source.partition:
                 continue
             if (theirs := by_name.get(source.name)) is None:
                 continue

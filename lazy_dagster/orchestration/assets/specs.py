@@ -18,6 +18,7 @@ from lazy_dagster.orchestration.assets.tags import asset_tags
 from lazy_dagster.plan import Approval, FromArtifact, FromAsset, Step, Wiring
 from lazy_dagster.plan.compat import type_name
 from lazy_dagster.plan.fingerprint.walk import Search
+from lazy_dagster.plan.nodes import is_recorded_effect
 from lazy_dagster.plan.outline import Asset
 from lazy_dagster.runtime import Plan, PlanPaused
 from lazy_dagster.runtime.partitions.calendars import Partitions, has_time
@@ -227,4 +228,6 @@ def _waits(thing: Any) -> bool:
         return not _WAYS_TO_WAIT.isdisjoint(thing.co_names) or any(map(_waits, thing.co_consts))
     if issubclass(kind, type):
         return PlanPaused in thing.__mro__
-    return kind is Approval or hasattr(kind, "gates") or (kind is Step and thing.has_effect)
+    return (
+        kind is Approval or hasattr(kind, "gates") or (kind is Step and is_recorded_effect(thing))
+    )

@@ -13,7 +13,8 @@ from lazy_dagster.orchestration.assets.tags import op_tags
 from lazy_dagster.orchestration.config import PlanConfig, config_key, op_name
 from lazy_dagster.orchestration.ops.execution import NEXT, execute, output_name
 from lazy_dagster.orchestration.resource import REGISTRY_KEY
-from lazy_dagster.plan import Wiring
+from lazy_dagster.plan import FromArtifact, Wiring
+from lazy_dagster.plan.nodes import OutputField
 from lazy_dagster.runtime import Plan
 from lazy_dagster.runtime.partitions.calendars import Partitions
 
@@ -140,15 +141,20 @@ def _groups(wiring: Wiring) -> list[list[str]]:
     """One step each, except that a step which reads a later one's history shares an op with it.
 
     An op runs all its keys before the next op starts, and such steps must take turns key by key.
+    A step's `outputs` are in its op too.
     """
     positions = {step: position for position, step in enumerate(wiring.selectable)}
     producers = {asset.artifact: positions[asset.owner] for asset in wiring.assets.values()}
     groups: list[list[str]] = []
     end = -1
     for step, position in positions.items():
-        if position > end:
+        is_output = isinstance(getattr(wiring.nodes[step].node, "target", None), OutputField)
+        if position > end and not is_output:
             groups.append([])
         groups[-1].append(step)
-        sources = (s for a in wiring.assets.values() if a.owner == step for s in a.external)
-        end = max([end, *(producers.get(source.name, 0) for source in sources)])
+        inside = (node for node in wiring.nodes[step].walk() if node.owner == step and node.calls)
+        sources = (read.source for node in inside for read in node.reads)
+        end = max(
+            [end, *(producers.get(s.name, 0) for s in sources if isinstance(s, FromArtifact))]
+        )
     return groups

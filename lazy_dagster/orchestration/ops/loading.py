@@ -3,8 +3,8 @@
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import cache
-from typing import Any
+from functools import cache, partial
+from typing import Any, get_args
 
 import dagster as dg
 
@@ -13,9 +13,12 @@ from lazy_dagster.journal.freshness import Refs
 from lazy_dagster.orchestration.assets.reads import partitions_by_name
 from lazy_dagster.orchestration.assets.specs import HEAD_METADATA
 from lazy_dagster.orchestration.io_manager import stores_in
+from lazy_dagster.orchestration.ops.data_versions import data_versions
 from lazy_dagster.plan import FromArtifact
+from lazy_dagster.plan.sources import DataVersion
 from lazy_dagster.registry import Registry
 from lazy_dagster.registry.provenance import producers
+from lazy_dagster.runtime.errors import UnknownVersion
 from lazy_dagster.runtime.request import AssetPartitions
 
 
@@ -43,13 +46,20 @@ class AssetLoader:
             return None
         node = self._graph.get(key)
         head = node.metadata.get(HEAD_METADATA)
-        if head == source.name or (head is None and self._stores_here(node.io_manager_key)):
+        is_dep = DataVersion in (as_, *get_args(as_))
+        is_known = partial(producers.partitioning_of, self._registry.catalog, source.name)
+        if head == source.name:
+            return None
+        # An asset that returns nothing has no head, whatever its IO manager.
+        if head is None and self._stores_here(node.io_manager_key) and (not is_dep or is_known()):
             return None
         if head:  # A plan's asset under a key prefix.
             return str(head)
         is_bare = node.metadata.get("dagster/auto_created_stub_asset")
-        if is_bare and producers.partitioning_of(self._registry.catalog, source.name):
+        if is_bare and is_known():
             return None  # Another code location keeps it in this registry.
+        if is_dep:
+            return self._versions(key, partitions)
         is_partitioned = node.is_partitioned
         with self._lock:
             refs = {p: self._load_once(key, p if is_partitioned else None, as_) for p in partitions}
@@ -60,6 +70,14 @@ class AssetLoader:
                     "it. If it returns nothing, name it in deps= instead."
                 )
         return {partition: ref for partition, ref in refs.items() if ref}
+
+    def _versions(self, key: dg.AssetKey, partitions: Sequence[str | None]) -> Refs:
+        """Handles for their hashes alone: nothing is stored."""
+        if self._instance is None:
+            raise UnknownVersion(key.to_user_string())
+        found = data_versions(self._instance, key, partitions)
+        versions = {at: found.get(at) or found.get(None) for at in partitions}
+        return {at: self._registry.stage(text).ref for at, text in versions.items() if text}
 
     def _load(self, key: dg.AssetKey, partition: str | None, as_: Any) -> ArtifactRef[Any] | None:
         # A database's IO manager gives an empty table for a partition that was never written.

@@ -9,7 +9,7 @@ import dagster as dg
 from lazy_dagster.journal.states import PauseKind
 from lazy_dagster.orchestration import _dagster
 from lazy_dagster.orchestration.assets.specs import PlanSpecs
-from lazy_dagster.orchestration.config import own_config, plans_beside
+from lazy_dagster.orchestration.config import own_config, plans_beside, steps_config
 from lazy_dagster.orchestration.ops.loading import AssetLoader, partitions_in
 from lazy_dagster.orchestration.registry_guard import RegistryGuard
 from lazy_dagster.orchestration.reporting.metadata import redacted
@@ -37,6 +37,7 @@ class PlanRunner:
         carry_over(specs.wiring, registry)  # The config may name launches from before a rename.
         self._guard = RegistryGuard(context.instance, registry, specs, origin)
         given = _dagster.config_of_run(context.get_step_execution_context())
+        self._steps_config = steps_config(given, specs.plan)
         self.config = own_config(given, specs.plan, context.job_def.resource_defs)
 
     def options(self, resources: Mapping[str, Any], loader: AssetLoader) -> RequestOptions:
@@ -50,6 +51,7 @@ class PlanRunner:
             log=context.log,
             beside=self._beside,
             op_context=context,
+            config=self._steps_config,
         )
 
     def run(

@@ -17,12 +17,13 @@ from lazy_dagster.journal.states import CheckpointState, PauseKind
 from lazy_dagster.journal.tables import to_json
 from lazy_dagster.plan.policies import seconds
 from lazy_dagster.registry import MissingArtifact, Provenance
+from lazy_dagster.registry.values.versions import with_version
 from lazy_dagster.runtime import conditions
 from lazy_dagster.runtime.engine.carried_files import with_files
 from lazy_dagster.runtime.engine.frame import Value
 from lazy_dagster.runtime.engine.halts import Due, Failed, Halt, Paused, Stopped
 from lazy_dagster.runtime.engine.reads import Reads
-from lazy_dagster.runtime.engine.task import Outcome, Start, Task, Work
+from lazy_dagster.runtime.engine.task import Outcome, Start, Task, Work, digest
 from lazy_dagster.runtime.errors import (
     CheckFailed,
     PlanPaused,
@@ -45,6 +46,8 @@ def run_and_commit(
 
     try:
         outcome = work(start)
+        if task.node.is_versioned and task.name == task.node.name and not outcome.recalled:
+            outcome = _with_version(record, task, start, outcome)
         if task.check and outcome.value is not None:
             checks = task.check(outcome.value)
     except (Superseded, Due):
@@ -81,6 +84,16 @@ def hold(
     pause = Pause(pass_.plan, pass_.key, *address, id, owner, kind, reason, condition, time.time())
     pauses.hold(record, pause._replace(**fields))
     return Paused(reason, [address])
+
+
+def _with_version(record: PassRecord, task: Task, start: Start, outcome: Outcome) -> Outcome:
+    """A write's result may be the same although it has written other data."""
+    assert outcome.value is not None
+    files = sorted(file[0] for file in start.files.values())
+    version = digest(
+        task.code, to_json({**task.inputs, **start.noted}), record.pass_.partition, *files
+    )
+    return outcome._replace(value=with_version(record.registry.artifacts, outcome.value, version))
 
 
 def _as_halt(

@@ -17,16 +17,18 @@ from lazy_dagster.journal.record import PassRecord, Superseded, lock_name
 from lazy_dagster.journal.states import CheckpointState, Restating
 from lazy_dagster.plan import MISSING, FromArtifact
 from lazy_dagster.plan.nodes import is_effect_or_approval
+from lazy_dagster.plan.sources import DATA_VERSIONS, FromLastRun
 from lazy_dagster.plan.wired import INPUT, Wired, WiredApproval, WiredChain
 from lazy_dagster.registry import Head, MissingArtifact, Registry
 from lazy_dagster.registry.provenance import sources
 from lazy_dagster.runtime import nesting, tracing
 from lazy_dagster.runtime.context import Context
-from lazy_dagster.runtime.engine import artifacts
+from lazy_dagster.runtime.engine import artifacts, last_run
 from lazy_dagster.runtime.engine.artifacts import Found
 from lazy_dagster.runtime.engine.carried_files import with_files
 from lazy_dagster.runtime.engine.commit import run_and_commit
 from lazy_dagster.runtime.engine.decide import Action, Decision, decide
+from lazy_dagster.runtime.engine.dependencies import Versions, versions_of
 from lazy_dagster.runtime.engine.frame import Frame, Value
 from lazy_dagster.runtime.engine.halts import (
     Due,
@@ -71,6 +73,7 @@ class Engine:
         self.predecessors: dict[str, Any] = {}
         self.approved_artifacts: dict[FromArtifact, Found] = {}
         self.late_artifacts: set[FromArtifact] = set()  # Those that no approval has listed.
+        self._last_runs: dict[str, ArtifactRef[Any] | None] = {}
         self.reads = Reads(self.wiring, record)
 
     def first_frame(self) -> Frame:
@@ -111,7 +114,7 @@ class Engine:
         record.open()
         if decision.action is Action.REUSE and not task.check:  # No user code runs, so no lock.
             return self._commit(task, work, seen, decision)
-        with self.lock(task.frame, task.name, across_passes=task.is_effect):
+        with self.lock(task.frame, task.name, across_passes=task.is_effect or task.overwrites):
             if (stored := record.refresh(task.address)) is not seen:
                 seen, decision = stored, decide(task, stored, self)
             if decision.action is Action.KEEP:
@@ -147,6 +150,19 @@ class Engine:
             found = self.approved_artifacts.setdefault(source, found)
         self.reads.note(frame, node, found.sources, source.allow_stale)
         return found
+
+    def find_last_run(self, source: FromLastRun) -> ArtifactRef[Any] | None:
+        """Every node of a pass gets what the first one to ask has got."""
+        if source.node not in self._last_runs:
+            where = (self.settings, self.registry, self.record.pass_, self.record.rows.copy())
+            self._last_runs.setdefault(source.node, last_run.find(*where, source))
+        return self._last_runs[source.node]
+
+    def find_dependency(self, node: Wired, frame: Frame, source: FromArtifact) -> Versions:
+        seen = self.record.rows.get((node.name, frame.scope))
+        find = partial(self.find_artifact, node, frame, source, DATA_VERSIONS)
+        is_others = bool(self.settings.only) and frame.owner(node) not in self.settings.only
+        return versions_of(self.settings, self.record.pass_, source, find, seen, is_others)
 
     def lock(self, frame: Frame, name: str, across_passes: bool) -> AbstractContextManager[Any]:
         plan, key, number = self.record.pass_.id

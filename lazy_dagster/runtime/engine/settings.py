@@ -23,6 +23,7 @@ from lazy_dagster.runtime.calendar import Calendar, IsoCalendar, ListedCalendar,
 from lazy_dagster.runtime.engine.event_loop import EventLoop
 from lazy_dagster.runtime.engine.partitionings import AssetPartitions, Partitionings
 from lazy_dagster.runtime.result import NodeReport
+from lazy_dagster.runtime.step_config import Configs
 
 LoadAsset = Callable[[FromArtifact, Sequence[str | None], Any], Refs | str | None]
 """Given a `from_asset`, the partitions wanted and the type of one: put each value that exists
@@ -42,6 +43,7 @@ class RequestOptions(Surroundings, total=False):
     """The options of `Request` that other functions pass on to it."""
 
     select: Collection[str] | None
+    config: Mapping[str, Any] | None
     run_id: str | None
     batch: str | None
     load_asset: LoadAsset | None
@@ -72,6 +74,7 @@ class Settings:
         on_node: Callable[[str, NodeReport], object] | None = None,
         beside: Collection[HasWiring] = (),
         op_context: Any = None,
+        config: Mapping[str, Any] | None = None,
     ) -> None:
         if mode not in get_args(Mode):
             raise ValueError(f"mode must be one of {get_args(Mode)}, not {mode!r}")
@@ -92,7 +95,7 @@ class Settings:
         )
         self.log, self.on_node = log or logging.getLogger("lazy_dagster"), on_node
         self.loop, self.interrupted = EventLoop(), threading.Event()
-        self.op_context = op_context
+        self.op_context, self.configs = op_context, Configs(self.wiring, config)
         self.shared: dict[str, Any] = {}
         self.beside = {other.wiring.name: other.wiring for other in beside}
         self._functions: dict[Call, str] = {}

@@ -30,6 +30,7 @@ class Task(NamedTuple):
     Its checkpoint is valid for the same `code` and `inputs`, which are hashes by label. A change
     to `checks_code` alone only runs `check` again. `basis` holds the checkpoints that it rests on.
     `files` are inputs too. `covers` gives what an approval inside its step would cover.
+    An idempotent write `overwrites`; unlike one that `is_effect`, it has no record.
     """
 
     frame: Frame
@@ -45,6 +46,7 @@ class Task(NamedTuple):
     check: Callable[[Product], tuple[CheckReport, ...]] | None = None
     memo: str | None = None
     is_effect: bool = False
+    overwrites: bool = False
     needs_value: bool = True
     covers: Callable[[], dict[str, Value]] = dict
 

@@ -142,7 +142,7 @@ class InnerWork:
         values = self.task.covers()
         self.noted.update({COVERED + label: value.hash for label, value in values.items()})
         # A plan that only asks is a gate for what the step does next with all that it has so far.
-        if asking.has_effects or not self.frame.wiring.coverage.leads_to_effect(self.task.node):
+        if asking.writes or not self.frame.wiring.coverage.leads_to_effect(self.task.node):
             return values
         return with_outer(self._results.copy(), values)
 

@@ -7,7 +7,8 @@ from lazy_dagster.journal.approvals import ApprovalRequest
 from lazy_dagster.journal.checkpoints import Checkpoint
 from lazy_dagster.journal.reasons import listed
 from lazy_dagster.journal.states import ApprovalState, PauseKind
-from lazy_dagster.plan import FromArtifact, Wiring
+from lazy_dagster.plan import Wiring
+from lazy_dagster.plan.sources import reads_heads
 from lazy_dagster.registry.provenance.sources import Source
 from lazy_dagster.runtime.engine import artifacts
 from lazy_dagster.runtime.engine.commit import hold
@@ -26,10 +27,10 @@ def require_covered(engine: Engine, task: Task, frame: Frame, inner: Wiring) -> 
         (read.source, read.type)
         for call in inner.calls
         for read in call.reads
-        if isinstance(read.source, FromArtifact)
+        if reads_heads(read.source)
         and (read.source not in engine.approved_artifacts or read.source in engine.late_artifacts)
     ]
-    if not (reads and (inner.has_effects or task.frame.wiring.coverage.leads_to_effect(task.node))):
+    if not (reads and (inner.writes or task.frame.wiring.coverage.leads_to_effect(task.node))):
         return
     if not (gates := _gates_before(engine, frame, task)):
         return

@@ -23,7 +23,7 @@ def run_parallel(engine: Engine, group: WiredParallel, frame: Frame) -> Value:
     inputs = {node.result: frame.need(group, node.result) for node in group.nodes}
 
     def gather(_: Start) -> Outcome:
-        values = {node.name: inputs[node.result].load(engine.registry) for node in group.nodes}
+        values = {node.title: inputs[node.result].load(engine.registry) for node in group.nodes}
         return Outcome(engine.registry.stage(values, as_=group.type))
 
     code = digest(*(node.name for node in group.nodes))

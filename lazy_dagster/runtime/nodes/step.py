@@ -8,6 +8,7 @@ from typing import Any
 from lazy_dagster.journal.contents import waited_for
 from lazy_dagster.journal.reasons import Cause
 from lazy_dagster.journal.tables import to_json
+from lazy_dagster.plan import Idempotent
 from lazy_dagster.plan.wired import Call, Wired, WiredStep
 from lazy_dagster.runtime import files
 from lazy_dagster.runtime.conditions import FileReady
@@ -28,17 +29,21 @@ from lazy_dagster.runtime.nodes.effect import EffectRun
 def run_step(engine: Engine, step: WiredStep, frame: Frame) -> Value:
     declared = step.node
     engine.reached.update((id, frame.scope) for id in step.effect_ids)
-    arguments = Arguments(engine, frame, step, step.call.reads)
+    arguments = Arguments(engine, frame, step, step.call.reads + step.deps)
     task = _task(engine, step, frame, arguments)
 
     def attempt(start: Start) -> Outcome:
         about = (engine, task, start, frame.within(declared.timeout), arguments)
         prepare = partial(Attempt.prepare, *about, isolate=declared.isolate)
-        if declared.effect:
+        if task.is_effect:
             if arguments.problem:  # An input that is unavailable has not changed; it is an error.
                 raise arguments.problem
-            return EffectRun(engine, task, step, start, arguments.hashes, prepare).perform()
+            values, hashes = arguments.without_versions(frame)
+            deed = task._replace(values=values)
+            return EffectRun(engine, deed, step, start, hashes, prepare).perform()
         call = prepare(step.call)
+        if task.overwrites:
+            _require_current(engine, task)
         product = call.produce()
         if start.files:
             require_unchanged(engine.registry, {**task.files, **waited_for(call.ctx.files)})
@@ -80,6 +85,14 @@ def run_part(
     return engine.resolve(task, work)
 
 
+def _require_current(engine: Engine, task: Task) -> None:
+    """As before any effect: a runner that has been overtaken must not write what is outdated."""
+    require_unchanged(engine.registry, task.files)
+    engine.reads.require_uncorrected()
+    with engine.record.writing(False) as tx:
+        engine.record.fence(tx, task.basis)
+
+
 def _before_archiving(
     engine: Engine, task: Task, start: Start, problem: BaseException
 ) -> Outcome | None:
@@ -106,18 +119,24 @@ def _before_archiving(
 
 def _task(engine: Engine, step: WiredStep, frame: Frame, arguments: Arguments) -> Task:
     code = frame.settings.code
-    task = Task.of(frame, step, arguments.values, code=code(step.call), type=step.type)
+    others = arguments.other_inputs
+    values = others | arguments.values if others else arguments.values
+    task = Task.of(frame, step, values, code=code(step.call), type=step.type)
+    if others:
+        task = task._replace(values=arguments.values)
     if step.call.contexts:
         task = task._replace(covers=partial(inside_step, engine, frame, step))
     if step.checks:
         checks_code = digest(*(code(call) for _, call in step.checks))
         check = partial(checks.check_product, engine, frame, step)
         task = task._replace(checks_code=checks_code, check=check)
-    if step.node.pure:
+    if step.node.pure and arguments.knows_versions:
         place = frame.key + frame.scope if step.call.contexts else ""
         memo = digest(engine.wiring.name, step.name, task.code, to_json(task.inputs), place)
         task = task._replace(memo=memo)
-    if step.node.effect:  # One that a person settled may have no value.
+    if isinstance(step.node.effect, Idempotent):
+        task = task._replace(overwrites=True)
+    elif step.node.effect:  # One that a person settled may have no value.
         is_read = bool(frame.host or step.checks) or step.name in engine.wiring.read
         task = task._replace(is_effect=True, needs_value=is_read)
     return task

@@ -7,18 +7,21 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from lazy_dagster.codecs import ArtifactRef
 from lazy_dagster.journal import contents, freshness, scopes
 from lazy_dagster.journal.checkpoints import UNAVAILABLE, Address, Checkpoint
 from lazy_dagster.journal.freshness import Lookup, Partition
 from lazy_dagster.journal.record import PassRecord
 from lazy_dagster.journal.states import CheckpointState
 from lazy_dagster.plan import FromArtifact, Wiring
+from lazy_dagster.plan.sources import FromLastRun
 from lazy_dagster.plan.wired import Wired, WiredApproval, WiredRoute, WiredStep
 from lazy_dagster.runtime import files
 from lazy_dagster.runtime.context import Context
-from lazy_dagster.runtime.engine import artifacts
+from lazy_dagster.runtime.engine import artifacts, last_run
 from lazy_dagster.runtime.engine.artifacts import Found
 from lazy_dagster.runtime.engine.decide import what_changed
+from lazy_dagster.runtime.engine.dependencies import Versions
 from lazy_dagster.runtime.engine.engine import Engine
 from lazy_dagster.runtime.engine.frame import Frame, Value
 from lazy_dagster.runtime.engine.halts import Failed, Paused, Rejected, Stopped
@@ -65,7 +68,7 @@ class ReplayEngine(Engine):
         """End a task as it did in the past pass, if its inputs are as they were."""
         node, host, row = task.node, task.frame.host, self.past.rows.get(task.address)
         is_step = isinstance(node, WiredStep) and task.name == node.name
-        acts = task.is_effect or isinstance(node, WiredApproval)
+        acts = task.is_effect or task.overwrites or isinstance(node, WiredApproval)
         is_choice = task.name.endswith(_CHOICES) and row is not None and row.is_done
         # Inside a step that runs, all runs again but for its effects and approvals.
         as_before = acts if host else (acts or is_step or is_choice) and node.name not in self.new
@@ -105,6 +108,15 @@ class ReplayEngine(Engine):
             sources=()
         )
 
+    def find_last_run(self, source: FromLastRun) -> ArtifactRef[Any] | None:
+        past = self.past
+        found = last_run.find(self.settings, self.registry.real, past.pass_, past.rows, source)
+        return found and self.registry.ref(found.hash)
+
+    def find_dependency(self, node: Wired, frame: Frame, source: FromArtifact) -> Versions:
+        """No value is loaded, so there is nothing to take from the past."""
+        return Versions({}, is_known=False)
+
     def context(self, frame: Frame, step: str) -> Context:
         live = vars(super().context(frame, step))
         live["_stored_partitions"] = self.stored_partitions(self.registry.real)
@@ -136,7 +148,7 @@ class ReplayEngine(Engine):
     def _hold(self, task: Task, _: Start) -> Outcome:
         """What comes after an effect or a yes may depend on it, so the replay ends here."""
         host, scope = task.frame.host, task.frame.scope
-        deed = "be performed" if task.is_effect else "ask a person"
+        deed = "ask a person" if isinstance(task.node, WiredApproval) else "be performed"
         subject = f"its {task.name!r} in {scope}" if host else "it"
         reason = f"{subject} would {deed}"
         if task.address in self.past.rows:

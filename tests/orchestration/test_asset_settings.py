@@ -130,6 +130,20 @@ def test_reading_an_asset_that_returns_nothing_names_the_cause(one_site):
     assert "name it in deps= instead" in one_site.run().error
 
 
+def test_reading_every_partition_names_the_cause(one_site):
+    @dg.asset(partitions_def=JANUARY, io_manager_key="registry_io_manager")
+    def daily() -> int:
+        return 1
+
+    def count(days: list[int]) -> int:
+        return len(days)
+
+    plan = Plan("p", Step(count, inputs={"days": from_asset(daily)}))
+    one_site.load(plan, days=None, beside=dg.Definitions(assets=[daily]))
+    assert one_site.run(D1, select=["daily"]).success
+    assert "An unpartitioned plan reads every partition" in one_site.run(select=["p/count"]).error
+
+
 def measured(ctx: Context) -> int:
     ctx.metadata(day=ctx.window.start.day, score=0.5, report=dg.MetadataValue.md("# Fine"))
     return 1

@@ -60,7 +60,7 @@ def find(
     except Exception as problem:
         return Found({}, problem=problem)
     refs = {partition: lookup[0][partition] for partition in partitions if partition in lookup[0]}
-    why = _why_unavailable(source, name, Wanted(partitions, is_many), lookup, kind)
+    why = _why_unavailable(source, name, Wanted(partitions, is_many, is_all), lookup, kind)
     # `allow_missing` would hide a slip for ever. Own names and assets are checked when built.
     is_checked = type(source) is FromAsset or name.startswith(f"{pass_.plan}/")
     if not (any(lookup) or is_checked) and (meant := _misspelling_of(registry, name)):
@@ -111,7 +111,13 @@ def _why_unavailable(
         return None
     keys = ", ".join(key for key in missing[:20] if key)
     more = f" and {len(missing) - 20} more" if len(missing) > 20 else ""
-    why = freshness.explain(refused, missing, "Produce it first.")
+    advice = "Produce it first."
+    if wanted.is_all:
+        advice = (
+            "An unpartitioned plan reads every partition. Produce those too, or read it with "
+            "allow_missing=True or a mapping=."
+        )
+    why = freshness.explain(refused, missing, advice)
     return f"{name!r} has no current value{keys and ' for '}{keys}{more}{why}"
 
 

@@ -248,7 +248,8 @@ def test_input_resources_and_the_backfill_id_reach_a_step(site):
     site.load(Plan("p", price, input=Order), resources={"desk": Desk(fee=2)})
 
     assert "needs an input" in site.run(D1).error
-    assert "amount" in site.run(D1, input={"amount": "lots"}).error
+    with pytest.raises(dg.DagsterInvalidConfigError, match="input:amount"):
+        site.run(D1, input={"amount": "lots"})
     assert site.run(D1, input=Order(amount=5), tags={"dagster/backfill": "abc"}).success
     assert site.registry.load("p/price", D1) == "7 in abc"
 

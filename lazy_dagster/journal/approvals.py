@@ -1,8 +1,10 @@
 """Requests for approval, and the answers that people give to them."""
 
 import json
+import re
 import time
 import uuid
+from collections import Counter
 from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -27,6 +29,10 @@ from lazy_dagster.journal.states import (
 )
 from lazy_dagster.journal.tables import JSON, SEALED, Source, Table, Writer, stored_as
 from lazy_dagster.registry import Registry
+
+LATE = "read later "
+"""Starts the label of a head that came to light only when a later step built a plan."""
+_HEAD = re.compile("(outer )*<(?!input>|item of |previous )")
 
 
 class ApprovalRequest(NamedTuple):
@@ -60,9 +66,16 @@ class ApprovalRequest(NamedTuple):
         return is_late and self.state is ApprovalState.PENDING
 
     def is_about(self, covers: Mapping[str, str], files: Files) -> bool:
-        """Whether its answer holds for these. Renaming a value, or dropping one, voids nothing."""
+        """Whether its answer holds for these.
+
+        Renaming a value voids nothing, nor does dropping one of the plan's own. But a head that
+        has gone missing changes what is made from it.
+        """
         changed = contents.differing(self.files, files, self.asked_at)
-        return is_among(covers, self.covers) and not changed
+        gone = [label for label in self.covers if label not in covers and _HEAD.match(label)]
+        renamed = Counter(hash for label, hash in covers.items() if label not in self.covers)
+        is_whole = Counter(self.covers[label] for label in gone) <= renamed
+        return is_whole and is_among(covers, self.covers) and not changed
 
     def __str__(self) -> str:
         return f"{self.plan}/{self.node}{self.scope} [{self.key}]"

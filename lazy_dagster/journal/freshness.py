@@ -26,13 +26,15 @@ Refs = dict[Partition, ArtifactRef[Any]]
 class NotCurrent(NamedTuple):
     """Why a partition has no current value. A window may leave out one that `is_gap`.
 
-    `hash` is that of the head which was refused. One that `is_stale` waits for a restatement.
+    `hash` is that of the head which was refused. One that `is_stale` waits for a restatement,
+    which runs no ordinary asset.
     """
 
     why: str
     is_gap: bool = True
     hash: str | None = None
     is_stale: bool = False
+    is_asset: bool = False
 
     def __str__(self) -> str:
         return self.why
@@ -77,7 +79,11 @@ def explain(
 ) -> str:
     """The end of a sentence that says that these partitions have no current value."""
     why = next((refused[partition] for partition in missing if partition in refused), None)
-    if why and why.is_stale:
+    if why and why.is_asset:
+        advice = (
+            "Materialise it again, remove it with `lazy-dagster rm`, or read it with allow_stale."
+        )
+    elif why and why.is_stale:
         advice = "Run `lazy-dagster restate`" + (
             ", or read it with allow_stale." if why.hash else ", and then that key."
         )
@@ -111,16 +117,18 @@ def judge(
 ) -> Lookup:
     """Sort `heads` by what is on record of them and their producers, now or at an earlier time."""
     refs, refused = _by_producers(registry, name, partitions, heads, as_of)
-    for at, mark in sources.marks(registry.catalog, name, [p or "" for p in heads]).items():
+    for at, mark in sources.marks(registry.catalog, name, [p or "" for p in partitions]).items():
         partition = at or None
         if mark.cause is StaleCause.CORRECTED and mark.since <= as_of:
             refs.pop(partition, None)
+            head = heads.get(partition)
             if allow_stale:
-                refs[partition] = heads[partition].ref
                 refused.pop(partition, None)
+                refs |= {partition: head.ref} if head else {}
             elif partition not in refused:
-                hash = heads[partition].hash
-                refused[partition] = NotCurrent(f"it is stale: {mark.why}", False, hash, True)
+                is_asset = bool(head and head.provenance.step and not head.provenance.plan)
+                why, hash = f"it is stale: {mark.why}", head.hash if head else None
+                refused[partition] = NotCurrent(why, False, hash, True, is_asset)
             elif not refused[partition].is_gap:
                 refused[partition] = refused[partition]._replace(is_stale=True)
     return refs, refused

@@ -127,6 +127,14 @@ class PassRecord:
         with self.writing() as tx:
             self.erase(tx, addresses)
 
+    def under(self, prefix: str, node: str) -> list[Checkpoint]:
+        """A node's checkpoints whose scope starts with `prefix`."""
+        where, span = (
+            f"{OF_PASS} AND node = ? AND scope >= ? AND scope < ?",
+            scopes.upper_bound(prefix),
+        )
+        return CHECKPOINTS.select(self.registry, where, *self.pass_.id, node, prefix, span)
+
     def forget_under(self, prefix: str) -> None:
         """Erase the checkpoints whose scope starts with `prefix`."""
         sql = f"SELECT node, scope FROM checkpoints WHERE {OF_PASS} AND scope >= ? AND scope < ?"

@@ -65,7 +65,8 @@ _FRESHNESS_TABLES = (
     "CREATE INDEX producers_by_name ON producers (name)",
     "CREATE TABLE partitionings (id TEXT PRIMARY KEY, definition TEXT NOT NULL)",
     """INSERT INTO producers SELECT name, plan, max(step),
-        CASE WHEN max(CASE WHEN partition = '' THEN r.created_at END) = max(r.created_at)
+        CASE WHEN max(partition) = '' OR max(r.created_at) =
+            max(CASE WHEN partition = '' AND run_id IS NOT NULL THEN r.created_at END)
         THEN 'unpartitioned' ELSE 'keyed' END
         FROM heads h JOIN revisions r USING (name, partition, revision)
         WHERE plan IS NOT NULL AND step IS NOT NULL AND code IS NOT NULL GROUP BY name, plan""",

@@ -13,7 +13,7 @@ from lazy_dagster.journal import approvals, checkpoints, effects, freshness, pas
 from lazy_dagster.journal.opening import Opening
 from lazy_dagster.journal.passes import Pass
 from lazy_dagster.journal.states import Restating
-from lazy_dagster.plan import Wiring
+from lazy_dagster.plan import FromAsset, Wiring
 from lazy_dagster.plan.outline import HasWiring
 from lazy_dagster.registry import Registry
 from lazy_dagster.registry.provenance import sources
@@ -249,7 +249,9 @@ class Restater:
             return False
         self._unfinished.pop(unit, None)
         if steps := self._selection(wiring, pass_, _owners(wiring, ready) | owed, waiting):
-            result = self.execute(self._request(wiring, steps), pass_.key)
+            request = self._request(wiring, steps)
+            _require_loader(request, pass_)
+            result = self.execute(request, pass_.key)
             self._results[unit] = result
             if result.error and isinstance(result.error.__cause__, StaleSource):
                 waiting = {*waiting, *steps}  # It got further than before, to a source still stale.
@@ -312,6 +314,20 @@ def _require_no_calendar(wiring: Wiring, registry: Registry) -> None:
     has_window = any(source.window for a in wiring.assets.values() for source in a.external)
     if has_window and passes.last_calendar(registry, wiring.name) not in (None, "daily", "hourly"):
         raise ValueError(f"{wiring.name} reads a window of its keys. Pass them in partitions=.")
+
+
+def _require_loader(request: Request, pass_: Pass) -> None:
+    """Without its IO manager, an asset that the key has read would pass for a missing one."""
+    read = (source for asset in request.wiring.assets.values() for source in asset.external)
+    names = [] if request.load_asset else [s.name for s in read if type(s) is FromAsset]
+    for name in names:
+        if request.partitionings.of(request.registry, name) is None:
+            rows = checkpoints.of_pass(request.registry, pass_).values()
+            if any(at.startswith((f"<{name}>", f"<{name} ")) for row in rows for at in row.inputs):
+                raise ValueError(
+                    f"{pass_.plan} reads the asset {name!r}, which is not in the registry. Restate "
+                    "it with `lazy-dagster restate`, or with the job registry_restate."
+                )
 
 
 def _owners(wiring: Wiring, items: Iterable[Stale]) -> set[str]:

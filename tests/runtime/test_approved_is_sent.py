@@ -194,6 +194,30 @@ def test_a_file_that_is_named_far_down_a_table_is_an_input_of_the_step_that_open
         assert run(Plan("p", listing, content), registry, mode="resume").value == text
 
 
+@pytest.mark.parametrize("inside_a_step", [False, True])
+@pytest.mark.parametrize("key", [None, "2015-01-03"])
+def test_a_yes_is_void_once_a_partition_that_it_covered_is_gone(registry, bank, key, inside_a_step):
+    def pay(days: list[int], ctx: Context) -> str:
+        return bank.take(ctx, sum(days))
+
+    def paying():
+        days = from_artifact("desk/day", window=key and 2, allow_missing=True)
+        return Step(pay, effect=AtMostOnce(), inputs={"days": days})
+
+    def settle(ctx: Context) -> str:
+        return ctx.run(Plan("inner", paying()))
+
+    plan = Plan("p", amount, Approval("ok"), settle if inside_a_step else paying())
+    for day, value in (("2015-01-01", 1000), ("2015-01-02", -900)):
+        registry.publish("desk/day", value, partition=day)
+    only_wait(run(plan, registry, key), "approval").approve(by="cfo")
+    registry.rm("desk/day", "2015-01-02")
+    again = only_wait(run(plan, registry, key, mode="resume"), "approval")
+    assert bank.payments == []
+    again.approve(by="cfo")
+    assert (run(plan, registry, key, mode="resume").status, bank.payments) == ("done", [1000])
+
+
 def test_parallel_approvals_do_not_wait_for_each_other(registry, world):
     def branch(name):
         return Plan(

@@ -20,7 +20,7 @@ def test_a_yes_covers_a_head_that_only_a_plan_built_in_a_later_step_reads(driver
     registry.publish("desk/sum", 999, partition=partition)
     for select in (None, ["settle"]):
         again = only_wait(driver.run(plan, mode="resume", select=select), "approval")
-    assert (registry.get(again.covers["<desk/sum>"]), bank.payments) == (999, [])
+    assert (registry.get(again.covers["read later <desk/sum>"]), bank.payments) == (999, [])
     again.approve(by="cfo")
     assert (driver.run(plan, mode="resume").status, bank.payments) == ("done", [999])
 

@@ -126,6 +126,8 @@ def test_a_missing_day_never_reads_the_value_of_a_run_without_a_key(registry, da
     fx.gives(1, None)  # A trial without a key changes nothing.
     with pytest.raises(PlanFailed, match="no current value for 2025-02-03"):
         reader.run("2025-02-03", registry=registry)
+    whole = Plan("all", fx.total("n", "fx/rate", allow_missing=True))
+    assert whole.run(registry=registry).value == 10
 
 
 @pytest.mark.parametrize(

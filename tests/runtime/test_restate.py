@@ -12,6 +12,7 @@ from lazy_dagster import (
     Step,
     Stop,
     from_artifact,
+    from_asset,
     restate,
 )
 from lazy_dagster.runtime import due, pending
@@ -126,6 +127,37 @@ def test_it_passes_through_approvals_and_effects_as_any_run_does(registry, fx):
     only_wait(restate(plan, registry=registry).results[0], "changed").settle("keep", by="cfo")
     assert restate(plan, registry=registry).left == []
     assert (bank.payments, fx.calls, pending(registry)) == ([5000], [f"amount {DAY}"], [])
+
+
+def test_an_undone_correction_leaves_an_effect_inside_a_checkpoint_undisputed(registry, fx, bank):
+    inner = Plan("inner", bank.step(), input=int)
+
+    def clerk(amount: int, ctx: Context) -> str:
+        return ctx.checkpoint("pay", lambda: ctx.run(inner, amount), str)
+
+    plan = Plan("pay", fx.derived("amount", "fx/rate"), clerk)
+    fx.gives(50)
+    plan.run(DAY, registry=registry)
+    for rate, status in ((5, "paused"), (50, "done")):
+        fx.gives(rate)
+        assert restate(plan, registry=registry).results[0].status == status
+    assert bank.payments == [5000]
+
+
+def test_an_asset_outside_the_registry_is_not_taken_for_missing(registry, fx):
+    def price(rate: int, discount: int | None) -> int:
+        return rate - (discount or 0)
+
+    def load(source, partitions, kind):
+        return dict.fromkeys(partitions, registry.put(9))
+
+    inputs = {"rate": from_artifact("fx/rate"), "discount": from_asset("cut", allow_missing=True)}
+    plan = Plan("p", Step(price, inputs=inputs))
+    fx.gives(50)
+    assert plan.run_many([DAY], registry=registry, load_asset=load)[0].value == 41
+    fx.gives(60)
+    with pytest.raises(ValueError, match="registry_restate"):
+        restate(plan, registry=registry)
 
 
 def test_a_waiting_request_is_replaced_by_one_about_the_corrected_value(registry, fx):

@@ -22,15 +22,11 @@ _TABLE = "lazy_dagster.model_sources"
 
 
 class Contents(NamedTuple):
-    """A table has `read` these heads, but lacks the `corrected` and the `late` ones among them.
-
-    One that `has_history` holds rows that today's sources would not give again.
-    """
+    """A table has `read` these heads, but lacks the `corrected` and the `late` ones among them."""
 
     read: dict[At, str]
     corrected: frozenset[At] = frozenset()
     late: frozenset[At] = frozenset()
-    has_history: bool = False
 
 
 def keeps_rows(node: Node) -> bool:
@@ -51,7 +47,7 @@ def has_table(connection: duckdb.DuckDBPyConnection, relation: Iterable[str]) ->
 class Increments:
     """For one build: the `models` that keep rows, and the models and seeds to `refresh` in full.
 
-    A table that would lose rows by it is refreshed only if it is one of those `asked` for.
+    Only those that are `asked` for are refreshed, since nothing shows which rows that would lose.
     """
 
     def __init__(
@@ -69,8 +65,7 @@ class Increments:
         self._after: dict[str, Contents] = {}
         for id in sorted(self.models, key=lambda id: len(graph.upstream([id]))):
             after = self._extended(id, self._before(id, connection))
-            is_wanted = (after.corrected or after.late) and not after.has_history
-            if (is_wanted or id in asked) and _can_refresh(graph.nodes[id]):
+            if id in asked and _can_refresh(graph.nodes[id]):
                 self.refresh.add(id)
                 after = Contents(after.read)
             parents = [self._after[up] for up in graph.upstream([id]) if up in self._after]
@@ -82,8 +77,8 @@ class Increments:
     def save(self, built: set[str], connection: duckdb.DuckDBPyConnection) -> None:
         """Note what the tables that dbt has built now hold."""
         for id in self.models & built:
-            read, corrected, late, has_history = self._after[id]
-            text = json.dumps([[*read.items()], [*corrected], [*late], has_history])
+            read, corrected, late = self._after[id]
+            text = json.dumps([[*read.items()], [*corrected], [*late]])
             connection.execute(
                 "CREATE SCHEMA IF NOT EXISTS lazy_dagster; "
                 f"CREATE TABLE IF NOT EXISTS {_TABLE} (relation TEXT PRIMARY KEY, contents TEXT); "
@@ -121,15 +116,9 @@ class Increments:
         graph, node = self._graph, self._graph.nodes[id]
         now, old = self._pinned.hashes(graph.artifacts([id])), before.read
         changed = {at for at, hash in old.items() if now.get(at) != hash}
-        outside = (graph.nodes.get(up, {}) for up in graph.upstream([id]) - graph.sources)
-        has_history = (
-            before.has_history
-            or any(not at[1] or at not in now for at in changed)
-            or any(each.get("resource_type") == "source" for each in outside)
-        )
         # A snapshot with the strategy `check` compares every row.
         if meta(node).get("takes_corrections") or node["config"].get("strategy") == "check":
-            return Contents(now, has_history=has_history)
+            return Contents(now)
         links = sources.stale_links(self._registry.catalog, [(n, "") for n in self._readers(id)])
         marked = {k.source for k in links if k.mark and k.mark.cause is StaleCause.CORRECTED}
         corrected = {at for at in changed if at[1] or at in marked}
@@ -137,7 +126,7 @@ class Increments:
         late = {at for at in now.keys() - old.keys() if at[1] < newest.get(at[0], "")}
         if node["resource_type"] == "snapshot":
             late = set()
-        return Contents(now, before.corrected | corrected, before.late | late, has_history)
+        return Contents(now, before.corrected | corrected, before.late | late)
 
     def _before(self, id: str, connection: duckdb.DuckDBPyConnection) -> Contents:
         relation = self._graph.relation(id)
@@ -148,11 +137,9 @@ class Increments:
         if has_table(connection, _TABLE.split(".")):
             sql = f"SELECT contents FROM {_TABLE} WHERE relation = ?"
             for (text,) in connection.execute(sql, [identifier(*relation)]).fetchall():
-                read, corrected, late, has_history = json.loads(text)
+                read, corrected, late = json.loads(text)
                 corrected, late = frozenset(map(tuple, corrected)), frozenset(map(tuple, late))
-                return Contents(
-                    {tuple(at): hash for at, hash in read}, corrected, late, has_history
-                )
+                return Contents({tuple(at): hash for at, hash in read}, corrected, late)
         return self._as_published(id)
 
     def _as_published(self, id: str) -> Contents:
@@ -166,7 +153,7 @@ class Increments:
             for label, hash in last.provenance.inputs.items()
             if label.startswith((f"<{name} ", f"<{name}>"))
         }
-        return Contents(read, has_history=True)
+        return Contents(read)
 
     def _readers(self, id: str) -> list[str]:
         graph = self._graph

@@ -11,6 +11,7 @@ from lazy_dagster.journal import freshness
 from lazy_dagster.journal.freshness import Refs
 from lazy_dagster.orchestration._dagster import running_step
 from lazy_dagster.orchestration.io_manager.errors import PartitionError, listed
+from lazy_dagster.orchestration.io_manager.provenance import mark_unmade
 from lazy_dagster.orchestration.io_manager.shapes import reads_one
 from lazy_dagster.orchestration.io_manager.step import (
     input_type,
@@ -94,6 +95,8 @@ class Input:
                 k for k in missing if k in stale and (one or k in today or not stale[k].is_gap)
             ]
         if missing:
+            if step and any(stale[key].is_stale for key in missing if key in stale):
+                mark_unmade(self.registry, step, f"it could not be made from a stale {self.name!r}")
             where = "" if keys == [None] else f" for {listed(missing)}"
             allow = ', or give the input metadata={"allow_missing_partitions": True}'
             is_absent = where and stale.keys().isdisjoint(missing)

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import dagster as dg
 
+from lazy_dagster.orchestration.io_manager.step import own_keys
 from lazy_dagster.registry import Registry, Staged
 from lazy_dagster.registry.provenance import producers
-from lazy_dagster.registry.provenance.sources import Source
+from lazy_dagster.registry.provenance.sources import Source, mark_stale
 from lazy_dagster.runtime.partitions.stored import to_text
 
 READS_SUFFIX = "+reads"
@@ -49,6 +50,17 @@ def sources_by_key(
                 keys = seen if takes_all else _mapped(graph, parent, child, key)
                 own += (seen[each] for each in keys if each in seen)
     return found
+
+
+def mark_unmade(registry: Registry, step: Any, why: str) -> None:
+    """A step has met a stale value. Its missing partitions must not pass for gaps in a window."""
+    assets, keys = step.assets_def.keys if step.assets_def else (), own_keys(step)
+    names = ["/".join(asset.path) for asset in assets]
+    with registry.catalog.write() as tx:
+        for name in names:
+            if producers.partitioning_of(tx, name):  # Others are kept outside the registry.
+                for key in set(keys) - registry.revisions.many(tx, name, keys).keys():
+                    mark_stale(tx, (name, key), None, why)
 
 
 def stage_reads(registry: Registry, reads: Iterable[Read]) -> Staged:

@@ -45,7 +45,8 @@ def stamps(registry: Registry, heads: Iterable[At]) -> dict[At, str]:
 
     It does when a source changes again, or becomes current.
     """
-    wanted, by_name, parts = set(heads), defaultdict(set), defaultdict(list)
+    wanted, by_name = set(heads), defaultdict(set)
+    parts: dict[At, list[object]] = defaultdict(list)
     links = [link for link in sources.stale_links(registry.catalog) if link.reader in wanted]
     for name, partition in (link.source for link in links if link.source != sources.NOWHERE):
         by_name[name].add(partition)
@@ -55,5 +56,8 @@ def stamps(registry: Registry, heads: Iterable[At]) -> dict[At, str]:
         for partition, head in registry.heads(name, partitions).items()
     }
     for link in sorted(links, key=lambda link: link.source):
-        parts[link.reader].append((link.source, hashes.get(link.source), link.mark))
+        # A mark of the head's own, such as that of a failed restatement, is renewed by every try.
+        own = parts[link.reader]
+        if link.source != sources.NOWHERE:
+            own.append((link.source, hashes.get(link.source), link.mark))
     return {at: identity(at, part) for at, part in parts.items()}

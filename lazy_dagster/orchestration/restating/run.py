@@ -25,7 +25,7 @@ from lazy_dagster.orchestration.safety import require_not_terminated, require_sa
 from lazy_dagster.registry import Registry
 from lazy_dagster.registry.errors import address
 from lazy_dagster.registry.provenance import sources
-from lazy_dagster.registry.provenance.sources import At
+from lazy_dagster.registry.provenance.sources import At, StaleCause
 from lazy_dagster.runtime import NodeReport, Request, Result
 from lazy_dagster.runtime.request import RequestOptions
 from lazy_dagster.runtime.restating import Restatement, Restater
@@ -198,6 +198,8 @@ class _Restater(Restater):
         is_unattended = AUTO_TAG in self._context.run.tags and not pass_.status.has_ended
         if is_unattended and is_terminated(instance, self.registry, specs.plan, pass_.key):
             return "Its run was terminated, so launch this job by hand."
+        if AUTO_TAG in self._context.run.tags and self._has_only_moved_on(pass_):
+            return "Its launch has acted on what it read then, so launch the plan anew."
         own = self._of_resources(runner, runner.config)
         for run_id, config in self._launches[pass_.plan].configs(pass_).items():
             if config is None or self._of_resources(runner, config) != own:
@@ -207,6 +209,14 @@ class _Restater(Restater):
                     "or materialise the key with the config that you want."
                 )
         return None
+
+    def _has_only_moved_on(self, pass_: Pass) -> bool:
+        """Whether restating a launch would dispute its effects although nothing was corrected."""
+        wiring = self.wirings[pass_.plan]
+        if pass_.partition or not any(map(wiring.asks_or_acts, wiring.selectable)):
+            return False
+        links = sources.stale_links(self.registry.catalog, [(name, "") for name in wiring.heads])
+        return all(link.mark and link.mark.cause is StaleCause.BEHIND for link in links)
 
     def _of_resources(self, runner: PlanRunner, config: Mapping[str, Any]) -> dict[str, Any]:
         """The part of a run's own config that is for the plan's resources, or for unknown ones."""

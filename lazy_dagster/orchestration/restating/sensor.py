@@ -23,6 +23,7 @@ from lazy_dagster.registry import Registry
 from lazy_dagster.registry.provenance.sources import At
 from lazy_dagster.runtime.staleness import Stale, Survey
 
+MAX_TRIES = 3
 _RECENT_RUNS = 25
 
 
@@ -59,9 +60,13 @@ def _tick(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
     ).upstream()
     if not read.resolve(graph).isdisjoint(_backfilled(instance, repository, active)):
         return dg.SkipReason(f"{counted} A backfill of them, or of what they read, is under way.")
-    # A run that dies notes nothing, and Dagster launches no second one with its key.
+    # A run that dies notes nothing, so the same work is tried a few times.
+    work = identity(sorted(now))
+    tries = instance.get_runs(dg.RunsFilter(job_name=JOB_NAME, tags={AUTO_TAG: work}))
+    if len(tries) >= MAX_TRIES:
+        return dg.SkipReason(f"{counted} Run {tries[0].run_id} died: launch {JOB_NAME} by hand.")
     config = {"ops": {OP_NAME: {"config": {"plans": auto}}}}
-    return dg.RunRequest(identity(sorted(now)), config, {AUTO_TAG: "auto"})
+    return dg.RunRequest(f"{work}-{len(tries)}", config, {AUTO_TAG: work})
 
 
 def _under_way(

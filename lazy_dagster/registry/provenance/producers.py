@@ -17,7 +17,8 @@ def declare(
 ) -> None:
     """Note the step that makes each name. An ordinary asset has an empty `plan`.
 
-    A known definition gives way only to a partitioning that `is_certain`.
+    Only a partitioning that `is_certain` replaces a definition, or says that a name with partitions
+    has none any more. So a trial without a key hides no date.
     """
     is_definition = partitioning not in (UNPARTITIONED, KEYED)
     id = blake3(partitioning.encode()).hexdigest(16) if is_definition else partitioning
@@ -29,6 +30,8 @@ def declare(
     for name, step in steps.items():
         old = known.get(name, ("", UNPARTITIONED))[1]
         new = id if is_certain or old in (UNPARTITIONED, KEYED) else old
+        if new == UNPARTITIONED != old and not is_certain and last_keys(catalog, name, 1):
+            new = old
         if known.get(name) != (step, new):
             rows.append((name, plan, step, new))
     if not rows:
@@ -48,7 +51,7 @@ def declare(
 
 
 def partitioning_of(db: Reader, name: str) -> str | None:
-    """As it was declared, or else as the newest head has it. `None` if nothing is known."""
+    """As it was declared, or else as its heads have it. `None` if nothing is known."""
     rows = db.rows(
         "SELECT coalesce(definition, partitioning) FROM producers "
         "LEFT JOIN partitionings ON id = partitioning WHERE name = ? LIMIT 1",
@@ -56,11 +59,9 @@ def partitioning_of(db: Reader, name: str) -> str | None:
     )
     if rows:
         return str(rows[0][0])
-    whole = db.rows("SELECT created_at FROM heads WHERE name = ? AND partition = ''", (name,))
-    sql = "SELECT 1 FROM heads WHERE name = ? AND partition > '' AND created_at > ? LIMIT 1"
-    if db.rows(sql, (name, whole[0][0] if whole else 0.0)):
+    if last_keys(db, name, 1):
         return KEYED
-    return UNPARTITIONED if whole else None
+    return UNPARTITIONED if db.rows("SELECT 1 FROM heads WHERE name = ?", (name,)) else None
 
 
 def last_keys(db: Reader, name: str, count: int) -> list[str]:

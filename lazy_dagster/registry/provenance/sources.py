@@ -131,7 +131,7 @@ def record(
     _spread(tx, at, hash, now, with_siblings, is_replaced)
 
 
-def mark_stale(tx: Transaction, at: At, hash: str, why: str) -> None:
+def mark_stale(tx: Transaction, at: At, hash: str | None, why: str) -> None:
     """Mark a head for a reason of its own. That lasts until it is made again."""
     mark = Mark(StaleCause.CORRECTED, why, time.time())
     _save(tx, [Link(at, NOWHERE, None, mark)])

@@ -54,12 +54,12 @@ class Partitionings:
         if theirs is None or (theirs == UNPARTITIONED and (keys is None or is_window)):
             return same
         if theirs == UNPARTITIONED:
-            # A trial without a key must not stand in for a missing date. Only Dagster is believed.
-            is_declared = source.name in self._declared.by_name
-            had_keys = not is_declared and producers.last_keys(registry.catalog, source.name, 1)
-            has_own = keys and registry.head(source.name, keys[0])
-            return same if had_keys or has_own else Wanted([None], False)
-        if theirs == KEYED and keys is None and source.mapping is None:
+            # Until a name became unpartitioned, its keys had values of their own.
+            return same if keys and registry.head(source.name, keys[0]) else Wanted([None], False)
+        is_all = theirs == KEYED and keys is None and source.mapping is None
+        if is_all and not holds_many(kind) and registry.head(source.name):
+            return same
+        if is_all:
             found = Wanted([key for key in registry.heads(source.name) if key], True, True)
         else:
             found = self._mapped(registry, source, theirs, keys, kind) or same

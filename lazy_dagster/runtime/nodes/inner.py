@@ -17,7 +17,7 @@ from lazy_dagster.runtime.engine.carried_files import mentioned, merged
 from lazy_dagster.runtime.engine.engine import Engine
 from lazy_dagster.runtime.engine.frame import Frame, Host, Value
 from lazy_dagster.runtime.engine.halts import Failed
-from lazy_dagster.runtime.engine.task import COVERED, READ_INSIDE, Outcome, Start, Task
+from lazy_dagster.runtime.engine.task import COVERED, HOST, READ_INSIDE, Outcome, Start, Task
 from lazy_dagster.runtime.nodes import late_heads, left_behind
 from lazy_dagster.runtime.nodes.covering import with_outer
 from lazy_dagster.runtime.renaming import carry_over_inside
@@ -152,3 +152,17 @@ class InnerWork:
         if not self._caught_up:
             check = left_behind.check_relabelled
             self._caught_up = check(self.engine, self.task, scope, self._entered)
+
+
+def forget_lapsed(engine: Engine, task: Task) -> None:
+    """Erase what a step has checkpointed for other inputs or code.
+
+    If those came back, the half that this run had not overwritten would be taken for valid.
+    """
+    rows = engine.record.under(
+        scopes.inside(task.frame.scope, task.name), f"{task.name}.checkpoint"
+    )
+    if lapsed := [
+        row.address for row in rows if not row.inputs.get(HOST, "").startswith(task.salt)
+    ]:
+        engine.record.forget(lapsed)

@@ -43,7 +43,8 @@ def require_covered(engine: Engine, task: Task, frame: Frame, inner: Wiring) -> 
         elsewhere = [Source("", at or "", ref.hash) for at, ref in found.refs.items()]
         for head in filterfalse(engine.reads.is_own, found.sources or elsewhere):
             at = head.partition or None
-            heads[artifacts.label(engine.record.pass_, source, at, found.is_many)] = head
+            label = artifacts.label(engine.record.pass_, source, at, found.is_many)
+            heads[approvals.LATE + label] = head
     hashes = {label: head.hash if head.used else None for label, head in heads.items()}
     halts: list[Halt] = []
     for request, row in gates:
@@ -51,7 +52,8 @@ def require_covered(engine: Engine, task: Task, frame: Frame, inner: Wiring) -> 
         if unseen:
             request = approvals.ask_again(engine.record, request, hashes, row)
         if request.state is ApprovalState.PENDING:
-            reason = f"waiting for approval; a later step reads {listed(unseen or tuple(hashes))}"
+            names = tuple(at.removeprefix(approvals.LATE) for at in unseen or hashes)
+            reason = f"waiting for approval; a later step reads {listed(names)}"
             passes_on = getattr(engine.wiring.nodes.get(row.node), "passes_on", None)
             wait = (row.address, PauseKind.APPROVAL, reason, {"passes_on": passes_on})
             halts.append(
@@ -66,8 +68,12 @@ def _has_seen(engine: Engine, request: ApprovalRequest, label: str, head: Source
         return head.used and request.covers[label] == head.hash
     if not head.name:
         return False
-    history = engine.registry.history(head.name, head.partition or None)
-    history = history or engine.registry.history(head.name)  # A removed one may have had no key.
+    registry = engine.registry
+    history = registry.history(head.name, head.partition or None)
+    if not (history or head.used):  # What is missing may have had no key, or be any partition.
+        where = "r.name = ? AND r.hash IS NULL AND r.created_at > ?"
+        where += " AND r.partition = ''" if head.partition else ""
+        return not registry.revisions.where(registry.catalog, where, head.name, request.asked_at)
     then = [past.hash for past in history if past.created_at.timestamp() <= request.asked_at]
     return head.hash == (then[-1] if then else None)
 

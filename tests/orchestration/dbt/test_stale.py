@@ -128,12 +128,12 @@ def test_an_incremental_model_takes_in_corrections_or_stays_stale(project, regis
 
     results = build.run(build.graph.models)
 
-    assert [amount(registry, name) for name in ("total", "never", "trusted")] == [31, 4, 4]
-    assert causes(registry) == {"shop/never": "corrected"}
+    assert [amount(registry, name) for name in ("total", "never", "trusted")] == [4, 4, 4]
+    assert causes(registry) == {"shop/total": "corrected", "shop/never": "corrected"}
     assert "takes_corrections" in results["model.shop.never"].message
 
     sell(registry, "2", 200)
-    build.rebuild(stale(registry=registry))
+    run_dbt(build.project.folder, registry, full_refresh=True)
     assert (amount(registry, "total"), causes(registry)) == (231, {"shop/never": "corrected"})
 
 

@@ -49,13 +49,31 @@ def test_a_corrected_input_is_refused_unless_it_is_allowed(registry, run):
     registry.publish("rate", 2, partition=D2)
     assert causes(registry) == corrected("price", D2)
 
-    with fails(f"for {D2}", "has changed", "lazy-dagster restate", "allow_stale"):
+    with fails(f"for {D2}", "has changed", "Materialise it again", "allow_stale"):
         run(RATE, price, reader(**GAPS), key=D2)
     run(RATE, price, reader(allow_stale=True), key=D2)
     assert causes(registry) == corrected("price", D2) | corrected("bill", D2)
 
     run(RATE, price, bill := reader(), select=[price, bill], key=D2)
     assert (registry.load("bill", D2), causes(registry)) == (20, {})
+
+
+def test_a_day_that_met_a_stale_value_is_no_gap_in_a_running_total(registry, run):
+    past = dg.AssetIn("total", partition_mapping=earlier(1), metadata=GAPS)
+
+    @dg.asset(ins={"past": past}, partitions_def=DAILY)
+    def total(rate: int, past: int | None) -> int:
+        return rate + (past or 0)
+
+    for day in (D1, D2):
+        run(RATE, total, key=day)
+    registry.publish("rate", 100, partition=D1)
+    for day in (D3, D4):
+        with fails("it is stale"):
+            run(RATE, total, key=day)
+    for day in FOUR:
+        run(RATE, total, key=day)
+    assert (registry.load("total", D4), causes(registry)) == (103, {})
 
 
 def test_each_key_of_a_range_follows_its_own_window_and_its_gaps(registry, run):

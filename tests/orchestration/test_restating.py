@@ -191,6 +191,29 @@ def test_a_failure_reddens_one_partition_and_is_tried_again_only_on_news(paid, w
     assert ran.success and paid.registry.load("pay/amount", D2) == 600 and follow(paid) == []
 
 
+def test_a_restatement_that_dies_is_tried_three_times(paid, world):
+    correct(paid, world, 2)
+    world.set("interrupt", D2)
+    assert [[ran.success for ran in follow(paid)] for _ in range(4)] == [[False]] * 3 + [[]]
+    assert "died" in tick(paid).skip_message
+
+
+def test_an_unpartitioned_source_that_moves_on_disputes_no_launch_by_itself(one_site, world):
+    def amount(fee: int) -> int:
+        return fee
+
+    def post(amount: int) -> None:
+        world.did("posted")
+
+    steps = Step(amount, inputs={"fee": from_artifact("crm/fee")}), Step(post, effect=AtMostOnce())
+    site = one_site.load(Plan("pay", *steps), days=None, restate="auto")
+    site.registry.publish("crm/fee", 1)
+    assert site.run(None).success
+    site.registry.publish("crm/fee", 2)
+    assert [ran.success for ran in follow(site) + follow(site)] == [True]
+    assert (site.pending(), world.log) == ([], ["posted"])
+
+
 def test_a_terminated_restatement_waits_for_a_launch_by_hand(paid, world):
     correct(paid, world, 5, D1, D3)
     world.set("interrupt", D2)

@@ -119,7 +119,7 @@ def test_an_asset_that_depends_on_itself_is_current_after_one_range(registry, ru
     assert causes(registry) == {}
     registry.publish("rate", 100, partition=D2)
     assert causes(registry) == corrected("balance", D2, D3, D4)
-    with fails("lazy-dagster restate"):
+    with fails("Materialise it again"):
         run(RATE, balance, key=D4)
 
     run(RATE, balance, keys=FOUR[1:])

@@ -1,0 +1,4 @@
+name: marts
+profile: marts
+flags:
+  send_anonymous_usage_stats: false

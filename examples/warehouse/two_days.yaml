@@ -1,0 +1,5 @@
+resources:
+  forecast_run:
+    config:
+      steps:
+        history: {days: 2}

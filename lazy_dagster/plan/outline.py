@@ -263,10 +263,9 @@ def _asset(
     node: Wired, deps: tuple[str, ...], after: tuple[str, ...], codes: Mapping[Call, str]
 ) -> Asset:
     step = node.node if isinstance(node.node, Step) else None
-    calls = [call for inner in _nodes_of_asset(node) for call in inner.calls]
     runs = [inner for inner in node.walk() if inner is node or inner.owner == node.name]
     sources = [read.source for inner in _nodes_of_asset(node) for read in inner.reads]
-    code = "".join(codes[call] for call in calls)
+    code = "".join(codes[call] for inner in runs for call in inner.calls)
     return Asset(
         name=node.name,
         artifact=node.artifact or "",

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from lazy_dagster.journal import contents, decisions, passes, scopes
+from lazy_dagster.journal import contents, decisions, passes, pauses, scopes
 from lazy_dagster.journal.checkpoints import (
     CHECKPOINTS,
     FILES,
@@ -25,6 +25,7 @@ from lazy_dagster.journal.states import (
     APPROVAL_TRANSITIONS,
     ApprovalState,
     CheckpointState,
+    PauseKind,
     require_transition,
 )
 from lazy_dagster.journal.tables import JSON, SEALED, Source, Table, Writer, stored_as
@@ -159,6 +160,18 @@ def standing(db: Source, plan: str, key: str) -> list[ApprovalRequest]:
     return _REQUESTS.select(db, where, plan, key)
 
 
+def refusals(db: Source, plan: str, key: str) -> list[ApprovalRequest]:
+    """A key's rejections, and the expired requests that no other has followed, oldest first."""
+    found = _REQUESTS.select(db, "plan = ? AND key = ? ORDER BY asked_at", plan, key)
+    last = {(request.node, request.scope): request.id for request in found}
+    return [
+        request
+        for request in found
+        if request.state is ApprovalState.REJECTED
+        or (request.state is ApprovalState.EXPIRED and request.id in last.values())
+    ]
+
+
 def ask_again(
     record: PassRecord, old: ApprovalRequest, more: Mapping[str, str | None], gate: Checkpoint
 ) -> ApprovalRequest:
@@ -225,17 +238,19 @@ def reject(registry: Registry, id: str, *, by: str, comment: str = "") -> None:
 
 
 def reopen(registry: Registry, plan: str, key: str, *, by: str, comment: str = "") -> int:
-    """Lift a key's rejections, so that its next run asks again. Gives their number."""
+    """Lift a key's rejections and expiries, so that it is asked again. Gives their number."""
     with Writer(registry) as tx:
-        where = "plan = ? AND key = ? AND state = ?"
-        if not (rejected := _REQUESTS.select(tx, where, plan, key, ApprovalState.REJECTED)):
+        if not (rejected := refusals(tx, plan, key)):
             raise DecisionError(f"{plan} [{key}] has no rejection to reopen.")
         for request in rejected:
             decisions.record(tx, request.subject, "reopened", by, comment)
             _move(tx, request, ApprovalState.VOID)
-        # While another part of the key is unfinished, the next run joins this pass.
-        if (pass_ := passes.latest(tx, plan, key)) and not pass_.status.has_ended:
-            CHECKPOINTS.delete(tx, f"{OF_PASS} AND state = ?", *pass_.id, CheckpointState.REJECTED)
+        # A resume joins this pass, and would keep the outcome that the gate has in it.
+        pass_, where = passes.latest(tx, plan, key), f"{OF_PASS} AND state = ?"
+        if pass_ and CHECKPOINTS.first(tx, where, *pass_.id, CheckpointState.REJECTED):
+            CHECKPOINTS.delete(tx, where, *pass_.id, CheckpointState.REJECTED)
+            at = (plan, key, "<reopened>", "", pauses.identity(rejected[-1].id))
+            pauses.save(tx, pauses.Pause(*at, "", PauseKind.RESUME, "", {}, time.time()))
     return len(rejected)
 
 

@@ -131,6 +131,8 @@ def finish(record: PassRecord, ending: Ending) -> None:
             _update_pauses(tx, record, ending)
         else:
             pauses.PAUSES.delete(tx, "plan = ? AND key = ?", *record.pass_.id[:2])
+            if status is PassState.REJECTED:  # A no is about these files, not about corrected ones.
+                _watch_files(tx, record)
             if any(row.redo for row in record.rows.copy().values()):
                 checkpoints.drop_leftovers(tx, record.pass_)
         # That other nodes are due is no outcome, so it does not unfinish a finished pass.
@@ -176,14 +178,19 @@ def _update_pauses(tx: Writer, record: PassRecord, ending: Ending) -> None:
     ours = [p for p in waits if p.owner not in ending.others or p.kind is PauseKind.RESUME]
     over = [pause for pause in ours if pause.address not in ending.raised]
     pauses.release(tx, over, ending.more_to_run and len(ours) == len(waits))
+    if not (ending.watch_files and _watch_files(tx, record)):
+        pauses.release(tx, [p for p in old if p.kind is PauseKind.WATCH], more_to_run=False)
+
+
+def _watch_files(tx: Writer, record: PassRecord) -> bool:
+    """Have the sensor resume the key if a file that it read changes. False if it read none."""
+    pass_ = record.pass_
     rows = (row for row in record.rows.copy().values() if not row.redo)
-    read = {path: file for row in rows for path, file in row.files.items()}
-    if read and ending.watch_files:
+    if read := {path: file for row in rows for path, file in row.files.items()}:
         id = pauses.identity(pass_.id, to_json(read))
         watch = (id, "", PauseKind.WATCH, "", read, time.time())
         pauses.save(tx, Pause(pass_.plan, pass_.key, "<files>", "", *watch))
-    else:
-        pauses.release(tx, [p for p in old if p.kind is PauseKind.WATCH], more_to_run=False)
+    return bool(read)
 
 
 def _withdraw(tx: Writer, record: PassRecord, heads: Mapping[str, str]) -> None:

@@ -77,6 +77,14 @@ def filled_in(where: str, schema: Mapping[str, Any], answer: Any) -> Any:
     return plain
 
 
+def of_key(db: Source, plan: str, key: str) -> list[Decision]:
+    """The decisions on a key's approvals and effects, oldest first."""
+    sql = " UNION ALL ".join(
+        f"SELECT id FROM {table} WHERE plan = ? AND key = ?" for table in ("approvals", "effects")
+    )
+    return about(db, [id for (id,) in db.catalog.rows(sql, (plan, key) * 2)])
+
+
 def about(db: Source, subjects: Iterable[str]) -> list[Decision]:
     """The decisions on some approvals or effects, oldest first."""
     sql = f"SELECT {_COLUMNS} FROM decisions WHERE subject IN ({{}}) ORDER BY decided_at"

@@ -142,4 +142,4 @@ def test_what_steps_share_is_searched_once_and_counts_for_each():
     looks.clear()
     (assets,) = build_assets(plan)
     assert {key.asset_key.path[-1] for key in assets.check_keys} == {"b", "d"}
-    assert len(looks) == 1
+    assert len(looks) == 2, "once for waits and once for stops, however many steps there are"

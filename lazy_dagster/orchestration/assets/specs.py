@@ -20,7 +20,7 @@ from lazy_dagster.plan.compat import type_name
 from lazy_dagster.plan.fingerprint.walk import Search
 from lazy_dagster.plan.nodes import is_recorded_effect
 from lazy_dagster.plan.outline import Asset
-from lazy_dagster.runtime import Plan, PlanPaused
+from lazy_dagster.runtime import Plan, PlanPaused, Stop
 from lazy_dagster.runtime.partitions.calendars import Partitions, has_time
 
 HEAD_METADATA = "lazy_dagster/head"
@@ -89,9 +89,14 @@ class PlanSpecs:
 
     @cached_property
     def stale_checks(self) -> dict[str, dg.AssetCheckSpec]:
-        """A step that reads nothing is never stale. A user's check of that name takes its place."""
+        """For steps that read something, or may stop. A user's check of that name replaces it."""
         taken = {spec.key for spec in self.checks.values()}
-        readers = (a for a in self.wiring.assets.values() if self.assets[a.name].deps or a.external)
+        search, readers = Search(lambda thing: thing is Stop), []
+        so_far: list[Any] = []
+        for asset in self.wiring.assets.values():
+            so_far += (c.fn for node in self.wiring.nodes[asset.name].walk() for c in node.calls)
+            if self.assets[asset.name].deps or asset.external or any(map(search.finds, so_far)):
+                readers.append(asset)
         checks = {a.name: stale_check(self.assets[a.name], a.artifact) for a in readers if a.always}
         return {name: check for name, check in checks.items() if check.key not in taken}
 
@@ -114,7 +119,7 @@ class PlanSpecs:
             about = inspect.getdoc(getattr(check.fn, "func", check.fn))
             yield (asset.name, check.name), spec(check.name, about, check.blocking)
         if asset.always and self._can_wait(asset, search):
-            about = "Warns while this step waits, and says for what."
+            about = "Warns while this step waits, and after a rejection or an expiry."
             yield (asset.name, None), spec(WAITING_CHECK, about, blocking=False)
 
     def _can_wait(self, asset: Asset, search: Search) -> bool:

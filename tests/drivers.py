@@ -61,7 +61,8 @@ class DagsterDriver:
         run = site.run(key, select=select, mode=mode, input=input)
         if not run.success:
             raise RunFailed(run.error)
-        outcomes = {event.metadata["pass status"].value for event in run.observed.values()}
+        shown = (event.metadata.get("pass status") for event in run.observed.values())
+        outcomes = {each.value for each in shown if each}
         status = next((s for s in ("rejected", "paused") if s in outcomes), "done")
         stored = inspect_key(plan, self.registry, key)
         for name, asset in plan.wiring.assets.items():

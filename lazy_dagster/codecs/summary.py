@@ -62,7 +62,7 @@ class Summary:
         if isinstance(self.preview, str):
             fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", self.preview))])
             return f"{fence}\n{self.preview}\n{fence}"
-        header, *rows = ([_PUNCTUATION.sub(r"\\\g<0>", c) for c in row] for row in self._grid())
+        header, *rows = ([*map(escape_cell, row)] for row in self._grid())
         if not header:
             return ""
         return "\n".join(f"| {' | '.join(r)} |" for r in [header, ["---"] * len(header), *rows])
@@ -73,6 +73,11 @@ class Summary:
             *self.preview,
         ]
         return [["" if c is None else " ".join(str(c).split()) for c in row] for row in rows]
+
+
+def escape_cell(text: str) -> str:
+    """One line of Markdown in which nothing is markup."""
+    return _PUNCTUATION.sub(r"\\\g<0>", " ".join(text.split()))
 
 
 def clip(text: str, limit: int = MAX_CELL) -> str:

@@ -55,6 +55,7 @@ from dagster._core.events import (
 )
 from dagster._core.execution.backfill import BulkActionsFilter, BulkActionStatus
 from dagster._core.execution.context.system import StepExecutionContext
+from dagster._core.instance import RUNLESS_RUN_ID
 from dagster._core.storage import tags as _tags
 from dagster._core.storage.event_log.schema import AssetKeyTable, SqlEventLogStorageTable
 from dagster._core.storage.event_log.sqlite.sqlite_event_log import SqliteEventLogStorage
@@ -112,13 +113,15 @@ def with_checks(assets: AssetsDefinition, checks: Mapping[str, AssetCheckSpec]) 
         return AssetsDefinition(**{**assets.get_attributes_dict(), **changes})
 
 
-def plan_materialization(step: StepExecutionContext, asset: AssetKey, partition: Any) -> None:
-    """Dagster shows a partition as failed if a failed run planned it and did not make it."""
+def plan_materialization(
+    step: StepExecutionContext, asset: AssetKey, partition: Any, run_id: str
+) -> None:
+    """Dagster shows a partition as failed if the last run to plan it failed without making it."""
     data = AssetMaterializationPlannedData(asset, partition)
     event = DagsterEvent.build_asset_materialization_planned_event(
         step.job_name, step.step.key, data
     )
-    step.instance.report_dagster_event(event, step.run_id)
+    step.instance.report_dagster_event(event, run_id)
 
 
 def allow_missing_outputs(step: StepExecutionContext) -> None:

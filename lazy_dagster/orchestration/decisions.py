@@ -1,11 +1,13 @@
 """The job through which a person answers an approval, or settles an effect, from the UI."""
 
 import json
+from itertools import chain
 from typing import Any
 
 import dagster as dg
 from pydantic import TypeAdapter, ValidationError
 
+from lazy_dagster.codecs.summary import clip
 from lazy_dagster.journal import approvals, effects, pauses
 from lazy_dagster.journal.effects import Effect
 from lazy_dagster.journal.scopes import first_step
@@ -18,11 +20,14 @@ from lazy_dagster.orchestration.safety import require_safe
 from lazy_dagster.orchestration.secrets import masking
 from lazy_dagster.plan.wired import WiredStep
 from lazy_dagster.registry import MissingArtifact
-from lazy_dagster.runtime import DecisionError, Plan, approve, reject, settle
+from lazy_dagster.registry.secrets import mask_secrets
+from lazy_dagster.runtime import DecisionError, Plan, approve, reject, reopen, settle
 
+MAX_TAG = 250
 FILL_IN = "FILL IN: "
 """How each placeholder in a link's form starts. An answer that still has one is refused."""
-_VERDICTS = dict.fromkeys(["approve", "reject", *(v for some in VERDICTS.values() for v in some)])
+DECISION_TAG = "lazy_dagster/decision"
+_VERDICTS = dict.fromkeys(["approve", "reject", "reopen", *chain(*VERDICTS.values())])
 _SCHEMA = {
     "id": dg.Field(str, description="What is decided, as `lazy-dagster pending` lists it."),
     "verdict": dg.Field(dg.Enum("PlanVerdict", [dg.EnumValue(name) for name in _VERDICTS])),
@@ -120,16 +125,26 @@ def _decide(context: dg.OpExecutionContext, plan: Plan, require_name: bool) -> s
         answer = registry.ref(config["answer_hash"])
     elif effect and verdict == "happened" and answer is not None:
         _require_result(plan, effect, answer)
+    then = "The sensor will resume the plan."
     if verdict == "reject":
         reject(registry, id, **signed)
+    elif verdict == "reopen":
+        if not (request and request in approvals.refusals(registry, request.plan, request.key)):
+            raise DecisionError(f"{id} is no rejection or expiry that still stands.")
+        reopen(registry, request.plan, request.key, **signed)
     elif verdict != "approve":
         scope = {"stamp": config.get("stamp"), "all_keys": config.get("all_keys", False)}
         settle(registry, id, verdict, value=answer, **scope, **signed)
     elif not approve(registry, id, answer=answer, **signed):
-        return f"Recorded the approval of {by}. It needs more approvers."
+        then, key = "It needs more approvers.", None
     if key and is_terminated(context.instance, registry, plan, key):
-        return f"Recorded {verdict!r} by {by}. Its run was terminated: launch it again to go on."
-    return f"Recorded {verdict!r} by {by}. The sensor will resume the plan."
+        then = "Its run was terminated: launch it again to go on."
+    assert subject
+    where = f"{subject.plan}/{subject.node}{subject.scope} [{subject.key}]"
+    comment = mask_secrets(config["comment"])
+    said = f"{where}: {verdict} by {by}{comment and ': '}{comment}"
+    context.instance.add_run_tags(context.run.run_id, {DECISION_TAG: clip(said, MAX_TAG)})
+    return f"Recorded for {said.rstrip('.')}. {then}"
 
 
 def _require_result(plan: Plan, effect: Effect, answer: Any) -> None:

@@ -13,9 +13,10 @@ from lazy_dagster.orchestration.assets.options import AssetOptions
 from lazy_dagster.orchestration.assets.specs import PlanSpecs
 from lazy_dagster.orchestration.config import keys_in_runs, launch_id, names_of, plans_beside
 from lazy_dagster.orchestration.launches import Launches, Resume
+from lazy_dagster.orchestration.reporting.outcomes import waiting_sentence
 from lazy_dagster.orchestration.resource import REGISTRY_KEY
 from lazy_dagster.registry import Registry
-from lazy_dagster.runtime import Plan, Request, Wake, due, mark_woken, remaining
+from lazy_dagster.runtime import Plan, Request, Wake, due, mark_woken, pending, remaining
 from lazy_dagster.runtime.partitions.calendars import Partitions, calendar_of
 from lazy_dagster.runtime.renaming import carry_over
 
@@ -83,7 +84,8 @@ def build_sensor(
                 f"Gave up on {len(keys)} keys; materialise them by hand: {', '.join(keys[:20])}"
             )
         if not batches:
-            return dg.SkipReason(" ".join(problems) or "Nothing to resume.")
+            waiting = waiting_sentence(pending(registry, plan.name))
+            return dg.SkipReason(f"{' '.join(problems) or 'Nothing to resume.'} {waiting}".strip())
         # Counted first: if this tick is lost now, the next attempt comes after the backoff.
         mark_woken(registry, [wake for *_, batch in batches for wake in batch])
         return dg.SensorResult([_run_request(specs, *batch) for batch in batches])

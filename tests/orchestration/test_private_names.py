@@ -32,7 +32,7 @@ def in_a_run(call):
 
 
 def planned_by(plan, step):
-    plan(step, dg.AssetKey("a"), "x")
+    plan(step, dg.AssetKey("a"), "x", step.run_id)
     entries = step.instance.all_logs(step.run_id, Event.ASSET_MATERIALIZATION_PLANNED)
     return [entry.dagster_event.event_specific_data.partition for entry in entries]
 
@@ -66,6 +66,7 @@ PINS = {
     "plan_materialization": lambda plan: (
         in_a_run(lambda c: planned_by(plan, c.step_context))[0] == [None, "x"]
     ),
+    "RUNLESS_RUN_ID": lambda id: id == "",
     "AssetMaterializationPlannedData": lambda cls: cls(dg.AssetKey("a"), "x").partition == "x",
     "with_checks": lambda add: outputs_after(add) == (1, ["result", "c"]),
     "UnresolvedAssetJobDefinition": lambda cls: (

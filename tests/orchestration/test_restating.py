@@ -156,7 +156,9 @@ def test_only_a_range_that_fails_evaluates_the_stale_check(site, world):
     world.set("fails", D2)
     fresh = run_config(site.plan, mode="fresh")
     checks = launch(site, "pay", config=fresh).checks
-    assert [checks["pay/amount", "not_stale", day].passed for day in (D1, D2, D3)] == [True] * 3
+    first, failed, last = (checks["pay/amount", "not_stale", day] for day in (D1, D2, D3))
+    assert first.passed and last.passed and not failed.passed
+    assert failed.description.startswith("No current value")
 
 
 def test_a_warning_comes_and_goes_with_the_source_of_a_value_that_stays(paid, world):

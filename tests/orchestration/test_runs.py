@@ -199,7 +199,8 @@ def test_a_stopped_date_is_observed_and_the_run_stays_green(site, world):
 
     assert run.success
     assert run.days("p/second") == run.days("p/third") == [D1, D3]
-    assert list(run.observed) == [("p/second", D2)]
+    assert list(run.observed) == [("p/second", D2), ("p/first", D2)]
+    assert run.observed["p/first", D2].metadata["status"].value == "Stopped: closed"
     assert run.observed["p/second", D2].description == "Stopped: closed"
 
 

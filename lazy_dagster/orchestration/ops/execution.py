@@ -6,6 +6,7 @@ from typing import Any
 
 import dagster as dg
 
+from lazy_dagster.journal import passes
 from lazy_dagster.orchestration import _dagster
 from lazy_dagster.orchestration.assets.selection import OpSelection, op_selection
 from lazy_dagster.orchestration.assets.specs import CheckId, PlanSpecs, identifier
@@ -18,6 +19,7 @@ from lazy_dagster.orchestration.config import (
 from lazy_dagster.orchestration.ops.loading import AssetLoader
 from lazy_dagster.orchestration.ops.runner import PlanRunner, first_of, logged_errors, without_data
 from lazy_dagster.orchestration.reporting.events import EventWriter
+from lazy_dagster.orchestration.reporting.outcomes import outcome_of, report_outcomes
 from lazy_dagster.orchestration.reporting.reporter import Reporter
 from lazy_dagster.orchestration.reporting.stale import evaluate_stale_checks
 from lazy_dagster.orchestration.safety import (
@@ -79,7 +81,9 @@ def _run(
     require_safe(context, registry)
     require_not_terminated(context)
     runner = PlanRunner(context, specs, _dagster.whole_asset_graph(job))
-    config, keys = getattr(context.resources, config_key(specs.plan)), keys_to_run(context, specs)
+    config = getattr(context.resources, config_key(specs.plan))
+    is_unnamed = _names_no_partition(context, specs) and not selection.only
+    keys = _partitions_run(context, specs) if is_unnamed else keys_to_run(context, specs)
     input = input_of(config, specs.plan, registry)
     # A resume that names no key means the newest launch, not one of its own.
     launch = None if config["mode"] == "resume" and keys == [None] else launch_id(context.run)
@@ -97,15 +101,23 @@ def _run(
     results: list[Result] = []
     try:
         with request:
-            refused = list(_run_lone_checks(request, reporter, keys, lone_checks))
+            refused = list(_run_lone_checks(request, reporter, keys, lone_checks, is_unnamed))
             if selection.only:
                 results = runner.run(request, reporter, keys, launch, input, config["concurrency"])
     finally:
         writer.flush(now=True)
-    yield from writer.written
     errors = logged_errors(context, results)
     # A failed op stops the ops after it, so while other keys can go on, the last one raises.
-    if refused or (errors and not (selection.continues and len(errors) < len(results))):
+    fails = refused or (errors and not (selection.continues and len(errors) < len(results)))
+    if results and (fails or not selection.continues):
+        outcomes = {result.key: outcome_of(result) for result in results}
+        reporter.on_end(results, outcomes)
+        writer.flush(now=True)
+        report_outcomes(context, specs.plan.name, outcomes)
+    yield from writer.written
+    if fails:
+        failed = {error.key for error in errors}
+        reporter.spare(result for result in results if result.key not in failed)
         raise first_of([*errors, *(without_data(context, error) for error in refused)])
     return results
 
@@ -118,26 +130,47 @@ def _report_stale(
     checks = [c for step, c in specs.stale_checks.items() if step in steps and c.key in planned]
     if not checks:
         return []
-    partitions = list(context.partition_keys) if specs.partitions else [""]
+    if _names_no_partition(context, specs):
+        partitions = _partitions_run(context, specs)
+    else:
+        partitions = list(context.partition_keys) if specs.partitions else [""]
     writer = EventWriter(context, specs.assets, batched=True)
     evaluate_stale_checks(context.resources.registry, writer, checks, partitions, if_current_too)
     return writer.written
 
 
+def _names_no_partition(context: dg.OpExecutionContext, specs: PlanSpecs) -> bool:
+    """The UI launches checks so, without asking for partitions."""
+    return bool(specs.partitions and not context.has_partitions)
+
+
+def _partitions_run(context: dg.OpExecutionContext, specs: PlanSpecs) -> list[str]:
+    assert specs.partitions
+    known = specs.partitions.get_partition_keys(dynamic_partitions_store=context.instance)
+    ran = passes.of_keys(context.resources.registry, specs.plan.name, known)
+    return [key for key in known if key in ran]
+
+
 def _run_lone_checks(
-    request: Request, reporter: Reporter, keys: Sequence[str | None], checks: Sequence[CheckId]
+    request: Request,
+    reporter: Reporter,
+    keys: Sequence[str | None],
+    checks: Sequence[CheckId],
+    only_current: bool,
 ) -> Iterator[PlanFailed]:
     """Run checks that were selected without their asset, and give the blocking failures."""
     registry, wiring = request.registry, request.wiring
     for key, (node, name) in product(keys, checks):
         status = status_of(registry, wiring.name, key)
         if name is None:
-            reporter.waiting_check(key or "", node, reporter.waits_of(node, status.pending))
+            waits, reached = reporter.waits_of(node, status.pending), status.nodes().get(node, ())
+            reporter.waiting_check(key or status.pass_.key, node, waits, reached)
             continue
         try:
             reports = run_checks(request, key, node, [name])
         except MissingHead as error:
-            if (why := status.why_no_value(wiring.assets[node])) and why.owes == "never":
+            why = status.why_no_value(wiring.assets[node])
+            if only_current or (why and why.owes == "never"):
                 continue
             blocking = any(c.blocking for c in wiring.assets[node].checks if c.name == name)
             reports = (CheckReport(name, blocking, False, str(error)),)

@@ -4,7 +4,8 @@ import threading
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from functools import partial
 from typing import Any
 
 import dagster as dg
@@ -45,14 +46,35 @@ class EventWriter:
         with self._lock:
             self._values[node].append((key, version, metadata))
 
-    def observe(self, node: str, key: str, description: str, metadata: Metadata) -> None:
+    def observe(
+        self, node: str, key: str, description: str, metadata: Metadata, version: str | None = None
+    ) -> None:
+        """Give the `version` of a value that stands: Dagster takes it from the newest event."""
         asset, partition = self._assets[node].key, self._partition(key)
+        tags = {_dagster.DATA_VERSION_TAG: version} if version else None
+        event = dg.AssetObservation(asset, description, metadata, partition, tags)
         with self._lock:
-            self._observations.append(dg.AssetObservation(asset, description, metadata, partition))
+            self._observations.append(event)
+
+    def observed_last(self, node: str) -> set[str]:
+        """The partitions whose newest written event is an observation."""
+        kinds = dg.DagsterEventType.ASSET_OBSERVATION, dg.DagsterEventType.ASSET_MATERIALIZATION
+        latest = partial(self._instance.get_latest_storage_id_by_partition, self._assets[node].key)
+        observed, made = map(latest, kinds)
+        return {key for key, id in observed.items() if id > made.get(key, 0)}
+
+    def materialized(self, asset: dg.AssetKey, keys: Collection[str]) -> list[str]:
+        """Those of these keys for which Dagster shows a value."""
+        found = check_targets(self._instance, asset, {*map(self._partition, keys)}) if keys else {}
+        return [key for key in keys if self._partition(key) in found]
 
     def fail(self, node: str, key: str) -> None:
         """Have one partition turn red with a run that did not plan it."""
-        _dagster.plan_materialization(self._step, self._assets[node].key, self._partition(key))
+        self._plan(node, key, self._step.run_id)
+
+    def spare(self, node: str, key: str) -> None:
+        """Keep one partition from turning red with the run that planned it."""
+        self._plan(node, key, _dagster.RUNLESS_RUN_ID)
 
     def check(
         self,
@@ -89,6 +111,10 @@ class EventWriter:
             while self._checks:
                 self._write_checks(*self._checks.popitem())
             self._flushed = time.monotonic()
+
+    def _plan(self, node: str, key: str, run_id: str) -> None:
+        asset = self._assets[node].key
+        _dagster.plan_materialization(self._step, asset, self._partition(key), run_id)
 
     def _write_values(self, spec: dg.AssetSpec, values: list[tuple[str, str, Metadata]]) -> None:
         shared = {_dagster.DATA_VERSION_IS_USER_PROVIDED_TAG: "true"}

@@ -3,18 +3,13 @@
 Dagster's event log is not encrypted. For an encrypted registry nothing here shows content.
 """
 
-import json
 import re
-import textwrap
-from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 import dagster as dg
-import yaml
 
 from lazy_dagster.codecs import ArtifactRef, Summary
-from lazy_dagster.codecs.summary import MAX_PREVIEW_COLUMNS
+from lazy_dagster.orchestration.reporting.previews import preview, table
 from lazy_dagster.registry import Registry
 from lazy_dagster.registry.secrets import mask_secrets
 from lazy_dagster.runtime import CheckReport, Cost, NodeReport
@@ -22,7 +17,6 @@ from lazy_dagster.runtime import CheckReport, Cost, NodeReport
 Metadata = dict[str, Any]
 MAX_TEXT = 2000
 MAX_TRANSCRIPT = 50_000
-_WIDTH = 120
 _WITHHELD = "(the registry is encrypted: see `lazy-dagster status`)"
 
 
@@ -33,7 +27,7 @@ def ref_metadata(registry: Registry, ref: ArtifactRef[Any]) -> Metadata:
     if summary.rows is not None:
         metadata["dagster/row_count"] = summary.rows
     if not registry.encrypted:
-        if text := preview(summary):
+        if text := preview(registry, ref, summary):
             metadata["preview"] = dg.MetadataValue.md(text)
         if summary.columns:
             columns = [dg.TableColumn(name, kind) for name, kind in summary.columns]
@@ -45,21 +39,6 @@ def step_metadata(registry: Registry, report: NodeReport) -> Metadata:
     """What a step gave to `ctx.metadata`. Of an encrypted registry's, only the numbers."""
     given = report.metadata.items()
     return {n: v for n, v in given if not registry.encrypted or isinstance(v, int | float)}
-
-
-def preview(summary: Summary) -> str:
-    """Escaped Markdown. Dagster does not wrap a code block, and a record's JSON is one line."""
-    if not isinstance(summary.preview, str):
-        return replace(summary, preview=_masked_rows(summary.preview)).markdown()
-    text = mask_secrets(summary.preview)
-    if summary.type != "str" and text.startswith(("{", "[")):
-        with suppress(ValueError):  # It may have been cut short.
-            fields = json.loads(text)
-            text = yaml.safe_dump(
-                fields, default_flow_style=None, sort_keys=False, allow_unicode=True, width=_WIDTH
-            )
-    lines = (textwrap.fill(line, _WIDTH) for line in text.splitlines())
-    return replace(summary, preview="\n".join(lines)).markdown()
 
 
 def cost_metadata(cost: Cost) -> Metadata:
@@ -88,10 +67,7 @@ def check_metadata(registry: Registry, report: CheckReport) -> Metadata:
     """How many rows failed a check, and some of them."""
     metadata: Metadata = {} if report.count is None else {"count": report.count}
     if report.sample and not registry.encrypted:
-        names = list(report.sample[0])[:MAX_PREVIEW_COLUMNS]
-        cells = tuple(tuple(row.get(name) for name in names) for row in report.sample)
-        table = Summary("", columns=tuple((name, "") for name in names), preview=cells)
-        metadata["sample"] = dg.MetadataValue.md(preview(table))
+        metadata["sample"] = dg.MetadataValue.md(table(report.sample))
     return metadata
 
 
@@ -103,11 +79,3 @@ def redacted(registry: Registry, text: str) -> str:
 def escaped(text: str) -> str:
     """Text for a place that Dagster renders as Markdown, such as a description."""
     return re.sub(r"[!#&*<>\[\]\\_`|~]|:(?=//)|(?<=www)\.", r"\\\g<0>", " ".join(text.split()))
-
-
-def _masked_rows(rows: tuple[tuple[Any, ...], ...]) -> tuple[tuple[Any, ...], ...]:
-    # One look at all the text is enough for nearly every table.
-    text = "\n".join(cell for row in rows for cell in row if isinstance(cell, str))
-    if mask_secrets(text) == text:
-        return rows
-    return tuple(tuple(mask_secrets(c) if isinstance(c, str) else c for c in row) for row in rows)

@@ -9,16 +9,19 @@ import yaml
 
 from lazy_dagster.codecs import ArtifactRef
 from lazy_dagster.journal import effects
+from lazy_dagster.journal.approvals import ApprovalRequest
 from lazy_dagster.journal.settling import VERDICTS
 from lazy_dagster.journal.states import EffectState, PauseKind
 from lazy_dagster.orchestration.assets.specs import PlanSpecs
 from lazy_dagster.orchestration.decisions import FILL_IN, decision_config, decision_job_name
-from lazy_dagster.orchestration.reporting.metadata import Metadata, escaped, preview, redacted
+from lazy_dagster.orchestration.reporting.metadata import Metadata, escaped, redacted
+from lazy_dagster.orchestration.reporting.previews import preview
 from lazy_dagster.registry import MissingArtifact
 from lazy_dagster.runtime import Pending
 
 MAX_WAITS = 10
 MAX_PREVIEWS = 5
+MAX_RECORDS = 50
 _LABELS = {
     "approve": "Approve",
     "reject": "Reject",
@@ -52,6 +55,11 @@ def wait_description(specs: PlanSpecs, waits: Sequence[Pending]) -> str:
     return " · ".join([reason, *_links(specs, first).values()])
 
 
+def reopen_link(specs: PlanSpecs, request: ApprovalRequest) -> str:
+    """The link that lifts a rejection or an expiry."""
+    return f"[Ask again]({_url(specs, request, 'reopen', {})})"
+
+
 def _entries(specs: PlanSpecs, wait: Pending) -> Metadata:
     entries: Metadata = {"reason": redacted(wait.registry, wait.reason)}
     links = _links(specs, wait)
@@ -74,7 +82,7 @@ def _previews(wait: Pending) -> Metadata:
     def shown(ref: ArtifactRef[Any]) -> Any:
         summary = wait.registry.summary(ref)
         size = "" if summary.rows is None else f"\n\n{summary.rows:,} rows in all"
-        return dg.MetadataValue.md(preview(summary) + size)
+        return dg.MetadataValue.md(preview(wait.registry, ref, summary, MAX_RECORDS) + size)
 
     entries = {f"covers {name}": shown(r) for name, r in list(wait.covers.items())[:MAX_PREVIEWS]}
     try:
@@ -137,7 +145,9 @@ def _blank(schema: Any, root: Mapping[str, Any], defaults: bool, depth: int = 4)
     return f"{FILL_IN}{kind or 'any value'}"
 
 
-def _url(specs: PlanSpecs, wait: Pending, verdict: str, fields: Mapping[str, Any]) -> str:
+def _url(
+    specs: PlanSpecs, wait: Pending | ApprovalRequest, verdict: str, fields: Mapping[str, Any]
+) -> str:
     config = decision_config(specs.plan, wait.id, verdict, by="", comment="", **fields)
     about = f"# {wait.plan}/{wait.node}{wait.scope} [{wait.key}]".encode("unicode_escape").decode()
     text = f"{about}\n# Put your name in `by`.\n{yaml.safe_dump(config, sort_keys=False)}"

@@ -42,7 +42,7 @@ def _tick(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
     stale = Survey({specs.plan.name: specs.wiring for specs in plans}, registry, code=False).stale
     active = instance.get_runs(dg.RunsFilter(statuses=ACTIVE)) if stale else []
     under_way = _under_way(registry, plans, stale, active)
-    update_warnings(notes, graph, stale, under_way)
+    update_warnings(notes, registry, graph, stale, under_way)
 
     auto, assets = [s.plan.name for s in plans if s.restates_itself], stale_checks_in(graph)
     # Of the values that no plan makes, only dbt's models have the check.

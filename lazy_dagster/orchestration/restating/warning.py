@@ -11,8 +11,10 @@ from lazy_dagster.journal.pauses import identity
 from lazy_dagster.orchestration.assets.specs import HEAD_METADATA
 from lazy_dagster.orchestration.assets.stale_check import STALE_CHECK, stale_checks_in
 from lazy_dagster.orchestration.reporting.events import check_targets
-from lazy_dagster.orchestration.reporting.stale import LINK, NOT_STALE, warning
+from lazy_dagster.orchestration.reporting.metadata import Metadata
+from lazy_dagster.orchestration.reporting.stale import LINK, NOT_STALE, warning, without_value
 from lazy_dagster.orchestration.restating.notes import Notes
+from lazy_dagster.registry import Registry
 from lazy_dagster.registry.provenance.sources import At
 from lazy_dagster.runtime.staleness import Stale
 
@@ -27,7 +29,7 @@ def assets_by_name(graph: Any) -> dict[str, dg.AssetKey]:
 
 
 def update_warnings(
-    notes: Notes, graph: Any, stale: Sequence[Stale], under_way: Collection[At]
+    notes: Notes, registry: Registry, graph: Any, stale: Sequence[Stale], under_way: Collection[At]
 ) -> None:
     """Report what has changed since the last call.
 
@@ -53,11 +55,12 @@ def update_warnings(
             targets = (
                 check_targets(instance, asset, {p or None for p in changed}) if changed else {}
             )
+            # A value also stops being stale when it is withdrawn.
+            lost = without_value(registry, name, [p for p in changed if p not in now])
             for partition in changed:
                 key, found = partition or None, now.get(partition)
-                _report(
-                    instance, _event(asset, key, found, targets.get(key), name in checked), tick
-                )
+                says = _warning(found, name in checked) if found else lost.get(partition)
+                _report(instance, _event(asset, key, says, targets.get(key), name in checked), tick)
                 count += 1
                 if found:
                     old[partition] = new[partition]
@@ -81,19 +84,27 @@ def _stamps(
     return {at: identity(str(item), made.get(at)) for at, item in stale.items()}
 
 
-def _event(
-    asset: dg.AssetKey, partition: str | None, item: Stale | None, target: Any, has_check: bool
-) -> dg.AssetCheckEvaluation | dg.AssetObservation:
+def _warning(item: Stale, has_check: bool) -> tuple[str, Metadata]:
     """An ordinary asset is its user's, so it has no check of ours, and the job does not run it."""
     advice = LINK if has_check else f"{LINK} what it reads, then materialise it."
-    about, metadata = warning(item.cause, item.reason, advice) if item else NOT_STALE
+    return warning(item.cause, item.reason, advice)
+
+
+def _event(
+    asset: dg.AssetKey,
+    partition: str | None,
+    warns: tuple[str, Metadata] | None,
+    target: Any,
+    has_check: bool,
+) -> dg.AssetCheckEvaluation | dg.AssetObservation:
+    about, metadata = warns or NOT_STALE
     if not has_check:
         return dg.AssetObservation(asset, about, metadata, partition)
     return dg.AssetCheckEvaluation(
         asset,
         check_name=STALE_CHECK,
         partition=partition,
-        passed=not item,
+        passed=not warns,
         severity=dg.AssetCheckSeverity.WARN,
         blocking=False,
         description=about,

@@ -34,11 +34,13 @@ _READ: WeakKeyDictionary[Any, dict[str, Refs]] = WeakKeyDictionary()
 _BEHIND: WeakKeyDictionary[Any, set[provenance.Read]] = WeakKeyDictionary()
 
 
+# Dagster copies this docstring into each instance, so an edit changes the fingerprint of a step
+# that captures one.
 class RegistryIOManager(dg.ConfigurableIOManagerFactory["Manager"]):
     """Keeps assets and op outputs in a registry, exactly and under the hash of their content.
 
     An asset's head is named by its key, joined with slashes. Annotations choose how a value is
-    stored and read. An input's metadata may hold `columns`, `where`, `allow_stale` and
+    stored and read. An input's metadata may hold `columns`, `where` and
     `allow_missing_partitions`; an asset's may hold `partition_expr`, the column by which a table
     is split when one run computes many partitions. `location` defaults as in `Registry()`.
     """

@@ -1,10 +1,8 @@
 """Requests for approval, and the answers that people give to them."""
 
 import json
-import re
 import time
 import uuid
-from collections import Counter
 from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -19,7 +17,7 @@ from lazy_dagster.journal.checkpoints import (
 )
 from lazy_dagster.journal.decisions import DecisionError, Subject
 from lazy_dagster.journal.passes import OF_PASS
-from lazy_dagster.journal.reasons import is_among, listed
+from lazy_dagster.journal.reasons import listed
 from lazy_dagster.journal.record import PassRecord
 from lazy_dagster.journal.states import (
     APPROVAL_TRANSITIONS,
@@ -33,7 +31,6 @@ from lazy_dagster.registry import Registry
 
 LATE = "read later "
 """Starts the label of a head that came to light only when a later step built a plan."""
-_HEAD = re.compile("(outer )*<(?!input>|item of |previous )")
 
 
 class ApprovalRequest(NamedTuple):
@@ -66,17 +63,23 @@ class ApprovalRequest(NamedTuple):
         is_late = self.expires_at is not None and time.time() >= self.expires_at
         return is_late and self.state is ApprovalState.PENDING
 
-    def is_about(self, covers: Mapping[str, str], files: Files) -> bool:
-        """Whether its answer holds for these.
+    def is_about(self, covers: Mapping[str, str], files: Files, lists: Container[str]) -> bool:
+        """Whether its answer holds for these values, of which one step's may have a new name.
 
-        Renaming a value voids nothing, nor does dropping one of the plan's own. But a head that
-        has gone missing changes what is made from it.
+        A request of format 1 also covers the `lists` of the maps around it.
         """
-        changed = contents.differing(self.files, files, self.asked_at)
-        gone = [label for label in self.covers if label not in covers and _HEAD.match(label)]
-        renamed = Counter(hash for label, hash in covers.items() if label not in self.covers)
-        is_whole = Counter(self.covers[label] for label in gone) <= renamed
-        return is_whole and is_among(covers, self.covers) and not changed
+        asked = {
+            label: hash
+            for label, hash in self.covers.items()
+            if label in covers or not (label.startswith(LATE) or label in lists)
+        }
+        gone, new = asked.items() - covers.items(), covers.items() - asked.items()
+        if len(gone) == len(new) == 1:
+            (old_label, old_hash), (label, hash) = *gone, *new
+            is_same = old_hash == hash and "<" not in old_label + label
+        else:
+            is_same = not (gone or new)
+        return is_same and not contents.differing(self.files, files, self.asked_at)
 
     def __str__(self) -> str:
         return f"{self.plan}/{self.node}{self.scope} [{self.key}]"
@@ -122,6 +125,7 @@ def ask(
     quorum: int,
     form: str | None,
     expires: float | None,
+    lists: Container[str],
     unusable: str | None = None,
 ) -> ApprovalRequest:
     """The request for exactly these values. Any other that is open or approved becomes void.
@@ -134,10 +138,15 @@ def ask(
         where = "plan = ? AND key = ? AND node = ? AND scope = ? ORDER BY asked_at"
         earlier = _REQUESTS.select(tx, where, *gate)
         rejected = (request for request in earlier if request.state is ApprovalState.REJECTED)
-        current = next((request for request in rejected if request.is_about(covers, files)), None)
+        current = next(
+            (request for request in rejected if request.is_about(covers, files, lists)), None
+        )
         for request in earlier:
             if request.state in (ApprovalState.PENDING, ApprovalState.APPROVED):
-                same = request.is_about(covers, files) and (request.quorum, request.form) == (
+                same = request.is_about(covers, files, lists) and (
+                    request.quorum,
+                    request.form,
+                ) == (
                     quorum,
                     form,
                 )

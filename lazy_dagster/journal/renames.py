@@ -16,7 +16,12 @@ from lazy_dagster.registry.schema import SET
 
 _OF_NODES = ("checkpoints", "pauses", "approvals", "effects", "costs")
 _OF_KEYS = (*_OF_NODES, "revisions", "launches", "decisions", "budget_holds", "passes")
-_LISTS_OF_NAMES = {"checkpoints": "inputs", "revisions": "inputs", "passes": "wanted"}
+_LISTS_OF_NAMES = {
+    "checkpoints": "inputs",
+    "revisions": "inputs",
+    "passes": "wanted",
+    "approvals": "covers",
+}
 
 
 def rename_plan(registry: Registry, old: str, new: str, kept: Container[str]) -> bool:

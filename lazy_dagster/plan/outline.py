@@ -203,6 +203,16 @@ class Wiring:
     def asks_or_acts(self, owner: str) -> bool:
         return self.acts(owner) or any(map(self.coverage.asks, self._owned[owner]))
 
+    def lies_between_yes_and_effect(self, owner: str) -> bool:
+        """Whether an always-run node comes after an approval, and leads to an effect with none."""
+
+        def asking(owners: Iterable[str]) -> set[str]:
+            return {o for o in owners if any(map(self.coverage.asks, self._owned[o]))}
+
+        later = self.downstream([owner])
+        ungated = later - self.downstream(asking(later - {owner}))
+        return bool(asking(self.upstream([owner]))) and any(map(self.acts, ungated))
+
     @cached_property
     def _owned(self) -> dict[str, list[Wired]]:
         return {o: [n for n in self.nodes[o].walk() if n.owner == o] for o in self.selectable}

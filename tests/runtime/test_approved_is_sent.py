@@ -14,6 +14,7 @@ from lazy_dagster import (
     AtMostOnce,
     Check,
     Context,
+    Fallback,
     Map,
     Parallel,
     Plan,
@@ -216,6 +217,69 @@ def test_a_yes_is_void_once_a_partition_that_it_covered_is_gone(registry, bank, 
     assert bank.payments == []
     again.approve(by="cfo")
     assert (run(plan, registry, key, mode="resume").status, bank.payments) == ("done", [1000])
+
+
+def test_a_value_that_moves_to_another_partition_is_another_value(registry, bank):
+    def pay(owed: dict[str, int], ctx: Context) -> str:
+        return bank.take(ctx, owed)
+
+    def move(old, new):
+        registry.rm("desk/owed", old), registry.publish("desk/owed", 400, partition=new)
+
+    step = Step(pay, effect=AtMostOnce(), inputs={"owed": from_artifact("desk/owed")})
+    plan = Plan("p", amount, Approval("ok"), step)
+    registry.publish("desk/owed", 400, partition="rent")
+    only_wait(run(plan, registry, None), "approval").approve(by="cfo")
+    move("rent", "fees")
+    only_wait(run(plan, registry, None, mode="resume"), "approval").approve(by="cfo")
+    run(plan, registry, None, mode="resume")
+    move("fees", "tax")
+    only_wait(run(plan, registry, None, mode="resume"), "approval").approve(by="cfo")
+    only_wait(run(plan, registry, None, mode="resume"), "changed")
+    assert bank.payments == [{"fees": 400}]
+
+
+@pytest.mark.parametrize("edit", ["swap", "drop"])
+def test_a_deploy_that_swaps_or_drops_covered_values_asks_again(registry, bank, edit):
+    def plan(**values):
+        def pay(ctx: Context, account: int = 0, cents: int = 0) -> str:
+            return bank.take(ctx, (account, cents))
+
+        def giving(value):
+            def give() -> int:
+                return value
+
+            return give
+
+        steps = [Step(giving(value), name) for name, value in values.items()]
+        inputs = dict(zip(("account", "cents"), values, strict=False))
+        return Plan("p", *steps, Approval("ok"), Step(pay, effect=AtMostOnce(), inputs=inputs))
+
+    only_wait(run(plan(a=7, b=9000), registry), "approval").approve(by="cfo")
+    only_wait(run(plan(x=9000, y=7) if edit == "swap" else plan(a=7), registry), "approval")
+    assert bank.payments == []
+
+
+def test_a_value_that_is_published_between_the_yes_and_the_effect_is_not_sent(registry, bank):
+    plan = Plan("p", Step(amount, "asked"), Approval("ok"), amount, bank.step())
+    only_wait(run(plan, registry), "approval").approve(by="cfo")
+    run(plan, registry, select=["ok", "amount"])
+    registry.publish("p/amount", 99999, partition=KEY)
+    assert "moved by hand" in run(plan, registry).reason
+    assert bank.payments == []
+
+
+def test_an_incomplete_window_hides_no_value_of_the_same_name_from_a_yes(registry, bank):
+    def week(days: list[int]) -> int:
+        return sum(days)
+
+    paying = bank.step(inputs={"amount": from_artifact("desk/sum")})
+    past = Step(week, inputs={"days": from_artifact("desk/sum", window=7)})
+    plan = Plan("p", Approval("ok"), paying, Fallback(past, amount))
+    registry.publish("desk/sum", 100, partition=KEY)
+    only_wait(run(plan, registry), "approval").approve(by="cfo")
+    registry.publish("desk/sum", 999999, partition=KEY)
+    only_wait(run(plan, registry), "approval")
 
 
 def test_parallel_approvals_do_not_wait_for_each_other(registry, world):

@@ -127,6 +127,10 @@ def test_a_missing_day_never_reads_the_value_of_a_run_without_a_key(registry, da
     with pytest.raises(PlanFailed, match="no current value for 2025-02-03"):
         reader.run("2025-02-03", registry=registry)
     whole = Plan("all", fx.total("n", "fx/rate", allow_missing=True))
+    if days is None:
+        with pytest.raises(PlanFailed, match="both partitions and an unpartitioned value"):
+            whole.run(registry=registry)
+        registry.rm("fx/rate")
     assert whole.run(registry=registry).value == 10
 
 

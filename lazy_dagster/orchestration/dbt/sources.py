@@ -42,6 +42,13 @@ class Pinned:
         """Why a source cannot be read: a head that a step would refuse is refused for dbt too."""
         if not (keys := [key or None for key in self.heads[name]]):
             return f"Nothing is published as {name}. Produce it first."
+        whole, first = (
+            self._registry.head(name),
+            min(h.created_at for h in self.heads[name].values()),
+        )
+        is_later = whole and whole.created_at > first  # An older one is from before it had keys.
+        if is_later and (why := producers.why_ambiguous(self._registry.catalog, name)):
+            return why
         _, refused = freshness.current(self._registry, name, keys, allow_stale)
         if not refused:
             return None

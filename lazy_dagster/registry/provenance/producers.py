@@ -64,6 +64,17 @@ def partitioning_of(db: Reader, name: str) -> str | None:
     return UNPARTITIONED if db.rows("SELECT 1 FROM heads WHERE name = ?", (name,)) else None
 
 
+def why_ambiguous(db: Reader, name: str) -> str | None:
+    """For a reader of a whole name. A trial, with a key or without, must not stand in for it."""
+    has_whole = db.rows("SELECT 1 FROM heads WHERE name = ? AND partition = ''", (name,))
+    if not (has_whole and partitioning_of(db, name) == KEYED and last_keys(db, name, 1)):
+        return None
+    return (
+        f"{name!r} has both partitions and an unpartitioned value. Remove what is left over with "
+        "`lazy-dagster rm`, and run its plan again."
+    )
+
+
 def last_keys(db: Reader, name: str, count: int) -> list[str]:
     """The greatest partition keys of a name."""
     sql = "SELECT partition FROM heads WHERE name = ? AND partition > '' ORDER BY partition DESC"

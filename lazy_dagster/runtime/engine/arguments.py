@@ -113,7 +113,7 @@ class Arguments:
         found, is_many, _, problem = engine.find_artifact(node, frame, source, read.type)
         if problem:
             self.problem = self.problem or problem
-            self.values[f"<{source.name}>"] = Value(UNAVAILABLE, is_head=True)
+            self.values.setdefault(f"<{source.name}>", Value(UNAVAILABLE, is_head=True))
             return
         self._loaders[read.param] = type(None)
         for partition, ref in found.items():

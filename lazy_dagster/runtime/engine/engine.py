@@ -229,10 +229,11 @@ class Engine:
             return None
         if head.created_at.timestamp() < checkpoint.finished_at:
             return None
-        if any(map(is_effect_or_approval, node.node.walk())):
+        is_gate = any(map(is_effect_or_approval, node.node.walk()))
+        if is_gate or self.wiring.lies_between_yes_and_effect(node.owner):
             problem = (
-                "its head was moved by hand, which cannot stand in for an approval or an effect. "
-                "Move it back, and roll back the step that it reads."
+                "its head was moved by hand, which cannot stand in for an approval, an effect or "
+                "a step between the two. Move it back, and roll back the step that it reads."
             )
             raise Refused(frame.failed(node.name, problem).error, final=True)
         return head.ref

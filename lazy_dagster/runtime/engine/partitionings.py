@@ -10,6 +10,7 @@ from lazy_dagster.registry import Registry
 from lazy_dagster.registry.provenance import producers
 from lazy_dagster.registry.provenance.producers import KEYED, UNPARTITIONED
 from lazy_dagster.runtime.calendar import IsoCalendar
+from lazy_dagster.runtime.errors import ArtifactUnavailable
 
 _KEYS_SAMPLED = 5
 
@@ -57,7 +58,9 @@ class Partitionings:
             # Until a name became unpartitioned, its keys had values of their own.
             return same if keys and registry.head(source.name, keys[0]) else Wanted([None], False)
         is_all = theirs == KEYED and keys is None and source.mapping is None
-        if is_all and not holds_many(kind) and registry.head(source.name):
+        if is_all and registry.head(source.name):
+            if holds_many(kind) and (why := producers.why_ambiguous(registry.catalog, source.name)):
+                raise ArtifactUnavailable(why)
             return same
         if is_all:
             found = Wanted([key for key in registry.heads(source.name) if key], True, True)

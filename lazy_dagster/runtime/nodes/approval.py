@@ -56,6 +56,7 @@ def _ask(
         *(engine.record, task.basis, task.address, task.hashes, task.files),
         quorum=declared.quorum,
         form=form,
+        lists={each if isinstance(each, str) else f"<{each.name}>" for each in gate.lists},
         expires=None if declared.expires is None else seconds(declared.expires),
     )
     request, reason = ask(), declared.reason or "waiting for approval"

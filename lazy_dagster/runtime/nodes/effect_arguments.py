@@ -26,6 +26,8 @@ class EffectArguments:
             return True
         if len(effect.inputs) != len(self.hashes):
             return False
+        if effect.deed and _partitions(effect.inputs) != _partitions(self.hashes):
+            return False
         return is_among(self.hashes, effect.inputs) or is_among(self.hashes, self._reread(effect))
 
     def hashes_without_defaults(self) -> Iterator[str]:
@@ -61,3 +63,8 @@ class EffectArguments:
                     self.registry.get(ref, as_=declared), as_=declared
                 ).ref.hash
         return None
+
+
+def _partitions(hashes: Mapping[str, str]) -> list[str]:
+    """The keys of the windows among some arguments, which no rename changes."""
+    return sorted(label.partition(" ")[2] for label in hashes)

@@ -36,6 +36,7 @@ class InnerWork:
     _results: dict[str, Value] = field(default_factory=dict)
     _caught_up: bool = False
     _plans_run: int = 0
+    _has_tidied: bool = False
 
     @property
     def salt(self) -> str:
@@ -57,6 +58,9 @@ class InnerWork:
         )
 
         def work(start: Start) -> Outcome:
+            if not self._has_tidied and self.task.address in engine.record.rows:
+                self._has_tidied = True
+                _forget_lapsed(engine, self.task)
             plans_before = self._plans_run
             value = frame.settings.loop.call(fn, {}, frame.deadline)
             if self._plans_run > plans_before:  # What those plans have read is an input here too.
@@ -154,7 +158,7 @@ class InnerWork:
             self._caught_up = check(self.engine, self.task, scope, self._entered)
 
 
-def forget_lapsed(engine: Engine, task: Task) -> None:
+def _forget_lapsed(engine: Engine, task: Task) -> None:
     """Erase what a step has checkpointed for other inputs or code.
 
     If those came back, the half that this run had not overwritten would be taken for valid.

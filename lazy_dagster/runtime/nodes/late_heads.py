@@ -1,7 +1,5 @@
 """A yes also covers the heads that come to light only when a step builds a plan and runs it."""
 
-from itertools import filterfalse
-
 from lazy_dagster.journal import approvals, scopes
 from lazy_dagster.journal.approvals import ApprovalRequest
 from lazy_dagster.journal.checkpoints import Checkpoint
@@ -41,7 +39,7 @@ def require_covered(engine: Engine, task: Task, frame: Frame, inner: Wiring) -> 
         found = engine.approved_artifacts.setdefault(source, found)
         # An asset outside the registry has no name there, so a request has to list it.
         elsewhere = [Source("", at or "", ref.hash) for at, ref in found.refs.items()]
-        for head in filterfalse(engine.reads.is_own, found.sources or elsewhere):
+        for head in found.sources or elsewhere:
             at = head.partition or None
             label = artifacts.label(engine.record.pass_, source, at, found.is_many)
             heads[approvals.LATE + label] = head
@@ -75,6 +73,8 @@ def _has_seen(engine: Engine, request: ApprovalRequest, label: str, head: Source
         where += " AND r.partition = ''" if head.partition else ""
         return not registry.revisions.where(registry.catalog, where, head.name, request.asked_at)
     then = [past.hash for past in history if past.created_at.timestamp() <= request.asked_at]
+    if not then and engine.reads.is_own(head):  # The key itself has made it since.
+        return True
     return head.hash == (then[-1] if then else None)
 
 

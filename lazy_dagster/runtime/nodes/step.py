@@ -24,7 +24,6 @@ from lazy_dagster.runtime.nodes import checks, left_behind
 from lazy_dagster.runtime.nodes.attempt import Attempt
 from lazy_dagster.runtime.nodes.covering import inside_step
 from lazy_dagster.runtime.nodes.effect import EffectRun
-from lazy_dagster.runtime.nodes.inner import forget_lapsed
 
 
 def run_step(engine: Engine, step: WiredStep, frame: Frame) -> Value:
@@ -53,8 +52,6 @@ def run_step(engine: Engine, step: WiredStep, frame: Frame) -> Value:
     def work(start: Start) -> Outcome:
         if start.reason.cause is not Cause.NOT_RUN:
             frame.logger(step.name).info(f"runs again, because {start.reason}")
-            if step.call.contexts and not arguments.problem:
-                forget_lapsed(engine, task)
         try:
             outcome = with_retries(declared.retry, frame, step.name, partial(attempt, start))
         except (Exception, PlanPaused) as problem:

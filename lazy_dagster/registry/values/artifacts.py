@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import IO, Any, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -70,19 +70,35 @@ class Artifacts:
             rewritable.append(None if part.hash is None else part)
             files.append(self.parts.keep(self.catalog, part))
             size += files[-1].size
-        manifest = encoded.manifest
-        digest, size = self._hash(manifest, files), size + len(manifest)
+        like: ArtifactRef[Any] = ArtifactRef(
+            "", encoded.codec, size + len(encoded.manifest), encoded.is_table
+        )
+        return self.stage_manifest(
+            like, encoded.manifest, encoded.summary(), files, rewritable, encoded.refs
+        )
+
+    def stage_manifest(
+        self,
+        like: ArtifactRef[Any],
+        manifest: bytes,
+        summary: Summary,
+        files: list[PartFile],
+        rewritable: list[Part | None],
+        links: Sequence[str],
+    ) -> Staged:
+        """Stage a value whose files are written. `like` gives its codec and size."""
+        digest = self._hash(manifest, files)
         spills = len(manifest) > INLINE_LIMIT
         if spills:
             rewritable.append(spill := _Manifest(manifest, blake3(manifest).hexdigest()))
             files.append(self.parts.keep(self.catalog, spill))
         staged = Staged(
-            ArtifactRef(digest, encoded.codec, size, encoded.is_table, None if files else manifest),
+            replace(like, hash=digest, inline=None if files else manifest),
             None if spills else self.cipher.encrypt(manifest, digest),
-            self.cipher.encrypt(encoded.summary().to_json().encode(), digest),
+            self.cipher.encrypt(summary.to_json().encode(), digest),
             files,
             rewritable,
-            encoded.refs,
+            links,
         )
         self._staged[id(staged.ref)] = staged
         return staged

@@ -6,14 +6,11 @@ version. A reader stops before that. It links to the plain value, which therefor
 
 import re
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any
-
-from blake3 import blake3
 
 from lazy_dagster.codecs import ArtifactRef
 from lazy_dagster.registry.catalog import rows_in
-from lazy_dagster.registry.values.artifacts import INLINE_LIMIT, Artifacts, Staged, _Manifest
+from lazy_dagster.registry.values.artifacts import Artifacts, Staged
 
 _ENDING = re.compile(rb" #([0-9a-f]+) [0-9a-f]+$")
 _LONGEST_ENDING = 200
@@ -23,7 +20,7 @@ def with_version(
     artifacts: Artifacts, value: Staged | ArtifactRef[Any], version: str
 ) -> ArtifactRef[Any]:
     """Store a value, and give the handle on it under `version`, which is hexadecimal."""
-    catalog, parts = artifacts.catalog, artifacts.parts
+    catalog = artifacts.catalog
     if isinstance(value, Staged):
         with catalog.write(durable=False) as tx:
             artifacts.record(tx, value)
@@ -36,16 +33,8 @@ def with_version(
     tree, _, hints = bytes(stored.manifest).partition(b"\n")
     manifest = b"%b %b #%b %b" % (tree, hints or b"[]", plain.hash.encode(), version.encode())
     files = record.files[: len(stored.parts)]
-    digest = artifacts._hash(manifest, files)
-    if spills := len(manifest) > INLINE_LIMIT:
-        files.append(parts.keep(catalog, _Manifest(manifest, blake3(manifest).hexdigest())))
-    staged = Staged(
-        replace(plain, hash=digest, inline=None if files else manifest),
-        None if spills else artifacts.cipher.encrypt(manifest, digest),
-        artifacts.cipher.encrypt(artifacts.summary(plain).to_json().encode(), digest),
-        files,
-        [None] * len(files),
-        [plain.hash],
+    staged = artifacts.stage_manifest(
+        plain, manifest, artifacts.summary(plain), files, [None] * len(files), [plain.hash]
     )
     with catalog.write(durable=False) as tx:
         artifacts.record(tx, staged)

@@ -142,7 +142,7 @@ class Binder:
         facts = self.facts
         if isinstance(given, str):
             if known := self.at.known.get(given):
-                return Read("", known.name, DATA_VERSIONS)
+                return self.at.cover(Read("", known.name, DATA_VERSIONS))
             hint = "" if "/" in given else did_you_mean(given, self.at.known)
             if given != self.name and (hint or given in facts.names):
                 self.fault(
@@ -153,7 +153,7 @@ class Binder:
             given = sources.from_asset(given)
         source = replace(given, allow_missing=True)  # As in Dagster, it need not exist yet.
         self._refuse_own_head("deps", source)
-        return Read("", source, DATA_VERSIONS)
+        return self.at.cover(Read("", source, DATA_VERSIONS))
 
     def edge(self, param: Parameter, known: Known) -> Read:
         """Wire a parameter to a value, if their types agree."""

@@ -63,6 +63,11 @@ class Coverage:
         """The artifacts that plans inside later steps read on the way to an effect."""
         return [read for read in self._needs(node) if read.param == _INSIDE]
 
+    def covered(self, gate: WiredApproval) -> list[Read]:
+        """The later reads that a yes covers. A dependency counts only on the way to an effect."""
+        own = [read for read in gate.covers if not read.is_dep or read in self._needs(gate)]
+        return own + self.heads(gate)
+
     def _has(self, step: Node) -> bool:
         """Whether the plan has this very step, also inside one of its own."""
         search = Search(lambda thing: thing is step)
@@ -124,6 +129,7 @@ class Coverage:
             inside = list(part.walk())
             if any(n.name in sources or self.acts(n) for n in inside):
                 own = [read for n in inside for call in n.calls[:1] for read in call.reads]
+                own += [read for n in inside if isinstance(n, WiredStep) for read in n.deps]
                 own += [
                     Read("", n.passes_on, Any)
                     for n in inside

@@ -52,6 +52,7 @@ class Position:
             source = read.source
             exists = isinstance(source, FromArtifact) or source in existing
             seen = exists and source not in gate.lists
-            if (seen or read.recalled) and all(source != other.source for other in gate.covers):
+            same = (other for other in gate.covers if other.is_dep == read.is_dep)
+            if (seen or read.recalled) and all(source != other.source for other in same):
                 gate.covers.append(read)
         return read

@@ -37,6 +37,7 @@ class AssetLoader:
         self._stores_here = cache(lambda key: stores_in(resources.get(key), registry))
         self._load_value, self._instance = load_value, instance
         self._load_once, self._lock = cache(self._load), threading.Lock()
+        self._put_once = cache(registry.put)
 
     def __call__(
         self, source: FromArtifact, partitions: Sequence[str | None], as_: Any
@@ -72,12 +73,12 @@ class AssetLoader:
         return {partition: ref for partition, ref in refs.items() if ref}
 
     def _versions(self, key: dg.AssetKey, partitions: Sequence[str | None]) -> Refs:
-        """Handles for their hashes alone: nothing is stored."""
+        """Each version is stored as text, so that a request for approval can show it."""
         if self._instance is None:
             raise UnknownVersion(key.to_user_string())
         found = data_versions(self._instance, key, partitions)
         versions = {at: found.get(at) or found.get(None) for at in partitions}
-        return {at: self._registry.stage(text).ref for at, text in versions.items() if text}
+        return {at: self._put_once(text) for at, text in versions.items() if text}
 
     def _load(self, key: dg.AssetKey, partition: str | None, as_: Any) -> ArtifactRef[Any] | None:
         # A database's IO manager gives an empty table for a partition that was never written.

@@ -22,11 +22,19 @@ class Arguments:
     """The `values` of some reads by label, and their `hashes` by parameter.
 
     `other_inputs` are no arguments: the data versions of `deps=`, and that there was no last run.
-    If an artifact is unavailable, `load` raises why.
+    `for_approval` puts those versions among the `values`, which a yes covers. If an artifact is
+    unavailable, `load` raises why.
     """
 
-    def __init__(self, engine: Engine, frame: Frame, node: Wired, reads: Iterable[Read]) -> None:
-        self._engine = engine
+    def __init__(
+        self,
+        engine: Engine,
+        frame: Frame,
+        node: Wired,
+        reads: Iterable[Read],
+        for_approval: bool = False,
+    ) -> None:
+        self._engine, self._for_approval = engine, for_approval
         self.values: dict[str, Value] = {}
         self.hashes: dict[str, str] = {}
         self.other_inputs: dict[str, Value] = {}
@@ -67,12 +75,14 @@ class Arguments:
         return values, {param: plain.get(hash, hash) for param, hash in self.hashes.items()}
 
     def _add_dependency(self, node: Wired, frame: Frame, source: str | FromArtifact) -> None:
+        into = self.values if self._for_approval else self.other_inputs
         if isinstance(source, str):
             value = frame.need(node, source)
-            self.other_inputs[source] = Value(value.hash, checkpoint=value.checkpoint)
+            into.setdefault(source, Value(value.hash, checkpoint=value.checkpoint))
             return
-        hashes, problem, is_known = self._engine.find_dependency(node, frame, source)
-        self.other_inputs |= {label: Value(hash) for label, hash in hashes.items()}
+        find = self._engine.find_dependency
+        hashes, problem, is_known = find(node, frame, source, self._for_approval)
+        into |= {label: Value(hash, is_head=True) for label, hash in hashes.items()}
         self.problem, self.knows_versions = (
             self.problem or problem,
             self.knows_versions and is_known,

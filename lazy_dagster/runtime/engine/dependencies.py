@@ -9,6 +9,7 @@ from lazy_dagster.plan import FromArtifact, FromAsset
 from lazy_dagster.registry.provenance import producers
 from lazy_dagster.runtime.engine.artifacts import Found
 from lazy_dagster.runtime.engine.settings import Settings
+from lazy_dagster.runtime.engine.task import COVERED
 from lazy_dagster.runtime.errors import UnknownVersion
 
 
@@ -30,7 +31,7 @@ def versions_of(
 ) -> Versions:
     """`seen` is the step's checkpoint. `is_others` says that this run cannot run the step."""
     whole, prefix = f"<dep {source.name}>", f"<dep {source.name} "
-    inputs = seen.inputs.items() if seen else ()
+    inputs = [(k.removeprefix(COVERED), v) for k, v in seen.inputs.items()] if seen else ()
     recorded = {label: hash for label, hash in inputs if label == whole or label.startswith(prefix)}
     as_before = Versions(recorded, is_known=False)
     is_unasked = isinstance(source, FromAsset) and not settings.load_asset

@@ -44,6 +44,7 @@ from lazy_dagster.runtime.engine.reads import Reads
 from lazy_dagster.runtime.engine.reports import Reports
 from lazy_dagster.runtime.engine.settings import Settings
 from lazy_dagster.runtime.engine.task import Outcome, Start, Task, Work
+from lazy_dagster.runtime.errors import ArtifactUnavailable
 
 T = TypeVar("T")
 Runners = Mapping[type[Wired], Callable[["Engine", Any, Frame], Value]]
@@ -73,6 +74,7 @@ class Engine:
         self.predecessors: dict[str, Any] = {}
         self.approved_artifacts: dict[FromArtifact, Found] = {}
         self.late_artifacts: set[FromArtifact] = set()  # Those that no approval has listed.
+        self._approved_versions: dict[FromArtifact, Versions] = {}
         self._last_runs: dict[str, ArtifactRef[Any] | None] = {}
         self.reads = Reads(self.wiring, record)
 
@@ -142,11 +144,12 @@ class Engine:
         def current(name: str, partitions: Sequence[Partition], _: bool) -> Lookup:
             return freshness.current(self.registry, name, partitions, source.allow_stale)
 
-        if (found := self.approved_artifacts.get(source)) is None:
+        is_value = kind is not DATA_VERSIONS  # A dependency's data cannot be held still.
+        if not is_value or (found := self.approved_artifacts.get(source)) is None:
             pinned = partial(self.reads.pinned, node, frame.scope, source)
             where = (self.settings, self.registry, self.record.pass_)
             found = artifacts.find(*where, source, kind, current, pinned)
-        if isinstance(node, WiredApproval):
+        if is_value and isinstance(node, WiredApproval):
             found = self.approved_artifacts.setdefault(source, found)
         self.reads.note(frame, node, found.sources, source.allow_stale)
         return found
@@ -158,11 +161,26 @@ class Engine:
             self._last_runs.setdefault(source.node, last_run.find(*where, source))
         return self._last_runs[source.node]
 
-    def find_dependency(self, node: Wired, frame: Frame, source: FromArtifact) -> Versions:
+    def find_dependency(
+        self, node: Wired, frame: Frame, source: FromArtifact, for_approval: bool
+    ) -> Versions:
+        """A step cannot run on other versions than those that an approval has just seen."""
         seen = self.record.rows.get((node.name, frame.scope))
         find = partial(self.find_artifact, node, frame, source, DATA_VERSIONS)
-        is_others = bool(self.settings.only) and frame.owner(node) not in self.settings.only
-        return versions_of(self.settings, self.record.pass_, source, find, seen, is_others)
+        users = [node]
+        if for_approval:  # It looks again whenever a step that has this dependency may run.
+            nodes = frame.wiring.nodes.values()
+            users += [n for n in nodes if any(read.source == source for read in n.reads)]
+        only = self.settings.only
+        is_others = bool(only) and not any(frame.owner(user) in only for user in users)
+        found = versions_of(self.settings, self.record.pass_, source, find, seen, is_others)
+        if for_approval and found.is_known:
+            self._approved_versions.setdefault(source, found)
+        approved = self._approved_versions.get(source, found)
+        if found.is_known and not found.problem and found.hashes != approved.hashes:
+            problem = f"{source.name!r} has changed since the approval. Run the key again."
+            return found._replace(problem=ArtifactUnavailable(problem))
+        return found
 
     def lock(self, frame: Frame, name: str, across_passes: bool) -> AbstractContextManager[Any]:
         plan, key, number = self.record.pass_.id

@@ -23,9 +23,10 @@ from lazy_dagster.runtime.nodes.groups import heads_of
 def run_approval(engine: Engine, gate: WiredApproval, frame: Frame) -> Value:
     declared = gate.node
     # A value from the previous round of a loop that only starts after the gate is not here yet.
-    covers = [r for r in gate.covers if not (r.recalled and r.source not in frame.values)]
-    covers += frame.wiring.coverage.heads(gate)
-    values = Arguments(engine, frame, gate, covers).values | around(engine, frame, gate)
+    reads = frame.wiring.coverage.covered(gate)
+    covers = [r for r in reads if not (r.recalled and r.source not in frame.values)]
+    values = Arguments(engine, frame, gate, covers, for_approval=True).values
+    values |= around(engine, frame, gate)
     if frame.host:
         values = with_outer(values, frame.host.covers())
     form = json.dumps(declared.form.model_json_schema()) if declared.form else None

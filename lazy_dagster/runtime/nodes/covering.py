@@ -23,7 +23,8 @@ def inside_step(engine: Engine, frame: Frame, step: WiredStep) -> dict[str, Valu
     """What an approval inside a step covers of the plans around that step."""
     reads = frame.wiring.coverage.enclosing(step)
     there = [r for r in reads if not isinstance(r.source, str) or r.source in frame.values]
-    values = Arguments(engine, frame, step, there).values | around(engine, frame, step)
+    values = Arguments(engine, frame, step, there, for_approval=True).values
+    values |= around(engine, frame, step)
     return with_outer(values, frame.host.covers()) if frame.host else values
 
 

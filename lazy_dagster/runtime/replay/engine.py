@@ -113,7 +113,9 @@ class ReplayEngine(Engine):
         found = last_run.find(self.settings, self.registry.real, past.pass_, past.rows, source)
         return found and self.registry.ref(found.hash)
 
-    def find_dependency(self, node: Wired, frame: Frame, source: FromArtifact) -> Versions:
+    def find_dependency(
+        self, node: Wired, frame: Frame, source: FromArtifact, for_approval: bool
+    ) -> Versions:
         """No value is loaded, so there is nothing to take from the past."""
         return Versions({}, is_known=False)
 

@@ -4,7 +4,7 @@ These are covered if a later effect's arguments are made from them. An approval 
 none lies behind another approval.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import cache, cached_property
 from types import FunctionType
 from typing import Any
@@ -67,6 +67,11 @@ class Coverage:
         """The later reads that a yes covers. A dependency counts only on the way to an effect."""
         own = [read for read in gate.covers if not read.is_dep or read in self._needs(gate)]
         return own + self.heads(gate)
+
+    def covering(self, deps: Collection[Read]) -> list[Wired]:
+        """The approvals, and the steps with one inside, that cover any of these dependencies."""
+        asking = filter(self.asks, self._parents if deps else ())
+        return [node for node in asking if any(read in deps for read in self._needs(node))]
 
     def _has(self, step: Node) -> bool:
         """Whether the plan has this very step, also inside one of its own."""

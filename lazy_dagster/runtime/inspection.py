@@ -10,6 +10,7 @@ from lazy_dagster.journal.opening import Mode, RequestedKey
 from lazy_dagster.journal.passes import Key
 from lazy_dagster.journal.record import PassRecord
 from lazy_dagster.journal.states import PassState, worst
+from lazy_dagster.plan import FromAsset
 from lazy_dagster.plan.outline import HasWiring
 from lazy_dagster.plan.wired import WiredStep
 from lazy_dagster.registry import MissingHead, Registry
@@ -73,6 +74,11 @@ def remaining(request: Request, key: str) -> list[str]:
     # If all that was wanted has left the plan, the whole plan is.
     names = [name for name in selectable if name in wanted] or list(selectable)
     left = [name for name in names if name in forecast.owed or not nodes[name].has_value]
+    # Only the run can see whether a version that a yes covers has changed, and ask again.
+    reads = (r for node in request.wiring.nodes.values() if node.owner in left for r in node.reads)
+    unseen = [read for read in reads if read.is_dep and isinstance(read.source, FromAsset)]
+    gates = {node.owner for node in request.wiring.coverage.covering(unseen)}
+    left = [name for name in selectable if name in left or name in gates]
     # With nothing left, one step is still selected, so that a run comes to close the pass.
     return left or names[-1:]
 

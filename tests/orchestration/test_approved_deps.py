@@ -12,8 +12,9 @@ from lazy_dagster import (
     PlanFailed,
     Step,
     from_artifact,
+    restate,
 )
-from lazy_dagster.runtime import approve
+from lazy_dagster.runtime import approve, pending
 from tests.orchestration.support import D1
 from tests.orchestration.test_deps import one, report
 from tests.runtime.test_idempotent import House, Warehouse, extract, load, total
@@ -119,3 +120,37 @@ def test_selecting_only_the_later_steps_does_not_get_round_the_gate(approved):
     report(approved, "b")
     ran = approved.run(D1, select=["p/amount", "p/send"], mode="resume")
     assert (ran.success, ran.days("p/send")) == (False, [])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("version", "asked"), [("a", []), ("b", ["first", "second"])])
+def test_the_sensor_looks_again_at_a_gate_that_has_passed(site, version, asked):
+    gates = Approval("first"), Step(one, "between"), Approval("second")
+    later = Step(one, "amount", deps=["table"]), Step(send, effect=AtMostOnce())
+    site.load(Plan("p", one, *gates, *later))
+    report(site, "a")
+    site.run(D1)
+    approve(site.registry, site.pending()[0].id, by="a tester")
+    site.resume()
+    report(site, version)
+    for gate in ["second", *asked]:
+        (wait,) = site.pending()
+        assert wait.node == gate
+        approve(site.registry, wait.id, by="a tester")
+        (ran,) = site.resume()
+        assert ran.success, ran.error
+    assert (ran.days("p/send"), site.resume()) == ([D1], [])
+
+
+def test_a_restatement_asks_before_it_pays_another_amount(registry):
+    house, loads = Warehouse(), Plan("w", extract, Step(load, effect=Idempotent()))
+    plan = Plan("p", one, Approval("ok"), *paying("w/load"))
+    options = {"registry": registry, "resources": {"house": house}}
+    loads.run(D1, **options)
+    approve(registry, plan.run(D1, **options).pending[0].id, by="a tester")
+    plan.run(D1, **options)
+    house.source = [500]
+    loads.run(D1, **options)
+    restate(loads, plan, **options)
+    assert [wait.node for wait in pending(registry, "p")] == ["ok"]
+    assert paid(house) == ["paid 3"]

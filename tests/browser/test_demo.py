@@ -70,12 +70,13 @@ def test_an_approved_day_is_booked_once(ui):
 
 def test_a_rejected_day_books_nothing(ui):
     wait_at_the_gate(ui, REJECTED)
-    ui.page.goto("/assets/settlement/sign_off?view=checks")
+    ui.page.goto("/assets/settlement/sign_off?view=checks&checkDetail=not_waiting")
 
     ui.decide("Reject")
 
     ui.page.goto("/assets/settlement/sign_off?view=events")
     ui.page.get_by_text(re.compile("Rejected: rejected by treasury")).wait_for()
+    ui.page.get_by_role("link", name="Ask again").wait_for()
     assert booked(REJECTED) == []
 
 

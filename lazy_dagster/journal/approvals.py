@@ -68,18 +68,32 @@ class ApprovalRequest(NamedTuple):
 
         A request of format 1 also covers the `lists` of the maps around it.
         """
-        asked = {
-            label: hash
-            for label, hash in self.covers.items()
-            if label in covers or not (label.startswith(LATE) or label in lists)
-        }
-        gone, new = asked.items() - covers.items(), covers.items() - asked.items()
+        gone, new = self._differences(covers, lists)
         if len(gone) == len(new) == 1:
             (old_label, old_hash), (label, hash) = *gone, *new
             is_same = old_hash == hash and "<" not in old_label + label
         else:
             is_same = not (gone or new)
         return is_same and not contents.differing(self.files, files, self.asked_at)
+
+    def refuses(self, covers: Mapping[str, str], files: Files, lists: Container[str]) -> bool:
+        """Whether a no to it holds for these. Adding, dropping or renaming a step lifts none."""
+        gone, new = map(dict, self._differences(covers, lists))
+        is_replaced = gone and new and not set(new.values()) <= set(gone.values())
+        if is_replaced or gone.keys() & new.keys() or any("<" in label for label in gone | new):
+            return False
+        return not contents.differing(self.files, files, self.asked_at)
+
+    def _differences(
+        self, covers: Mapping[str, str], lists: Container[str]
+    ) -> tuple[set[tuple[str, str]], set[tuple[str, str]]]:
+        """The labels and hashes that only it has, and those that only `covers` has."""
+        asked = {
+            (label, hash)
+            for label, hash in self.covers.items()
+            if label in covers or not (label.startswith(LATE) or label in lists)
+        }
+        return asked - covers.items(), covers.items() - asked
 
     def __str__(self) -> str:
         return f"{self.plan}/{self.node}{self.scope} [{self.key}]"
@@ -139,7 +153,7 @@ def ask(
         earlier = _REQUESTS.select(tx, where, *gate)
         rejected = (request for request in earlier if request.state is ApprovalState.REJECTED)
         current = next(
-            (request for request in rejected if request.is_about(covers, files, lists)), None
+            (request for request in rejected if request.refuses(covers, files, lists)), None
         )
         for request in earlier:
             if request.state in (ApprovalState.PENDING, ApprovalState.APPROVED):

@@ -42,6 +42,7 @@ def rename_plan(registry: Registry, old: str, new: str, kept: Container[str]) ->
         _copy_producers(tx, "name, ?, step", new, "plan = ?", old)
         for table in _OF_KEYS:
             tx.catalog.execute(f"UPDATE {table} SET plan = ? WHERE {free}", (new, old, new))
+        _replace(tx, new, "approvals", "covers", old=old, new=new, spelt="<{}/")
     return True
 
 
@@ -66,6 +67,8 @@ def rename_node(registry: Registry, plan: str, old: str, new: str, has_own_id: b
             replace(table, "step", "{} = ?")
         for table, column in _LISTS_OF_NAMES.items():
             replace(table, column, spelt='"{}"')
+        for label in ("<previous {}>", "<item of {}>", "<last run of {}>", f"<{plan}/{{}} "):
+            replace("approvals", "covers", spelt=label)
         for table in _OF_NODES:
             replace(table, "node", f"{{}} = ? AND {OUTSIDE_STEPS}", unique=True)
             for part in ("checkpoint", "choice", "items", "until", "failed"):

@@ -282,6 +282,36 @@ def test_an_incomplete_window_hides_no_value_of_the_same_name_from_a_yes(registr
     only_wait(run(plan, registry), "approval")
 
 
+def test_an_effect_does_not_send_what_is_left_of_the_approved_files(registry, bank, tmp_path):
+    files = [tmp_path / "charge.txt", tmp_path / "credit.txt"]
+
+    def arrival(ctx: Context) -> list[str]:
+        return [str(ctx.wait_for_file(file, marker=file)) for file in files]
+
+    def upload(arrival: list[str], ctx: Context) -> str:
+        return bank.take(ctx, [file.read_text() for file in files if file.exists()])
+
+    plan = Plan("p", arrival, Approval("ok"), Step(upload, effect=AtMostOnce()))
+    files[0].write_text("1000"), files[1].write_text("-900")
+    only_wait(run(plan, registry), "approval").approve(by="cfo")
+    files[1].unlink()
+    assert "credit.txt has gone" in only_wait(run(plan, registry), "file").reason
+    assert bank.payments == []
+
+
+@pytest.mark.parametrize("names", [["a"], ["a", "b", "c"], ["x", "y"]])
+def test_no_edit_that_leaves_the_values_lifts_a_rejection(registry, names):
+    def plan(names):
+        def report(_value: int) -> int:
+            return 1
+
+        later = [Step(report, f"{name}_report", inputs={"_value": name}) for name in names]
+        return Plan("p", *(Step(amount, name) for name in names), Approval("ok"), *later)
+
+    only_wait(run(plan(["a", "b"]), registry), "approval").reject(by="cfo")
+    assert run(plan(names), registry).status == "rejected"
+
+
 def test_parallel_approvals_do_not_wait_for_each_other(registry, world):
     def branch(name):
         return Plan(

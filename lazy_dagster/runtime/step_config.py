@@ -96,10 +96,10 @@ def without_secrets(data: Any, name: str = "") -> Any:
 
 
 def _is_secret(name: str, text: str) -> bool:
-    """A short `key` is more often a column's name, and a change to that must count."""
+    """A short `key` is more often a column and a `token` a symbol. A change to those must count."""
     may_be_column = (
         name.lower().endswith(("key", "keys")) and len(text) < 20 and text.isidentifier()
-    )
+    ) or (name.lower().endswith(("token", "tokens")) and len(text) < 12 and text.isalpha())
     is_api_key = any(word in name.lower() for word in ("api", "access", "secret", "private"))
     return bool(text) and is_secret_name(name) and (is_api_key or not may_be_column)
 

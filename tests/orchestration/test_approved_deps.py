@@ -32,11 +32,16 @@ def paying(dep):
     return Step(total, deps=[dep]), Step(pay, effect=AtMostOnce())
 
 
+def settles(ctx: Context) -> str:
+    ctx.run(Plan("inner", *paying("w/load")))
+    return "settled"
+
+
 def paid(house):
     return [call for call in house.calls if call.startswith("paid")]
 
 
-@pytest.mark.parametrize("shape", ["node", "head", "inside", "beside"])
+@pytest.mark.parametrize("shape", ["node", "head", "inside", "beside", "later"])
 def test_another_load_asks_again(registry, shape):
     house, loads = Warehouse(), Plan("w", extract, Step(load, effect=Idempotent()))
     write = Step(load, effect=Idempotent())
@@ -44,6 +49,7 @@ def test_another_load_asks_again(registry, shape):
         "node": (extract, write, one, Approval("ok"), *paying("load")),
         "head": (one, Approval("ok"), *paying("w/load")),
         "inside": (extract, write, asks, *paying("load")),
+        "later": (one, Approval("ok"), settles),
         "beside": (extract, one, Parallel(write, Approval("ok"), name="both"), *paying("load")),
     }
     plan = Plan("p", *nodes[shape])

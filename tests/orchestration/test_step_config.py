@@ -135,6 +135,20 @@ def test_a_secret_that_was_not_stored_is_asked_for(one_site):
     assert plan.run(D1, registry=one_site.registry, config=config).value == len(SECRET)
 
 
+def test_a_token_that_is_a_symbol_is_an_input(registry):
+    class Coin(dg.Config):
+        token: str
+
+    def name(config: Coin) -> str:
+        return config.token
+
+    for token in ("BTC", "ETHEREUM"):
+        config = {"name": Coin(token=token)}
+        assert (
+            Plan("p", name).run(D1, registry=registry, mode="resume", config=config).value == token
+        )
+
+
 def test_missing_or_misdirected_config_is_named(registry):
     plan = Plan("p", logged_in)
     with pytest.raises(PlanFailed, match=r"does not fit Login: .*password"):

@@ -6,7 +6,8 @@ from lazy_dagster.journal.checkpoints import Checkpoint
 from lazy_dagster.journal.reasons import listed
 from lazy_dagster.journal.states import ApprovalState, PauseKind
 from lazy_dagster.plan import Wiring
-from lazy_dagster.plan.sources import reads_heads
+from lazy_dagster.plan.sources import DATA_VERSIONS, reads_heads
+from lazy_dagster.plan.wired import WiredApproval
 from lazy_dagster.registry.provenance.sources import Source
 from lazy_dagster.runtime.engine import artifacts
 from lazy_dagster.runtime.engine.commit import hold
@@ -22,9 +23,10 @@ def require_covered(engine: Engine, task: Task, frame: Frame, inner: Wiring) -> 
     A request that does not list a head has seen it as it was when the request was made.
     """
     reads = [
-        (read.source, read.type)
-        for call in inner.calls
-        for read in call.reads
+        (read.source, DATA_VERSIONS if read.is_dep else read.type)
+        for node in inner.nodes.values()
+        if not isinstance(node, WiredApproval)
+        for read in node.reads
         if reads_heads(read.source)
         and (read.source not in engine.approved_artifacts or read.source in engine.late_artifacts)
     ]
@@ -34,15 +36,18 @@ def require_covered(engine: Engine, task: Task, frame: Frame, inner: Wiring) -> 
         return
     heads: dict[str, Source] = {}
     for source, kind in reads:
-        engine.late_artifacts.add(source)
-        found = engine.find_artifact(inner.root, frame, source, kind)
-        found = engine.approved_artifacts.setdefault(source, found)
+        found, prefix = engine.find_artifact(inner.root, frame, source, kind), approvals.LATE
+        if kind is DATA_VERSIONS:
+            prefix += "dep "
+        else:
+            engine.late_artifacts.add(source)
+            found = engine.approved_artifacts.setdefault(source, found)
         # An asset outside the registry has no name there, so a request has to list it.
         elsewhere = [Source("", at or "", ref.hash) for at, ref in found.refs.items()]
         for head in found.sources or elsewhere:
             at = head.partition or None
             label = artifacts.label(engine.record.pass_, source, at, found.is_many)
-            heads[approvals.LATE + label] = head
+            heads[prefix + label] = head
     hashes = {label: head.hash if head.used else None for label, head in heads.items()}
     halts: list[Halt] = []
     for request, row in gates:

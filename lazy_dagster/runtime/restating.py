@@ -5,15 +5,13 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from graphlib import CycleError, TopologicalSorter
-from heapq import heappop, heappush
-from typing import Any, TypeVar
+from typing import Any
 
-from lazy_dagster.journal import approvals, checkpoints, effects, freshness, passes
+from lazy_dagster.journal import freshness, passes
 from lazy_dagster.journal.opening import Opening
 from lazy_dagster.journal.passes import Pass
 from lazy_dagster.journal.states import Restating
-from lazy_dagster.plan import FromAsset, Wiring
+from lazy_dagster.plan import Wiring
 from lazy_dagster.plan.outline import HasWiring
 from lazy_dagster.registry import Registry
 from lazy_dagster.registry.provenance import sources
@@ -21,16 +19,21 @@ from lazy_dagster.registry.provenance.sources import At, Link
 from lazy_dagster.registry.registry import default_registry
 from lazy_dagster.runtime.engine.partitionings import stored_partitioning
 from lazy_dagster.runtime.errors import StaleSource
-from lazy_dagster.runtime.renaming import carry_over, recorded_name
+from lazy_dagster.runtime.renaming import carry_over
 from lazy_dagster.runtime.request import Request, RequestOptions, opening_of
+from lazy_dagster.runtime.restate_order import Unit, in_order
+from lazy_dagster.runtime.restate_steps import (
+    at_stake,
+    owners_of,
+    require_loader,
+    require_no_calendar,
+    selection,
+)
 from lazy_dagster.runtime.result import Result
 from lazy_dagster.runtime.staleness import Stale, Survey, wirings_of
 
-T = TypeVar("T")
 MAX_RUNS_OF_A_KEY = 10
 """Plans that read each other's values might never settle."""
-Unit = tuple[str | None, str]
-"""A plan and a partition. All that no plan makes is one unit."""
 
 
 @dataclass
@@ -127,7 +130,7 @@ class Restater:
             while True:
                 units, before = self._by_unit(survey.stale), self._runs.total() - self._setbacks
                 total = len(seen | units.keys())
-                for unit in self._in_order(units, survey.through_code):
+                for unit in in_order(self.wirings, self.registry, units, survey.through_code):
                     self._restate(unit, units[unit])
                     seen.add(unit)
                     self._on_progress(len(seen), total)
@@ -154,51 +157,14 @@ class Restater:
 
     def _forecast(self, survey: Survey) -> Restatement:
         units = self._by_unit(survey.stale).items()
-        counts = [self._at_stake(plan, key, items) for (plan, key), items in units if plan]
+        counts = [
+            at_stake(self.wirings[plan], self.registry, key, items)
+            for (plan, key), items in units
+            if plan
+        ]
         asks, acts = (sum(count[side] for count in counts) for side in (0, 1))
         ours = self._ours(survey.stale)
         return Restatement(ours, asks, acts, left=ours)
-
-    def _at_stake(self, plan: str, partition: str, items: Sequence[Stale]) -> tuple[int, int]:
-        """How many requests and effects of a key rest on these values."""
-        wiring = self.wirings[plan]
-        plan = recorded_name(wiring, self.registry)
-        may_have_any = any(map(wiring.asks_or_acts, wiring.selectable))
-        if not (may_have_any and (pass_ := passes.latest(self.registry, plan, partition))):
-            return 0, 0
-        rows, listed = checkpoints.of_pass(self.registry, pass_), _owners(wiring, items)
-        done = {row.node for row in rows.values() if row.is_done and not row.scope}
-        touched = listed | (wiring.downstream(listed) - done)
-        touched |= {wiring.former_names.get(name, name) for name in touched}
-        at = {address for address, row in rows.items() if row.owner in touched}
-        asked = approvals.standing(self.registry, plan, pass_.key)
-        sent = effects.of_key(self.registry, plan, pass_.key)
-        return (
-            sum((each.node, each.scope) in at for each in asked),
-            sum((each.node, each.scope) in at and each.must_be_accounted_for for each in sent),
-        )
-
-    def _in_order(self, units: Mapping[Unit, list[Stale]], more: Sequence[Link]) -> list[Unit]:
-        """Each key after those that it reads. Where keys read each other, they take turns.
-
-        A key that gets further than before reads more, so plans and keys keep their order too.
-        """
-        makers = {name: plan for plan, wiring in self.wirings.items() for name in wiring.heads}
-        reads = [
-            (plan, makers[source.name])
-            for plan, wiring in self.wirings.items()
-            for asset in wiring.assets.values()
-            for source in asset.external
-            if source.name in makers
-        ]
-        plans = [*(_sorted(self.wirings, reads) or self.wirings), None]
-        units = {u: units[u] for u in sorted(units, key=lambda u: (plans.index(u[0]), u[1]))}
-        unit_of = {item.at: unit for unit, items in units.items() for item in items}
-        links = [*sources.stale_links(self.registry.catalog), *more]
-        pairs = [link[:2] for link in links if link.reader in unit_of and link.source in unit_of]
-        if whole := _sorted(units, ((unit_of[one], unit_of[other]) for one, other in pairs)):
-            return whole
-        return [unit_of[at] for at in _sorted(unit_of, pairs) or unit_of]
 
     def _restate(self, unit: Unit, items: Sequence[Stale]) -> None:
         """Run what is still stale of a key, as far as its sources are current."""
@@ -241,16 +207,18 @@ class Restater:
         pass_ = passes.latest(self.registry, wiring.name, unit[1])
         if not (pass_ and self._may_run(pass_)):
             return False
-        waiting = wiring.downstream(_owners(wiring, blocked))
+        waiting = wiring.downstream(owners_of(wiring, blocked))
         # A run of part of a key leaves its pass open, even if the rest turns out to be current.
         owed = self._unfinished.get(unit, set()) - waiting
         lost = [item for item in ready if item.name not in wiring.heads]
-        if not (owed or lost or _owners(wiring, (i for i in ready if i.at in due)) - waiting):
+        if not (owed or lost or owners_of(wiring, (i for i in ready if i.at in due)) - waiting):
             return False
         self._unfinished.pop(unit, None)
-        if steps := self._selection(wiring, pass_, _owners(wiring, ready) | owed, waiting):
+        if steps := selection(
+            self.registry, wiring, pass_, owners_of(wiring, ready) | owed, waiting
+        ):
             request = self._request(wiring, steps)
-            _require_loader(request, pass_)
+            require_loader(request, pass_)
             result = self.execute(request, pass_.key)
             self._results[unit] = result
             if result.error and isinstance(result.error.__cause__, StaleSource):
@@ -265,27 +233,6 @@ class Restater:
                 self.registry.rm(item.name, item.key)
         return True
 
-    def _selection(
-        self, wiring: Wiring, pass_: Pass, stale: set[str], waiting: set[str]
-    ) -> list[str]:
-        """The stale steps, those after them that the key has reached, and all that these need.
-
-        The engine keeps what is unchanged. An effect that the key has never reached is left out,
-        unless the key was cut off before it: adding one to a plan must not send it for past dates.
-        """
-        order = wiring.selectable
-        reached = checkpoints.owners(self.registry, pass_)
-        last = max((place for place, name in enumerate(order) if name in reached), default=-1)
-        # A restatement that has lifted a stop, and then failed, still wants what lay behind it.
-        is_cut_off = stale and (pass_.ended_early or pass_.restating)
-        cut_off = set(order[last + 1 :] if is_cut_off else ()) & set(pass_.wanted or order)
-        unsent = {n for n in order if n not in reached and n not in cut_off and wiring.acts(n)}
-        wanted = stale | (wiring.downstream(stale) & reached) | cut_off
-        needed = wiring.upstream(wanted - waiting - wiring.downstream(unsent))
-        return [
-            name for name in order if name in needed and (name in wanted or not wiring.acts(name))
-        ]
-
     def _request(self, wiring: Wiring, steps: Sequence[str]) -> Request:
         if (wiring.name, *steps) not in self._requests:
             options = self._options(wiring.name, steps)
@@ -293,7 +240,7 @@ class Restater:
             if options.get("partitions") is None and not isinstance(known, str):
                 options["partitions"] = known
             if options.get("partitions") is None:
-                _require_no_calendar(wiring, self.registry)
+                require_no_calendar(wiring, self.registry)
             options["select"] = steps
             request = _Restating(self._plans[wiring.name], self.registry, **options)
             request.restating = Restating.CODE if self.code else Restating.DATA
@@ -307,50 +254,3 @@ class _Restating(Request):
     @cached_property
     def _opening(self) -> Opening:
         return replace(opening_of(self), restating=self.restating)
-
-
-def _require_no_calendar(wiring: Wiring, registry: Registry) -> None:
-    """The registry keeps a definition, but no list of keys. A window would fail without it."""
-    has_window = any(source.window for a in wiring.assets.values() for source in a.external)
-    if has_window and passes.last_calendar(registry, wiring.name) not in (None, "daily", "hourly"):
-        raise ValueError(f"{wiring.name} reads a window of its keys. Pass them in partitions=.")
-
-
-def _require_loader(request: Request, pass_: Pass) -> None:
-    """Without its IO manager, an asset that the key has read would pass for a missing one."""
-    read = (source for asset in request.wiring.assets.values() for source in asset.external)
-    names = [] if request.load_asset else [s.name for s in read if type(s) is FromAsset]
-    for name in names:
-        if request.partitionings.of(request.registry, name) is None:
-            rows = checkpoints.of_pass(request.registry, pass_).values()
-            if any(at.startswith((f"<{name}>", f"<{name} ")) for row in rows for at in row.inputs):
-                raise ValueError(
-                    f"{pass_.plan} reads the asset {name!r}, which is not in the registry. Restate "
-                    "it with `lazy-dagster restate`, or with the job registry_restate."
-                )
-
-
-def _owners(wiring: Wiring, items: Iterable[Stale]) -> set[str]:
-    """The always-run nodes that make these values."""
-    return {wiring.published[item.step].owner for item in items if item.step in wiring.published}
-
-
-def _sorted(nodes: Iterable[T], pairs: Iterable[Sequence[T]]) -> list[T]:
-    """Each reader after its sources, and otherwise as given. Nothing if there is a cycle."""
-    places = {node: place for place, node in enumerate(nodes)}
-    sorter: TopologicalSorter[T] = TopologicalSorter(dict.fromkeys(places, ()))
-    for reader, source in pairs:
-        if reader != source:
-            sorter.add(reader, source)
-    try:
-        sorter.prepare()
-    except CycleError:
-        return []
-    ready: list[tuple[int, T]] = []
-    found = []
-    while sorter.is_active():
-        for node in sorter.get_ready():
-            heappush(ready, (places[node], node))
-        found.append(heappop(ready)[1])
-        sorter.done(found[-1])
-    return found

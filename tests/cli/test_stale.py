@@ -82,7 +82,8 @@ def test_restate_runs_only_what_is_stale_in_order(cli, correct, calls, home):
     assert (done.code, calls()) == (0, [f"balance {day}" for day in DAYS[1:]])
     assert (len(done.json["results"]), done.json["left"]) == (8, [])
     assert home.load("taxes/tax", DAYS[-1]) == 208
-    assert cli("restate books:books") == (0, "", "Nothing is stale in books:books.\n")
+    code, out, said = cli("restate books:books")
+    assert (code, out, said.strip()) == (0, "", "Nothing is stale in books:books.")
 
 
 def test_it_names_the_plan_that_has_to_go_first(cli, correct):

@@ -79,3 +79,10 @@ def _cells_with(registry: Registry, ref: ArtifactRef[Any], paths: frozenset[str]
 def require_unchanged(registry: Registry, files: Files) -> None:
     for path in contents.changed(files, registry):
         raise PlanPaused(f"{path} changed while it was being read", FileReady(path))
+
+
+def require_all_or_none(files: Files) -> None:
+    """If all have gone they were archived. With some gone, an effect would send only a part."""
+    gone = [path for path in files if not os.path.exists(path)]
+    if 0 < len(gone) < len(files):
+        raise PlanPaused(f"{gone[0]} has gone since it was read", FileReady(gone[0]))

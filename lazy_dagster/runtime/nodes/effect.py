@@ -1,11 +1,9 @@
 """A step with `effect=`: once it has completed, only a person has it repeated or changed."""
 
-import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from functools import cached_property
-from itertools import filterfalse
 from typing import Any
 
 from lazy_dagster.codecs import CodecError
@@ -22,8 +20,7 @@ from lazy_dagster.plan.policies import seconds
 from lazy_dagster.plan.wired import Call, WiredStep
 from lazy_dagster.registry.faults import crash_point
 from lazy_dagster.registry.secrets import mask_secrets
-from lazy_dagster.runtime.conditions import FileReady
-from lazy_dagster.runtime.engine.carried_files import require_unchanged
+from lazy_dagster.runtime.engine.carried_files import require_all_or_none, require_unchanged
 from lazy_dagster.runtime.engine.commit import hold
 from lazy_dagster.runtime.engine.engine import Engine
 from lazy_dagster.runtime.engine.halts import Halt, Paused
@@ -242,13 +239,7 @@ class EffectRun:
 
     def _ready(self) -> Attempt:
         require_unchanged(self.registry, self.task.files)
-        # If all have gone they were archived. With some gone it would send a part of the whole.
-        if (
-            0
-            < len(gone := list(filterfalse(os.path.exists, self.task.files)))
-            < len(self.task.files)
-        ):
-            raise PlanPaused(f"{gone[0]} has gone since it was read", FileReady(gone[0]))
+        require_all_or_none(self.task.files)
         self.engine.reads.require_uncorrected()
         return self.prepare(self.step.call)
 
